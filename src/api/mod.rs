@@ -1,0 +1,45 @@
+//! Our four kinds, the marks that we leave on other objects, and the few fields that we read of those.
+
+pub mod labels;
+pub mod marks;
+pub mod meta;
+pub mod names;
+pub mod patch;
+pub mod pod;
+pub mod pool;
+pub mod pressure_policy;
+pub mod queue;
+pub mod selector;
+pub mod time;
+pub mod workload;
+pub mod workload_policy;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// A name or uid. Cloning one copies no text.
+pub type Name = std::sync::Arc<str>;
+
+pub fn definitions() -> [CustomResourceDefinition; 4] {
+    [
+        pressure_policy::PressurePolicy::crd(),
+        workload_policy::WorkloadPolicy::crd(),
+        queue::Queue::crd(),
+        pool::Pool::crd(),
+    ]
+}
+
+/// Outside text, made safe for one line of a terminal or a header, and cut to `most` characters.
+pub fn one_line(text: &str, most: usize) -> String {
+    let mut line: String = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    if text.chars().nth(most).is_some() {
+        line.pop();
+        line.push('…');
+    }
+    line
+}
+
+/// "1 pod", "2 pods".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}

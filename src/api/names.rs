@@ -1,0 +1,54 @@
+//! Every label, annotation, taint, gate and condition name, once.
+
+pub const API_VERSION: &str = "stallgate.dev/v1alpha1";
+/// Every mark of ours starts with this.
+pub const PREFIX: &str = "stallgate.dev/";
+
+/// Namespace label: `true` or `audit`.
+pub const ENABLED: &str = "stallgate.dev/enabled";
+
+pub const STALLED_TAINT: &str = "stallgate.dev/stalled";
+pub const PRESSURED_TAINT: &str = "stallgate.dev/pressured";
+pub const STALLED_CONDITION: &str = "stallgate.dev/Stalled";
+
+pub const GATE: &str = "stallgate.dev/queue";
+pub const QUEUE: &str = "stallgate.dev/queue";
+pub const DEFAULT_QUEUE: &str = "default";
+pub const ADMITTED_CONDITION: &str = "stallgate.dev/Admitted";
+pub const ARRIVAL: &str = "stallgate.dev/arrival";
+/// The pod arrived while its namespace had no Queue. Without this mark it could not be told from one whose Queue was deleted.
+pub const UNQUEUED: &str = "stallgate.dev/unqueued";
+pub const RELEASED_BY: &str = "stallgate.dev/released-by";
+/// The Lease's resourceVersion when the releaser took it.
+pub const RELEASED_TERM: &str = "stallgate.dev/released-term";
+pub const RELEASED_AT: &str = "stallgate.dev/released-at";
+/// The arrival of the last member with which the gang started. Tells a successor who is still owed a release.
+pub const RELEASED_WITH: &str = "stallgate.dev/released-with";
+/// What only a release writes. On a new pod these prove nothing.
+pub const RELEASE_MARKS: [&str; 4] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH];
+
+pub const GANG: &str = "stallgate.dev/gang";
+pub const GANG_SIZE: &str = "stallgate.dev/gang-size";
+pub const TOPOLOGY_KEY: &str = "stallgate.dev/topology-key";
+
+pub const DEFAULTS: &str = "stallgate.dev/defaults";
+pub const DEFAULTED: &str = "stallgate.dev/defaulted";
+/// The feature-gated fields that an object had before the API server could drop them.
+pub const EXPECTS: &str = "stallgate.dev/expects";
+pub const WORKLOAD_NAME: &str = "scheduling.k8s.io/workload-name";
+pub const TEMPLATE: &str = "stallgate.dev/template";
+/// On a Job: what the leader makes for it.
+pub const GROUP_PLAN: &str = "stallgate.dev/group";
+/// Label on a PodGroup or ResourceClaim that the leader made: the Job's uid.
+pub const MADE_FOR: &str = "stallgate.dev/made-for";
+
+/// On a Job, while it is suspended by us.
+pub const REQUEUE: &str = "stallgate.dev/requeue";
+/// On a Job that we have resumed.
+pub const REQUEUED: &str = "stallgate.dev/requeued";
+
+pub const DEFAULT_NAMESPACE: &str = "stallgate-system";
+/// The name of the Lease, the Service, the ServiceAccount and both webhook configurations.
+pub const INSTALL: &str = "stallgate";
+pub const STATS_ACCOUNT: &str = "stallgate-stats";
+pub const TLS_SECRET: &str = "stallgate-tls";

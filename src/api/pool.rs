@@ -1,0 +1,78 @@
+//! The Pool kind.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{queue::Quota, selector::NodeSelector, time::Span};
+use crate::quota::amounts::Amounts;
+
+/// What the queues share, and whether borrowed room is taken back.
+#[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "stallgate.dev",
+    version = "v1alpha1",
+    kind = "Pool",
+    category = "stallgate",
+    status = "PoolStatus",
+    doc = "A cap that several Queues share.",
+    printcolumn = r#"{"name":"Usage","type":"string","jsonPath":".status.usage"}"#,
+    printcolumn = r#"{"name":"Running","type":"integer","jsonPath":".status.running"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waiting"}"#,
+    printcolumn = r#"{"name":"Reclaim","type":"string","jsonPath":".spec.reclaimAfter"}"#,
+    printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0]","priority":1}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.capacity) || has(self.nodeSelector)", "message": NEEDS_A_CAP}]))]
+pub struct PoolSpec {
+    /// A fixed cap, in the keys of a Queue's quota.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<Quota>,
+    /// A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<NodeSelector>,
+    /// Work within its queue's guarantee takes borrowed room back after waiting this long. Unset never does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_after: Option<Span>,
+    /// Also take back pods that no controller would recreate.
+    pub reclaim_bare_pods: bool,
+}
+
+pub const NEEDS_A_CAP: &str = "set capacity, nodeSelector or both; nodeSelector: {} selects every node";
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// The cap now: the lower of the fixed and the live one.
+    pub capacity: Amounts,
+    /// What its queues are charged. Includes pods on nodes that have closed.
+    pub used: Amounts,
+    /// The same against the capacity, as one line.
+    pub usage: String,
+    /// Pods that are charged.
+    pub running: u64,
+    /// Pods that wait.
+    pub waiting: u64,
+    /// Selected nodes that count now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_nodes: Option<u64>,
+    /// Selected nodes that are closed, cordoned or not ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub closed_nodes: Option<u64>,
+    /// Its queues with the largest shares, 50 at most.
+    pub queues: Vec<Member>,
+    /// What is wrong with this pool, and the fix.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Member {
+    /// The queue, as namespace/name.
+    pub queue: String,
+    /// Its dominant share, in percent.
+    pub share: u64,
+    /// Its pods that wait.
+    pub waiting: u64,
+}

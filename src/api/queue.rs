@@ -1,0 +1,163 @@
+//! The Queue kind.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Name,
+    selector::Selector,
+    time::{Moment, Span},
+};
+use crate::quota::{amounts::Amounts, quantity::Quantity};
+
+/// Quantities by ResourceQuota's keys, as the user spelled them.
+pub type Quota = BTreeMap<String, Quantity>;
+
+/// How much may run at once, and how the rest waits.
+#[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[kube(
+    group = "stallgate.dev",
+    version = "v1alpha1",
+    kind = "Queue",
+    namespaced,
+    category = "stallgate",
+    status = "QueueStatus",
+    doc = "A quota for a namespace's pods. What does not fit waits its turn.",
+    printcolumn = r#"{"name":"State","type":"string","jsonPath":".spec.state"}"#,
+    printcolumn = r#"{"name":"Running","type":"integer","jsonPath":".status.running"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waiting"}"#,
+    printcolumn = r#"{"name":"Usage","type":"string","jsonPath":".status.usage"}"#,
+    printcolumn = r#"{"name":"Pool","type":"string","jsonPath":".spec.pool"}"#,
+    printcolumn = r#"{"name":"Head","type":"string","jsonPath":".status.head.name","priority":1}"#,
+    printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0]","priority":1}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueSpec {
+    /// The pods that must use this queue, whatever their label says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited.
+    #[serde(skip_serializing_if = "Quota::is_empty")]
+    pub quota: Quota,
+    /// Paused releases nothing. Closed takes nothing new.
+    pub state: QueueState,
+    /// Smaller work may pass a blocked head until the head has waited this long.
+    pub overtake_for: Span,
+    /// The most pods that may wait. More are refused.
+    #[schemars(range(min = 1, max = 2_147_483_647), extend("format" = "int32"))]
+    pub max_waiting: u32,
+    /// A pod that has waited this long fails. Skips pods with restartPolicy Always.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [positive()]))]
+    pub max_wait: Option<Span>,
+    /// Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [positive()]))]
+    pub max_run_time: Option<Span>,
+    /// How long a released gang has to be placed, and how long a lost member's charge is kept.
+    #[schemars(extend("x-kubernetes-validations" = [positive()]))]
+    pub start_timeout: Span,
+    /// The Pool whose capacity this queue shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub pool: Option<Name>,
+    /// The part of the pool that this queue gets first, and may reclaim.
+    #[serde(skip_serializing_if = "Quota::is_empty")]
+    pub guaranteed: Quota,
+    /// Its share of a busy pool, relative to the other queues.
+    #[schemars(extend("minimum" = 0.0001, "maximum" = 1_000_000))]
+    pub weight: f64,
+    /// In a pool, queues of higher priority are served first.
+    pub priority: i32,
+}
+
+fn positive() -> serde_json::Value {
+    serde_json::json!({"rule": "duration(self) > duration('0s')", "message": "must be longer than 0s"})
+}
+
+impl Default for QueueSpec {
+    fn default() -> Self {
+        Self {
+            selector: None,
+            quota: Quota::new(),
+            state: QueueState::Open,
+            overtake_for: Span::seconds(5 * 60),
+            max_waiting: 10_000,
+            max_wait: None,
+            max_run_time: None,
+            start_timeout: Span::seconds(15 * 60),
+            pool: None,
+            guaranteed: Quota::new(),
+            weight: 1.0,
+            priority: 0,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum QueueState {
+    Open,
+    Paused,
+    Closed,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct QueueStatus {
+    /// What its released pods and their devices are charged.
+    pub used: Amounts,
+    /// The same against the quota, as one line.
+    pub usage: String,
+    /// Pods that are charged.
+    pub running: u64,
+    /// Pods that wait.
+    pub waiting: u64,
+    /// The unit that is next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head: Option<Head>,
+    /// The last releases, 50 at most.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recent: Option<Recent>,
+    /// Its dominant share of the pool, in percent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<u64>,
+    /// What its pool has free. Given while work waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_free: Option<Amounts>,
+    /// In an audit namespace: how many pods have arrived that did not fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub would_have_waited: Option<u64>,
+    /// What is wrong with this queue, and the fix.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Head {
+    /// The pod, or the gang.
+    pub name: String,
+    /// When it arrived.
+    pub since: Moment,
+    /// Why it waits, as one word.
+    pub reason: String,
+    /// Why it waits, with figures.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Recent {
+    /// The median of their waits.
+    pub median_wait: Span,
+    /// The longest of their waits.
+    pub longest_wait: Span,
+    /// The mean time between releases of work that had to wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pace: Option<Span>,
+    /// When the last one was.
+    pub last_release: Moment,
+}

@@ -1,0 +1,183 @@
+//! Reads a kubelet's `/stats/summary`.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::attribution::{self, Consumer};
+use crate::api::{
+    meta::{List, decode},
+    pressure_policy::Window,
+    time::Moment,
+};
+
+/// Percent of time stalled. `total` is in microseconds.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct Averages {
+    pub avg10: f64,
+    pub avg60: f64,
+    pub avg300: f64,
+    total: u64,
+}
+
+impl Averages {
+    pub fn over(&self, window: Window) -> f64 {
+        match window {
+            Window::Avg10 => self.avg10,
+            Window::Avg60 => self.avg60,
+            Window::Avg300 => self.avg300,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct Psi {
+    pub some: Averages,
+    pub full: Averages,
+}
+
+/// One reading of a node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sample {
+    /// On the node's clock. It dates the kubelet's cached reading, not our request.
+    pub time: Moment,
+    pub cpu: Psi,
+    pub memory: Psi,
+    /// Zero in the short form of the Summary.
+    pub io: Psi,
+    pub cores_used: Option<f64>,
+    /// The containers that wait for memory. Empty while the node has no memory pressure.
+    pub stalling: Vec<Consumer>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unusable {
+    #[error("the kubelet's answer is not a Summary: {0}")]
+    Garbage(String),
+    #[error("the kubelet reports no PSI; it needs Linux and the KubeletPSI feature gate")]
+    Absent,
+    #[error("the kubelet's PSI is all zero; the node needs cgroup v2 and a kernel booted with psi=1")]
+    AllZero,
+}
+
+#[derive(Deserialize)]
+struct Summary<'a> {
+    #[serde(borrow)]
+    node: Node<'a>,
+    #[serde(borrow)]
+    pods: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Node<'a> {
+    cpu: Option<Block>,
+    memory: Option<Block>,
+    io: Option<Block>,
+    #[serde(borrow)]
+    system_containers: Option<&'a RawValue>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Block {
+    time: Option<Moment>,
+    pub psi: Option<Psi>,
+    usage_nano_cores: Option<u64>,
+    pub usage_bytes: Option<u64>,
+    pub available_bytes: Option<u64>,
+    pub working_set_bytes: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodStats {
+    pub pod_ref: PodRef,
+    pub containers: List<ContainerStats>,
+    pub cpu: Option<Block>,
+    pub memory: Option<Block>,
+    pub io: Option<Block>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodRef {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct ContainerStats {
+    pub name: String,
+    pub memory: Option<Block>,
+}
+
+fn part<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Result<List<T>, Unusable> {
+    decode(raw.map_or("null", RawValue::get)).map_err(|error| Unusable::Garbage(error.to_string()))
+}
+
+fn outline(json: &str) -> Result<Summary<'_>, Unusable> {
+    decode(json).map_err(|error| Unusable::Garbage(error.to_string()))
+}
+
+pub fn sample(json: &str) -> Result<Sample, Unusable> {
+    let Summary { node, pods } = outline(json)?;
+    let blocks = [node.cpu, node.memory, node.io].map(Option::unwrap_or_default);
+    if blocks.iter().all(|block| block.psi.is_none()) {
+        return Err(Unusable::Absent);
+    }
+    let all @ [cpu, memory, io] = blocks.map(|block| block.psi.unwrap_or_default());
+    if all == [Psi::default(); 3] {
+        return Err(Unusable::AllZero);
+    }
+    let readings =
+        all.iter().flat_map(|psi| [psi.some, psi.full]).flat_map(|line| [line.avg10, line.avg60, line.avg300]);
+    if let Some(wild) = readings.into_iter().find(|percent| !(0.0..=101.0).contains(percent)) {
+        return Err(Unusable::Garbage(format!("{wild} is not a percentage")));
+    }
+    let time =
+        blocks[1].time.or(blocks[0].time).ok_or_else(|| Unusable::Garbage("node.memory.time is missing".into()))?;
+    // Most of a Summary is its pods, and on a calm node nothing needs them.
+    let calm = [memory.some, memory.full].iter().all(|line| line.avg10.max(line.avg60).max(line.avg300) == 0.0);
+    let stalling = if calm { Vec::new() } else { attribution::stalling(&part(pods)?, &part(node.system_containers)?) };
+    Ok(Sample {
+        time,
+        cpu,
+        memory,
+        io,
+        cores_used: blocks[0].usage_nano_cores.map(|nanos| nanos as f64 / 1e9),
+        stalling,
+    })
+}
+
+/// A pod's own `some.avg10` for cpu, memory and io, and the memory that it uses.
+#[derive(Debug, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodReading {
+    pub pod: String,
+    pub cpu: f64,
+    pub memory: f64,
+    pub io: f64,
+    pub memory_bytes: u64,
+    pub at_limit: bool,
+}
+
+pub fn pod_readings(json: &str) -> Result<Vec<PodReading>, Unusable> {
+    let some = |block: Option<Block>| block.and_then(|block| block.psi).unwrap_or_default().some.avg10;
+    let reading = |pod: &PodStats| PodReading {
+        pod: format!("{}/{}", pod.pod_ref.namespace, pod.pod_ref.name),
+        cpu: some(pod.cpu),
+        memory: some(pod.memory),
+        io: some(pod.io),
+        memory_bytes: pod.memory.and_then(|memory| memory.usage_bytes).unwrap_or(0),
+        at_limit: pod
+            .containers
+            .iter()
+            .map(|container| container.memory)
+            .chain([pod.memory])
+            .any(attribution::at_limit),
+    };
+    Ok(part(outline(json)?.pods)?.iter().map(reading).collect())
+}

@@ -1,0 +1,276 @@
+//! The state of one node, from the run of its samples.
+
+use std::{fmt, time::Duration};
+
+use super::{
+    attribution::is_self_inflicted,
+    score::{self, Pressure},
+    summary::Sample,
+};
+use crate::api::{
+    pressure_policy::{Gate, PressurePolicySpec},
+    time::{Moment, Span},
+};
+
+/// With no new sample for this long, a node is Unknown.
+pub const STALE_AFTER: Span = Span::seconds(120);
+/// A state clears at this fraction of the threshold that set it.
+const CLEAR_AT: f64 = 0.4;
+/// `avg60` is smooth already. This only keeps one odd sample of CPU use from counting.
+const PRESSURED_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
+pub enum Verdict {
+    Calm,
+    Pressured,
+    Stalled,
+    Unknown,
+}
+
+impl Verdict {
+    pub const ALL: [Self; 4] = [Self::Calm, Self::Pressured, Self::Stalled, Self::Unknown];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Calm => "Calm",
+            Self::Pressured => "Pressured",
+            Self::Stalled => "Stalled",
+            Self::Unknown => "Unknown",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|verdict| verdict.as_str() == name)
+    }
+
+    /// The score of a node of which only the verdict is known.
+    pub fn score(self) -> f64 {
+        match self {
+            Self::Calm => 8.0,
+            Self::Pressured => 2.0,
+            Self::Stalled => 0.0,
+            Self::Unknown => score::MIDDLING,
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Since when something has held on every sample.
+#[derive(Clone, Copy, Debug, Default)]
+struct Run(Option<Moment>);
+
+impl Run {
+    fn extend(&mut self, holds: bool, time: Moment) -> Option<Duration> {
+        self.0 = holds.then(|| self.0.unwrap_or(time));
+        self.0.map(|start| time.since(start))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct Runs {
+    above: [Run; 3],
+    clear: Run,
+    pressured: Run,
+    eased: Run,
+}
+
+/// Runs are measured on the node's clock, and staleness on ours, so skew between the two does no harm.
+#[derive(Clone, Debug)]
+pub struct Tracker {
+    /// The verdict, and its cause as of when it was reached: a steady node's words do not change.
+    verdict: Option<(Verdict, String)>,
+    runs: Runs,
+    sample_time: Option<Moment>,
+    heard: Moment,
+    failure: Option<String>,
+    pub pressure: Option<Pressure>,
+    /// The largest `full` reading that the gate counts.
+    pub stall: f64,
+}
+
+impl Tracker {
+    /// Starts from what the Node says, so that a restart reopens nothing.
+    pub fn new(inherited: Option<(Verdict, String)>, now: Moment) -> Self {
+        Self {
+            verdict: inherited,
+            runs: Runs::default(),
+            sample_time: None,
+            heard: now,
+            failure: None,
+            pressure: None,
+            stall: 0.0,
+        }
+    }
+
+    pub fn verdict(&self) -> Option<(Verdict, &str)> {
+        self.verdict.as_ref().map(|(verdict, cause)| (*verdict, &**cause))
+    }
+
+    fn is(&self, verdict: Verdict) -> bool {
+        self.verdict().is_some_and(|(have, _)| have == verdict)
+    }
+
+    pub fn observe(&mut self, sample: &Sample, policy: &PressurePolicySpec, cpus: Option<f64>, now: Moment) {
+        self.failure = None;
+        let time = sample.time;
+        match self.sample_time.replace(time) {
+            Some(last) if last == time => return,
+            // Nothing is known of a gap, or across a clock that was set.
+            Some(last) if time < last || time.since(last) > STALE_AFTER.0.max(now.since(self.heard) * 2) => {
+                self.runs = Runs::default()
+            }
+            _ => {}
+        }
+        self.heard = now;
+        let (gate, limit) = (&policy.gate, policy.score.avoid_above.0);
+        let pressure = *self.pressure.insert(score::pressure(sample, policy, cpus));
+        let high = self
+            .runs
+            .pressured
+            .extend(pressure.weighted > limit, time)
+            .is_some_and(|run| run >= PRESSURED_AFTER.min(gate.grace.0));
+        let eased = self
+            .runs
+            .eased
+            .extend(pressure.weighted <= limit * CLEAR_AT, time)
+            .is_some_and(|run| run >= gate.clear_after.0);
+        let (stall, cleared) = self.gate(sample, gate);
+        let Pressure { resource, reading, weighted, .. } = pressure;
+
+        let next = if self.is(Verdict::Stalled) && !cleared {
+            return;
+        } else if let Some(cause) = stall {
+            (Verdict::Stalled, cause)
+        } else if high || (self.is(Verdict::Pressured) && !eased) {
+            (
+                Verdict::Pressured,
+                format!(
+                    "{resource}.some.avg60 was {reading:.1}%, a pressure of {weighted:.1} where {limit} is avoided"
+                ),
+            )
+        } else {
+            (Verdict::Calm, "no sustained stall or pressure".to_owned())
+        };
+        if !self.is(next.0) {
+            self.verdict = Some(next);
+        }
+    }
+
+    /// The cause, if a resource has been over its threshold for the grace; and whether all have been clear for long enough.
+    fn gate(&mut self, sample: &Sample, gate: &Gate) -> (Option<String>, bool) {
+        let window = gate.window;
+        let own = gate.ignore_self_inflicted && is_self_inflicted(sample, |psi| psi.full.over(window));
+        let arms = [
+            ("memory", gate.full.memory, if own { 0.0 } else { sample.memory.full.over(window) }),
+            ("io", gate.full.io, sample.io.full.over(window)),
+            ("cpu", gate.full.cpu, sample.cpu.full.over(window)),
+        ];
+        let (mut cause, mut clear) = (None, true);
+        self.stall = 0.0;
+        for ((resource, threshold, reading), run) in arms.into_iter().zip(&mut self.runs.above) {
+            let (threshold, reading) = threshold.map_or((0.0, 0.0), |threshold| (threshold.0, reading));
+            self.stall = self.stall.max(reading);
+            clear &= reading <= threshold * CLEAR_AT;
+            if let Some(run) = run.extend(reading > threshold, sample.time).filter(|run| *run >= gate.grace.0) {
+                cause.get_or_insert_with(|| {
+                    format!("{resource}.full.{window} was {reading}%, above {threshold}% for {}s", run.as_secs())
+                });
+            }
+        }
+        (cause, self.runs.clear.extend(clear, sample.time).is_some_and(|run| run >= gate.clear_after.0))
+    }
+
+    /// A poll gave no sample. A badly stalled kubelet may stop answering, so a verdict stands until it is stale.
+    pub fn miss(&mut self, why: String) {
+        if self.verdict.is_none() || self.is(Verdict::Unknown) {
+            self.forget(why.clone());
+        }
+        self.failure = Some(why);
+    }
+
+    /// The node cannot be judged.
+    pub fn forget(&mut self, why: String) {
+        self.verdict = Some((Verdict::Unknown, why));
+        (self.runs, self.pressure, self.stall) = (Runs::default(), None, 0.0);
+    }
+
+    pub fn expire(&mut self, now: Moment, stale_after: Span) {
+        if now.since(self.heard) >= stale_after.0 && !self.is(Verdict::Unknown) {
+            let frozen = || format!("no new sample for {stale_after}: the time in the kubelet's Summary is frozen");
+            self.forget(self.failure.clone().unwrap_or_else(frozen));
+        }
+    }
+
+    pub fn is_fresh(&self, now: Moment, stale_after: Span) -> bool {
+        self.pressure.is_some() && now.since(self.heard) < stale_after.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::{Verdict::*, *};
+
+    fn at(seconds: u64) -> Moment {
+        Moment::default() + Duration::from_secs(seconds)
+    }
+
+    /// Feeds `(time, memory.full.avg10)` and gives the verdict after the last.
+    fn after(tracker: &mut Tracker, samples: &[(u64, f64)]) -> Verdict {
+        for (time, full) in samples {
+            let sample = Sample {
+                time: at(*time),
+                memory: from_value(json!({"full": {"avg10": full}})).unwrap(),
+                ..Sample::default()
+            };
+            tracker.observe(&sample, &PressurePolicySpec::default(), None, at(0));
+        }
+        tracker.verdict().unwrap().0
+    }
+
+    #[test]
+    fn the_gate_turns_on_its_boundaries() {
+        for (case, samples, want) in [
+            ("a second short of the grace", &[(0, 9.0), (59, 9.0)][..], Calm),
+            ("at the grace", &[(0, 9.0), (60, 9.0)], Stalled),
+            ("at the threshold", &[(0, 5.0), (60, 5.0)], Calm),
+            ("one dip starts the grace again", &[(0, 9.0), (30, 4.0), (40, 9.0), (90, 9.0)], Calm),
+            ("a jump of the clock is no run", &[(0, 9.0), (3600, 9.0)], Calm),
+            ("nor is a step back", &[(50, 9.0), (0, 9.0), (59, 9.0)], Calm),
+            ("between the two levels", &[(0, 9.0), (60, 9.0), (70, 2.1), (170, 2.1)], Stalled),
+            ("a second short of clearing", &[(0, 9.0), (60, 9.0), (70, 2.0), (99, 2.0)], Stalled),
+            ("cleared", &[(0, 9.0), (60, 9.0), (70, 2.0), (100, 2.0)], Calm),
+        ] {
+            assert_eq!(after(&mut Tracker::new(None, at(0)), samples), want, "{case}");
+        }
+    }
+
+    #[test]
+    fn an_inherited_stall_outlasts_failed_polls_until_it_is_stale() {
+        let mut tracker = Tracker::new(Some((Stalled, "inherited".into())), at(0));
+        assert_eq!(after(&mut tracker, &[(500, 0.0)]), Stalled);
+        tracker.miss("timed out".into());
+        tracker.expire(at(119), STALE_AFTER);
+        assert_eq!(tracker.verdict(), Some((Stalled, "inherited")));
+        tracker.expire(at(120), STALE_AFTER);
+        assert_eq!(tracker.verdict(), Some((Unknown, "timed out")));
+    }
+
+    #[test]
+    fn the_score_falls_evenly_and_ignores_throttling() {
+        let score = |avg10: f64, avg60: f64, cores: f64| {
+            let cpu = from_value(json!({"some": {"avg10": avg10, "avg60": avg60, "avg300": avg60}})).unwrap();
+            let sample = Sample { cpu, cores_used: Some(cores), ..Sample::default() };
+            score::pressure(&sample, &PressurePolicySpec::default(), Some(10.0)).score.round()
+        };
+        assert_eq!([0.0, 15.0, 30.0, 90.0].map(|reading| score(reading, reading, 9.0)), [10.0, 5.0, 0.0, 0.0]);
+        assert_eq!([4.0, 5.5, 7.0].map(|cores| score(30.0, 30.0, cores)), [10.0, 5.0, 0.0]);
+        assert_eq!((score(3.0, 3.0, 9.0), score(42.0, 3.0, 9.0)), (9.0, 6.0), "a surge adds to the penalty");
+    }
+}
