@@ -1,0 +1,1021 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pressurepolicies.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: PressurePolicy
+    plural: pressurepolicies
+    singular: pressurepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.pressured
+      name: Pressured
+      type: integer
+    - jsonPath: .status.stalled
+      name: Stalled
+      type: integer
+    - jsonPath: .status.closed
+      name: Closed
+      type: integer
+    - jsonPath: .status.unknown
+      name: Unknown
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps pods off nodes under pressure. A node follows the first policy by name
+          that selects it.
+        properties:
+          spec:
+            description: When a node counts as stalled or pressured, and what is then done about it.
+            properties:
+              gate:
+                default:
+                  clearAfter: 30s
+                  full:
+                    memory: 5.0
+                  grace: 1m
+                  ignoreSelfInflicted: true
+                  maxClosed: 50%
+                  window: avg10
+                description: When a node is Stalled.
+                properties:
+                  clearAfter:
+                    default: 30s
+                    description: At or under 40% of the threshold for this long reopens it.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  full:
+                    default:
+                      memory: 5.0
+                    description: >-
+                      Percent of time in full stall above which a resource counts. One that is left
+                      out never does.
+                    properties:
+                      cpu:
+                        description: Current kernels always report zero here for a whole node.
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                      io:
+                        description: One synchronous writer can take this to 90.
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                      memory:
+                        description: Real shortages read 9 to 19.
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                    type: object
+                  grace:
+                    default: 1m
+                    description: Above the threshold on every sample for this long closes a node.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  ignoreSelfInflicted:
+                    default: true
+                    description: A container that thrashes at its own memory limit is not a shortage of the node.
+                    type: boolean
+                  maxClosed:
+                    default: 50%
+                    description: "The most nodes of this policy that are closed at once: a percentage, rounded up, or a number."
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^(100|[0-9]{1,2})%$
+                    x-kubernetes-int-or-string: true
+                  window:
+                    default: avg10
+                    description: Which of the kernel's averages is read.
+                    enum:
+                    - avg10
+                    - avg60
+                    - avg300
+                    type: string
+                type: object
+              mode:
+                default: Audit
+                description: >-
+                  Audit only reports. Prefer also taints softly. Enforce also closes stalled
+                  nodes.
+                enum:
+                - Audit
+                - Prefer
+                - Enforce
+                type: string
+              nodeSelector:
+                default: {}
+                description: "The nodes that it governs: a label selector, or plain labels. Empty selects all."
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              score:
+                default:
+                  avoidAbove: 15.0
+                  weights:
+                    cpu: 1.0
+                    io: 0.5
+                    memory: 1.0
+                description: How nodes are ranked, and when one is Pressured.
+                properties:
+                  avoidAbove:
+                    default: 15.0
+                    description: Pressured above this. The score falls from 10 at no pressure to 0 at twice this.
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: number
+                  weights:
+                    default:
+                      cpu: 1.0
+                      io: 0.5
+                      memory: 1.0
+                    description: >-
+                      A node's pressure is the largest of its some.avg60 readings, each times its
+                      weight.
+                    properties:
+                      cpu:
+                        default: 1.0
+                        description: Fades in between 40% and 70% CPU use.
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                      io:
+                        default: 0.5
+                        description: At 0, and with no io threshold, kubelets are asked for their shorter Summary.
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                      memory:
+                        default: 1.0
+                        description: Self-inflicted pressure is left out.
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              calm:
+                default: 0
+                description: Nodes that are Calm.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              closed:
+                default: 0
+                description: Stalled nodes that are closed to new pods.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              nodes:
+                default: 0
+                description: Nodes that follow this policy.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              pressured:
+                default: 0
+                description: Nodes that are Pressured.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              stalled:
+                default: 0
+                description: Nodes that are Stalled, whether closed or not.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              stalledSeconds:
+                default: 0
+                description: The total length of the stalls that have ended.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              stalls:
+                default: 0
+                description: How often a node has become Stalled.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              unknown:
+                default: 0
+                description: Nodes with no usable reading.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: What is wrong with this policy.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: PressurePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadpolicies.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: WorkloadPolicy
+    plural: workloadpolicies
+    singular: workloadpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.gang.jobs
+      name: Gangs
+      type: string
+    - jsonPath: .spec.topologyKey
+      name: Topology
+      type: string
+    - jsonPath: .spec.priorityClassName
+      name: Priority
+      type: string
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Defaults for Jobs, Pods, Workloads and PodGroups. Of the policies that match,
+          the first by name to set a field wins.
+        properties:
+          spec:
+            description: The defaults, and the objects that get them.
+            properties:
+              disruptionMode:
+                description: Whether the scheduler preempts a native gang pod by pod, or whole.
+                enum:
+                - Pod
+                - Group
+                - null
+                nullable: true
+                type: string
+              gang:
+                default: {}
+                description: What becomes a gang.
+                properties:
+                  jobs:
+                    description: >-
+                      Indexed makes a gang of each Indexed Job with parallelism == completions > 1
+                      that nothing, or a CronJob, owns.
+                    enum:
+                    - None
+                    - Indexed
+                    - null
+                    nullable: true
+                    type: string
+                  minCount:
+                    description: >-
+                      For a Workload or PodGroup that gives no policy. Without it, such a group is
+                      basic.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              namespaceSelector:
+                default: {}
+                description: Which of the enabled namespaces it applies in. Empty selects all.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              priorityClassName:
+                description: For work that names no PriorityClass, or the global default.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              resourceClaims:
+                description: Claims to add, each from a template or an existing ResourceClaim.
+                items:
+                  properties:
+                    containers:
+                      description: The containers that use it. The default is the first.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The name by which containers refer to the claim.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    resourceClaimName:
+                      description: An existing ResourceClaim in the workload's namespace.
+                      nullable: true
+                      type: string
+                    resourceClaimTemplateName:
+                      description: A ResourceClaimTemplate in the workload's namespace.
+                      nullable: true
+                      type: string
+                    scope:
+                      default: Pod
+                      description: Pod gives each pod a claim. Group gives all members one.
+                      enum:
+                      - Pod
+                      - Group
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of resourceClaimName and resourceClaimTemplateName
+                    rule: has(self.resourceClaimName) != has(self.resourceClaimTemplateName)
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              selector:
+                default: {}
+                description: >-
+                  Selects on the Job, Pod, Workload or PodGroup. A group made for a Job goes by
+                  the Job.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              topologyKey:
+                description: The node label whose value all members of a gang must share.
+                maxLength: 317
+                nullable: true
+                pattern: ^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              warnings:
+                description: What is wrong with this policy.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: WorkloadPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: queues.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: Queue
+    plural: queues
+    singular: queue
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.usage
+      name: Usage
+      type: string
+    - jsonPath: .spec.pool
+      name: Pool
+      type: string
+    - jsonPath: .status.head.name
+      name: Head
+      priority: 1
+      type: string
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A quota for a namespace's pods. What does not fit waits its turn.
+        properties:
+          spec:
+            description: How much may run at once, and how the rest waits.
+            properties:
+              guaranteed:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The part of the pool that this queue gets first, and may reclaim.
+                type: object
+              maxRunTime:
+                description: Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
+              maxWait:
+                description: A pod that has waited this long fails. Skips pods with restartPolicy Always.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
+              maxWaiting:
+                default: 10000
+                description: The most pods that may wait. More are refused.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
+              overtakeFor:
+                default: 5m
+                description: Smaller work may pass a blocked head until the head has waited this long.
+                maxLength: 40
+                minLength: 2
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+              pool:
+                description: The Pool whose capacity this queue shares.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              priority:
+                default: 0
+                description: In a pool, queues of higher priority are served first.
+                format: int32
+                type: integer
+              quota:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: "ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited."
+                type: object
+              selector:
+                description: The pods that must use this queue, whatever their label says.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              startTimeout:
+                default: 15m
+                description: >-
+                  How long a released gang has to be placed, and how long a lost member's charge
+                  is kept.
+                maxLength: 40
+                minLength: 2
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
+              state:
+                default: Open
+                description: Paused releases nothing. Closed takes nothing new.
+                enum:
+                - Open
+                - Paused
+                - Closed
+                type: string
+              weight:
+                default: 1.0
+                description: Its share of a busy pool, relative to the other queues.
+                format: double
+                maximum: 1000000.0
+                minimum: 0.0001
+                type: number
+            type: object
+          status:
+            nullable: true
+            properties:
+              head:
+                description: The unit that is next.
+                nullable: true
+                properties:
+                  message:
+                    description: Why it waits, with figures.
+                    type: string
+                  name:
+                    description: The pod, or the gang.
+                    type: string
+                  reason:
+                    description: Why it waits, as one word.
+                    type: string
+                  since:
+                    description: When it arrived.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - name
+                - reason
+                - since
+                type: object
+              poolFree:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: What its pool has free. Given while work waits.
+                nullable: true
+                type: object
+              recent:
+                description: The last releases, 50 at most.
+                nullable: true
+                properties:
+                  lastRelease:
+                    description: When the last one was.
+                    format: date-time
+                    type: string
+                  longestWait:
+                    description: The longest of their waits.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  medianWait:
+                    description: The median of their waits.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  pace:
+                    description: The mean time between releases of work that had to wait.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                required:
+                - lastRelease
+                - longestWait
+                - medianWait
+                type: object
+              running:
+                default: 0
+                description: Pods that are charged.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              share:
+                description: Its dominant share of the pool, in percent.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              usage:
+                default: ""
+                description: The same against the quota, as one line.
+                type: string
+              used:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                description: What its released pods and their devices are charged.
+                type: object
+              waiting:
+                default: 0
+                description: Pods that wait.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: What is wrong with this queue, and the fix.
+                items:
+                  type: string
+                type: array
+              wouldHaveWaited:
+                description: "In an audit namespace: how many pods have arrived that did not fit."
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Queue
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: pools.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: Pool
+    plural: pools
+    singular: pool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.usage
+      name: Usage
+      type: string
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .spec.reclaimAfter
+      name: Reclaim
+      type: string
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A cap that several Queues share.
+        properties:
+          spec:
+            description: What the queues share, and whether borrowed room is taken back.
+            properties:
+              capacity:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: A fixed cap, in the keys of a Queue's quota.
+                nullable: true
+                type: object
+              nodeSelector:
+                description: "A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              reclaimAfter:
+                description: >-
+                  Work within its queue's guarantee takes borrowed room back after waiting this
+                  long. Unset never does.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+              reclaimBarePods:
+                default: false
+                description: Also take back pods that no controller would recreate.
+                type: boolean
+            type: object
+            anyOf:
+            - required: [capacity]
+            - required: [nodeSelector]
+          status:
+            nullable: true
+            properties:
+              capacity:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                description: "The cap now: the lower of the fixed and the live one."
+                type: object
+              closedNodes:
+                description: Selected nodes that are closed, cordoned or not ready.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              openNodes:
+                description: Selected nodes that count now.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              queues:
+                default: []
+                description: Its queues with the largest shares, 50 at most.
+                items:
+                  properties:
+                    queue:
+                      description: The queue, as namespace/name.
+                      type: string
+                    share:
+                      description: Its dominant share, in percent.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    waiting:
+                      description: Its pods that wait.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - queue
+                  - share
+                  - waiting
+                  type: object
+                type: array
+              running:
+                default: 0
+                description: Pods that are charged.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              usage:
+                default: ""
+                description: The same against the capacity, as one line.
+                type: string
+              used:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                description: What its queues are charged. Includes pods on nodes that have closed.
+                type: object
+              waiting:
+                default: 0
+                description: Pods that wait.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: What is wrong with this pool, and the fix.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: Pool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+

@@ -1,0 +1,62 @@
+{{- /* A binding and the head of its policy, up to `spec`. Takes the name. */}}
+{{- define "stallgate.policy" -}}
+{{ include "stallgate.policyBinding" . }}
+---
+{{ include "stallgate.policyHead" . }}
+{{- end }}
+
+{{- define "stallgate.policyBinding" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "stallgate.labels" . | nindent 4 }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}
+
+{{- define "stallgate.policyHead" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ . }}
+  labels:
+    {{- include "stallgate.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+{{- end }}
+
+{{- define "stallgate.onlyServer" -}}
+matchConditions:
+- name: stallgate-asks
+  expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:stallgate'
+{{- end }}
+
+{{- /* The rest are CEL. This one takes "object" or "oldObject". */}}
+{{- define "cel.gated" -}}
+{{ . }}.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+{{- end }}
+
+{{- define "cel.mayRelease" -}}
+authorizer.group('stallgate.dev').resource('queues').namespace(request.namespace).check('release').allowed()
+{{- end }}
+
+{{- /* Whether the request changes no key of a map or struct but those for which a test of `k` holds. Takes (list path test).
+Naming what may change also protects fields that Kubernetes adds later. The plain comparison comes first because it is
+cheap: no number of annotations can then make an update that leaves them alone exceed the cost limit. */}}
+{{- define "cel.onlyKeys" -}}
+{{- $new := printf "dyn(object.%s.orValue({}))" (index . 0) -}}
+{{- $old := printf "dyn(oldObject.%s.orValue({}))" (index . 0) -}}
+{{- if not (contains "?" (index . 0)) -}}
+{{- $new = printf "dyn(object.%s)" (index . 0) -}}
+{{- $old = printf "dyn(oldObject.%s)" (index . 0) -}}
+{{- end -}}
+[[{{ $new }}, {{ $old }}]].all(m, m[0] == m[1] || m.all(side, side.all(k, {{ index . 1 }} || m[0][?k] == m[1][?k])))
+{{- end }}
+
+{{- /* The same for the items `i` of a list. */}}
+{{- define "cel.onlyItems" -}}
+object.{{ index . 0 }}.orValue([]).filter(i, !({{ index . 1 }})) == oldObject.{{ index . 0 }}.orValue([]).filter(i, !({{ index . 1 }}))
+{{- end }}

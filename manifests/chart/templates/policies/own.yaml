@@ -1,0 +1,106 @@
+{{- /* RBAC grants whole objects. These narrow the server's account to its own fields. */}}
+{{- $ours := "k.startsWith('stallgate.dev/')" }}
+{{- $bookkeeping := "'managedFields', 'resourceVersion', 'generation'" }}
+{{- $enabled := "namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'" }}
+{{ include "stallgate.policy" "stallgate-own-pods" }}
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['labels', 'annotations', %s]" $bookkeeping)) }}
+      && {{ include "cel.onlyKeys" (list "metadata.?labels" $ours) }}
+      && {{ include "cel.onlyKeys" (list "metadata.?annotations" $ours) }}
+    reason: Forbidden
+    message: of a pod's metadata, stallgate may change only its own labels and annotations
+  # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "spec" "k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && variables.waits)") }}
+      && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
+      && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+      == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+    reason: Forbidden
+    message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+  variables:
+  - name: waits
+    expression: {{ include "cel.gated" "oldObject" }}
+---
+{{ include "stallgate.policy" "stallgate-own-pod-status" }}
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/status]}
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" $bookkeeping)) }}
+      && {{ include "cel.onlyKeys" (list "status" "k == 'conditions' || (k in ['phase', 'reason', 'message'] && variables.fails)") }}
+      && {{ include "cel.onlyItems" (list "status.?conditions" "i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && variables.fails)") }}
+    reason: Forbidden
+    message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
+  variables:
+  - name: fails
+    expression: >-
+      {{ include "cel.gated" "oldObject" }}
+      && object.status.?phase.orValue('') == 'Failed'
+---
+{{ include "stallgate.policy" "stallgate-own-nodes" }}
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status]}
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" $bookkeeping)) }}
+      && {{ include "cel.onlyKeys" (list "spec" "k == 'taints'") }}
+      && {{ include "cel.onlyItems" (list "spec.?taints" "i.key in ['stallgate.dev/stalled', 'stallgate.dev/pressured'] && i.effect != 'NoExecute'") }}
+      && {{ include "cel.onlyKeys" (list "status" "k == 'conditions'") }}
+      && {{ include "cel.onlyItems" (list "status.?conditions" "i.type == 'stallgate.dev/Stalled'") }}
+    reason: Forbidden
+    message: of a node, stallgate may change only its own condition and its own taints, which never evict
+---
+{{ include "stallgate.policy" "stallgate-own-jobs" }}
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['annotations', %s]" $bookkeeping)) }}
+      && {{ include "cel.onlyKeys" (list "metadata.?annotations" $ours) }}
+      && {{ include "cel.onlyKeys" (list "spec" "k == 'suspend'") }}
+    reason: Forbidden
+    message: of a Job, stallgate may change only suspend and its own annotations
+  # Resuming is allowed anywhere: a namespace may opt out while a Job is suspended.
+  - expression: >-
+      !object.spec.?suspend.orValue(false) || oldObject.spec.?suspend.orValue(false)
+      || {{ $enabled }}
+    reason: Forbidden
+    message: stallgate may suspend Jobs only in enabled namespaces
+---
+{{ include "stallgate.policy" "stallgate-own-objects" }}
+  matchConstraints:
+    resourceRules:
+    - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction, secrets]}
+    - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
+    - {operations: [CREATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+    - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: request.kind.kind != 'Eviction' || {{ $enabled }}
+    reason: Forbidden
+    message: stallgate may evict pods only in enabled namespaces
+  - expression: >-
+      !(request.kind.kind in ['ResourceClaim', 'PodGroup'])
+      || (object == null ? oldObject : object).metadata.?labels[?'stallgate.dev/made-for'].hasValue()
+    reason: Forbidden
+    message: stallgate may create and delete only claims and groups labelled stallgate.dev/made-for
+  # A Secret of the token type would be filled with another account's credentials.
+  - expression: >-
+      request.kind.kind != 'Secret'
+      || (request.name == 'stallgate-tls' && dyn(object).type in ['Opaque', 'kubernetes.io/tls'])
+    reason: Forbidden
+    message: stallgate may create no Secret but its certificate's, stallgate-tls
+  - expression: request.kind.kind != 'Lease' || request.name == 'stallgate'
+    reason: Forbidden
+    message: stallgate may create no Lease but its own

@@ -1,0 +1,129 @@
+{{- $selfManaged := eq .Values.tls.mode "self-managed" }}
+{{- $proxied := eq .Values.kubelet.access "proxy" }}
+{{ include "stallgate.rbac" (dict "root" $ "kind" "ServiceAccount" "name" "stallgate") }}
+---
+{{ include "stallgate.rbac" (dict "root" $ "kind" "ClusterRole" "name" "stallgate") }}
+rules:
+- apiGroups: [""]
+  resources: [pods, nodes, namespaces, limitranges, resourcequotas]
+  verbs: [get, list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses, podgroups, workloads]
+  verbs: [get, list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
+  verbs: [get, list, watch]
+- apiGroups: [stallgate.dev]
+  resources: [pressurepolicies, workloadpolicies, queues, pools]
+  verbs: [get, list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [stallgate.dev]
+  resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
+  verbs: [patch]
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [release]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+# The policies stallgate-own-* narrow the next five rules to stallgate's own fields and objects.
+- apiGroups: [""]
+  resources: [pods, pods/status, nodes, nodes/status]
+  verbs: [patch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [scheduling.k8s.io]
+  resources: [podgroups]
+  verbs: [create, delete]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [create, delete]
+{{- if $selfManaged }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [stallgate]
+  verbs: [get, patch]
+{{- end }}
+{{- if $proxied }}
+- apiGroups: [""]
+  resources: [nodes/proxy]
+  verbs: [get]
+{{- end }}
+---
+{{ include "stallgate.roleBinding" (dict "root" $ "kind" "ClusterRole" "name" "stallgate") }}
+---
+{{ include "stallgate.rbac" (dict "root" $ "kind" "Role" "name" "stallgate") }}
+# RBAC cannot limit `create` to a name. The policy stallgate-own-objects does.
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [stallgate]
+  verbs: [get, update]
+{{- if $selfManaged }}
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [stallgate-tls]
+  verbs: [get, update]
+{{- end }}
+{{- if not $proxied }}
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames: [stallgate-stats]
+  verbs: [create]
+{{- end }}
+---
+{{ include "stallgate.roleBinding" (dict "root" $ "kind" "Role" "name" "stallgate") }}
+{{- if not $proxied }}
+---
+# A kubelet can replay the token that it is shown, so it is shown one of this account.
+{{ include "stallgate.rbac" (dict "root" $ "kind" "ServiceAccount" "name" "stallgate-stats") }}
+automountServiceAccountToken: false
+---
+{{ include "stallgate.rbac" (dict "root" $ "kind" "ClusterRole" "name" "stallgate-stats") }}
+rules:
+- apiGroups: [""]
+  resources: [nodes/stats]
+  verbs: [get]
+---
+{{ include "stallgate.roleBinding" (dict "root" $ "kind" "ClusterRole" "name" "stallgate-stats") }}
+{{- end }}
+---
+{{ include "stallgate.rbac" (dict "root" $ "kind" "ClusterRole" "name" "stallgate-view") }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [get, list, watch]
+---
+# For people who may run `stallgate release`, which lets work past its quota. Bound to no one.
+{{ include "stallgate.rbac" (dict "root" $ "kind" "ClusterRole" "name" "stallgate-releaser") }}
+rules:
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [get, list, watch, release]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, patch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list]
+- apiGroups: [scheduling.k8s.io]
+  resources: [podgroups]
+  verbs: [get, list]

@@ -1,0 +1,1934 @@
+# Rendered from manifests/chart by manifests/render.sh. Do not edit.
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: stallgate
+  labels:
+    app.kubernetes.io/name: stallgate
+value: 1000000000
+description: For stallgate's own pods. Enabled namespaces take no new pods while none of them runs.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: stallgate
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+    app.kubernetes.io/component: server
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: stallgate
+      app.kubernetes.io/component: server
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stallgate
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+---
+# A kubelet can replay the token that it is shown, so it is shown one of this account.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: stallgate-stats
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+automountServiceAccountToken: false
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: pressurepolicies.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: PressurePolicy
+    plural: pressurepolicies
+    singular: pressurepolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.pressured
+      name: Pressured
+      type: integer
+    - jsonPath: .status.stalled
+      name: Stalled
+      type: integer
+    - jsonPath: .status.closed
+      name: Closed
+      type: integer
+    - jsonPath: .status.unknown
+      name: Unknown
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps pods off nodes under pressure. A node follows the first policy by name
+          that selects it.
+        properties:
+          spec:
+            description: When a node counts as stalled or pressured, and what is then done about it.
+            properties:
+              gate:
+                default:
+                  clearAfter: 30s
+                  full:
+                    memory: 5.0
+                  grace: 1m
+                  ignoreSelfInflicted: true
+                  maxClosed: 50%
+                  window: avg10
+                description: When a node is Stalled.
+                properties:
+                  clearAfter:
+                    default: 30s
+                    description: At or under 40% of the threshold for this long reopens it.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  full:
+                    default:
+                      memory: 5.0
+                    description: >-
+                      Percent of time in full stall above which a resource counts. One that is left
+                      out never does.
+                    properties:
+                      cpu:
+                        description: Current kernels always report zero here for a whole node.
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                      io:
+                        description: One synchronous writer can take this to 90.
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                      memory:
+                        description: Real shortages read 9 to 19.
+                        maximum: 100.0
+                        minimum: 0.0
+                        nullable: true
+                        type: number
+                    type: object
+                  grace:
+                    default: 1m
+                    description: Above the threshold on every sample for this long closes a node.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  ignoreSelfInflicted:
+                    default: true
+                    description: A container that thrashes at its own memory limit is not a shortage of the node.
+                    type: boolean
+                  maxClosed:
+                    default: 50%
+                    description: "The most nodes of this policy that are closed at once: a percentage, rounded up, or a number."
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^(100|[0-9]{1,2})%$
+                    x-kubernetes-int-or-string: true
+                  window:
+                    default: avg10
+                    description: Which of the kernel's averages is read.
+                    enum:
+                    - avg10
+                    - avg60
+                    - avg300
+                    type: string
+                type: object
+              mode:
+                default: Audit
+                description: >-
+                  Audit only reports. Prefer also taints softly. Enforce also closes stalled
+                  nodes.
+                enum:
+                - Audit
+                - Prefer
+                - Enforce
+                type: string
+              nodeSelector:
+                default: {}
+                description: "The nodes that it governs: a label selector, or plain labels. Empty selects all."
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              score:
+                default:
+                  avoidAbove: 15.0
+                  weights:
+                    cpu: 1.0
+                    io: 0.5
+                    memory: 1.0
+                description: How nodes are ranked, and when one is Pressured.
+                properties:
+                  avoidAbove:
+                    default: 15.0
+                    description: Pressured above this. The score falls from 10 at no pressure to 0 at twice this.
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: number
+                  weights:
+                    default:
+                      cpu: 1.0
+                      io: 0.5
+                      memory: 1.0
+                    description: >-
+                      A node's pressure is the largest of its some.avg60 readings, each times its
+                      weight.
+                    properties:
+                      cpu:
+                        default: 1.0
+                        description: Fades in between 40% and 70% CPU use.
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                      io:
+                        default: 0.5
+                        description: At 0, and with no io threshold, kubelets are asked for their shorter Summary.
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                      memory:
+                        default: 1.0
+                        description: Self-inflicted pressure is left out.
+                        maximum: 100.0
+                        minimum: 0.0
+                        type: number
+                    type: object
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              calm:
+                default: 0
+                description: Nodes that are Calm.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              closed:
+                default: 0
+                description: Stalled nodes that are closed to new pods.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              nodes:
+                default: 0
+                description: Nodes that follow this policy.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              pressured:
+                default: 0
+                description: Nodes that are Pressured.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              stalled:
+                default: 0
+                description: Nodes that are Stalled, whether closed or not.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              stalledSeconds:
+                default: 0
+                description: The total length of the stalls that have ended.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              stalls:
+                default: 0
+                description: How often a node has become Stalled.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              unknown:
+                default: 0
+                description: Nodes with no usable reading.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: What is wrong with this policy.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: PressurePolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: workloadpolicies.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: WorkloadPolicy
+    plural: workloadpolicies
+    singular: workloadpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.gang.jobs
+      name: Gangs
+      type: string
+    - jsonPath: .spec.topologyKey
+      name: Topology
+      type: string
+    - jsonPath: .spec.priorityClassName
+      name: Priority
+      type: string
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Defaults for Jobs, Pods, Workloads and PodGroups. Of the policies that match,
+          the first by name to set a field wins.
+        properties:
+          spec:
+            description: The defaults, and the objects that get them.
+            properties:
+              disruptionMode:
+                description: Whether the scheduler preempts a native gang pod by pod, or whole.
+                enum:
+                - Pod
+                - Group
+                - null
+                nullable: true
+                type: string
+              gang:
+                default: {}
+                description: What becomes a gang.
+                properties:
+                  jobs:
+                    description: >-
+                      Indexed makes a gang of each Indexed Job with parallelism == completions > 1
+                      that nothing, or a CronJob, owns.
+                    enum:
+                    - None
+                    - Indexed
+                    - null
+                    nullable: true
+                    type: string
+                  minCount:
+                    description: >-
+                      For a Workload or PodGroup that gives no policy. Without it, such a group is
+                      basic.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              namespaceSelector:
+                default: {}
+                description: Which of the enabled namespaces it applies in. Empty selects all.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              priorityClassName:
+                description: For work that names no PriorityClass, or the global default.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              resourceClaims:
+                description: Claims to add, each from a template or an existing ResourceClaim.
+                items:
+                  properties:
+                    containers:
+                      description: The containers that use it. The default is the first.
+                      items:
+                        type: string
+                      type: array
+                    name:
+                      description: The name by which containers refer to the claim.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    resourceClaimName:
+                      description: An existing ResourceClaim in the workload's namespace.
+                      nullable: true
+                      type: string
+                    resourceClaimTemplateName:
+                      description: A ResourceClaimTemplate in the workload's namespace.
+                      nullable: true
+                      type: string
+                    scope:
+                      default: Pod
+                      description: Pod gives each pod a claim. Group gives all members one.
+                      enum:
+                      - Pod
+                      - Group
+                      type: string
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of resourceClaimName and resourceClaimTemplateName
+                    rule: has(self.resourceClaimName) != has(self.resourceClaimTemplateName)
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              selector:
+                default: {}
+                description: >-
+                  Selects on the Job, Pod, Workload or PodGroup. A group made for a Job goes by
+                  the Job.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              topologyKey:
+                description: The node label whose value all members of a gang must share.
+                maxLength: 317
+                nullable: true
+                pattern: ^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              warnings:
+                description: What is wrong with this policy.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: WorkloadPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: queues.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: Queue
+    plural: queues
+    singular: queue
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.state
+      name: State
+      type: string
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.usage
+      name: Usage
+      type: string
+    - jsonPath: .spec.pool
+      name: Pool
+      type: string
+    - jsonPath: .status.head.name
+      name: Head
+      priority: 1
+      type: string
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A quota for a namespace's pods. What does not fit waits its turn.
+        properties:
+          spec:
+            description: How much may run at once, and how the rest waits.
+            properties:
+              guaranteed:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The part of the pool that this queue gets first, and may reclaim.
+                type: object
+              maxRunTime:
+                description: Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
+              maxWait:
+                description: A pod that has waited this long fails. Skips pods with restartPolicy Always.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
+              maxWaiting:
+                default: 10000
+                description: The most pods that may wait. More are refused.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 1.0
+                type: integer
+              overtakeFor:
+                default: 5m
+                description: Smaller work may pass a blocked head until the head has waited this long.
+                maxLength: 40
+                minLength: 2
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+              pool:
+                description: The Pool whose capacity this queue shares.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              priority:
+                default: 0
+                description: In a pool, queues of higher priority are served first.
+                format: int32
+                type: integer
+              quota:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: "ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited."
+                type: object
+              selector:
+                description: The pods that must use this queue, whatever their label says.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+              startTimeout:
+                default: 15m
+                description: >-
+                  How long a released gang has to be placed, and how long a lost member's charge
+                  is kept.
+                maxLength: 40
+                minLength: 2
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
+              state:
+                default: Open
+                description: Paused releases nothing. Closed takes nothing new.
+                enum:
+                - Open
+                - Paused
+                - Closed
+                type: string
+              weight:
+                default: 1.0
+                description: Its share of a busy pool, relative to the other queues.
+                format: double
+                maximum: 1000000.0
+                minimum: 0.0001
+                type: number
+            type: object
+          status:
+            nullable: true
+            properties:
+              head:
+                description: The unit that is next.
+                nullable: true
+                properties:
+                  message:
+                    description: Why it waits, with figures.
+                    type: string
+                  name:
+                    description: The pod, or the gang.
+                    type: string
+                  reason:
+                    description: Why it waits, as one word.
+                    type: string
+                  since:
+                    description: When it arrived.
+                    format: date-time
+                    type: string
+                required:
+                - message
+                - name
+                - reason
+                - since
+                type: object
+              poolFree:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: What its pool has free. Given while work waits.
+                nullable: true
+                type: object
+              recent:
+                description: The last releases, 50 at most.
+                nullable: true
+                properties:
+                  lastRelease:
+                    description: When the last one was.
+                    format: date-time
+                    type: string
+                  longestWait:
+                    description: The longest of their waits.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  medianWait:
+                    description: The median of their waits.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  pace:
+                    description: The mean time between releases of work that had to wait.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                required:
+                - lastRelease
+                - longestWait
+                - medianWait
+                type: object
+              running:
+                default: 0
+                description: Pods that are charged.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              share:
+                description: Its dominant share of the pool, in percent.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              usage:
+                default: ""
+                description: The same against the quota, as one line.
+                type: string
+              used:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                description: What its released pods and their devices are charged.
+                type: object
+              waiting:
+                default: 0
+                description: Pods that wait.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: What is wrong with this queue, and the fix.
+                items:
+                  type: string
+                type: array
+              wouldHaveWaited:
+                description: "In an audit namespace: how many pods have arrived that did not fit."
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Queue
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: pools.stallgate.dev
+spec:
+  group: stallgate.dev
+  names:
+    categories:
+    - stallgate
+    kind: Pool
+    plural: pools
+    singular: pool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.usage
+      name: Usage
+      type: string
+    - jsonPath: .status.running
+      name: Running
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .spec.reclaimAfter
+      name: Reclaim
+      type: string
+    - jsonPath: .status.warnings[0]
+      name: Warning
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A cap that several Queues share.
+        properties:
+          spec:
+            description: What the queues share, and whether borrowed room is taken back.
+            properties:
+              capacity:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: A fixed cap, in the keys of a Queue's quota.
+                nullable: true
+                type: object
+              nodeSelector:
+                description: "A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              reclaimAfter:
+                description: >-
+                  Work within its queue's guarantee takes borrowed room back after waiting this
+                  long. Unset never does.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+              reclaimBarePods:
+                default: false
+                description: Also take back pods that no controller would recreate.
+                type: boolean
+            type: object
+            anyOf:
+            - required: [capacity]
+            - required: [nodeSelector]
+          status:
+            nullable: true
+            properties:
+              capacity:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                description: "The cap now: the lower of the fixed and the live one."
+                type: object
+              closedNodes:
+                description: Selected nodes that are closed, cordoned or not ready.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              openNodes:
+                description: Selected nodes that count now.
+                format: uint64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              queues:
+                default: []
+                description: Its queues with the largest shares, 50 at most.
+                items:
+                  properties:
+                    queue:
+                      description: The queue, as namespace/name.
+                      type: string
+                    share:
+                      description: Its dominant share, in percent.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    waiting:
+                      description: Its pods that wait.
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - queue
+                  - share
+                  - waiting
+                  type: object
+                type: array
+              running:
+                default: 0
+                description: Pods that are charged.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              usage:
+                default: ""
+                description: The same against the capacity, as one line.
+                type: string
+              used:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                default: {}
+                description: What its queues are charged. Includes pods on nodes that have closed.
+                type: object
+              waiting:
+                default: 0
+                description: Pods that wait.
+                format: uint64
+                minimum: 0.0
+                type: integer
+              warnings:
+                description: What is wrong with this pool, and the fix.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: Pool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stallgate
+  labels:
+    app.kubernetes.io/name: stallgate
+rules:
+- apiGroups: [""]
+  resources: [pods, nodes, namespaces, limitranges, resourcequotas]
+  verbs: [get, list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list, watch]
+- apiGroups: [scheduling.k8s.io]
+  resources: [priorityclasses, podgroups, workloads]
+  verbs: [get, list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims, resourceclaimtemplates, deviceclasses]
+  verbs: [get, list, watch]
+- apiGroups: [stallgate.dev]
+  resources: [pressurepolicies, workloadpolicies, queues, pools]
+  verbs: [get, list, watch]
+- apiGroups: [policy]
+  resources: [poddisruptionbudgets]
+  verbs: [list]
+- apiGroups: [stallgate.dev]
+  resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
+  verbs: [patch]
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [release]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+# The policies stallgate-own-* narrow the next five rules to stallgate's own fields and objects.
+- apiGroups: [""]
+  resources: [pods, pods/status, nodes, nodes/status]
+  verbs: [patch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [pods/eviction]
+  verbs: [create]
+- apiGroups: [scheduling.k8s.io]
+  resources: [podgroups]
+  verbs: [create, delete]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
+  verbs: [create, delete]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [stallgate]
+  verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stallgate-stats
+  labels:
+    app.kubernetes.io/name: stallgate
+rules:
+- apiGroups: [""]
+  resources: [nodes/stats]
+  verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stallgate-view
+  labels:
+    app.kubernetes.io/name: stallgate
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [get, list, watch]
+---
+# For people who may run `stallgate release`, which lets work past its quota. Bound to no one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stallgate-releaser
+  labels:
+    app.kubernetes.io/name: stallgate
+rules:
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [get, list, watch, release]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get, list, patch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [get, list]
+- apiGroups: [scheduling.k8s.io]
+  resources: [podgroups]
+  verbs: [get, list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: stallgate
+  labels:
+    app.kubernetes.io/name: stallgate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stallgate}
+subjects:
+- {kind: ServiceAccount, name: stallgate, namespace: "stallgate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: stallgate-stats
+  labels:
+    app.kubernetes.io/name: stallgate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stallgate-stats}
+subjects:
+- {kind: ServiceAccount, name: stallgate-stats, namespace: "stallgate-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: stallgate
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+# RBAC cannot limit `create` to a name. The policy stallgate-own-objects does.
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [stallgate]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [stallgate-tls]
+  verbs: [get, update]
+- apiGroups: [""]
+  resources: [serviceaccounts/token]
+  resourceNames: [stallgate-stats]
+  verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: stallgate
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: stallgate}
+subjects:
+- {kind: ServiceAccount, name: stallgate, namespace: "stallgate-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: stallgate
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+    app.kubernetes.io/component: server
+spec:
+  selector:
+    app.kubernetes.io/name: stallgate
+    app.kubernetes.io/component: server
+  ports:
+  - {name: https, port: 443, targetPort: https}
+  - {name: metrics, port: 8080, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: stallgate
+  namespace: "stallgate-system"
+  labels:
+    app.kubernetes.io/name: stallgate
+    app.kubernetes.io/component: server
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: stallgate
+      app.kubernetes.io/component: server
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: stallgate
+        app.kubernetes.io/component: server
+      annotations:
+        prometheus.io/port: "8080"
+        prometheus.io/scrape: "true"
+    spec:
+      serviceAccountName: stallgate
+      priorityClassName: "stallgate"
+      # A Service named stallgate would otherwise fill the STALLGATE_* variables that set flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      # Taints outlive the server, and only the server lifts them.
+      tolerations:
+      - {key: stallgate.dev/stalled, operator: Exists}
+      - {key: stallgate.dev/pressured, operator: Exists}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: stallgate
+            app.kubernetes.io/component: server
+      containers:
+      - name: stallgate
+        image: "localhost/stallgate:0.1.0"
+        imagePullPolicy: IfNotPresent
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        resources:
+          limits:
+            memory: 512Mi
+          requests:
+            cpu: 100m
+            memory: 128Mi
+        args:
+        - serve
+        - --namespace=stallgate-system
+        - --poll-interval=10s
+        - --log-format=text
+        - --log-level=info
+        - --ca-lifetime=87600h
+        ports:
+        - {name: https, containerPort: 8443}
+        - {name: metrics, containerPort: 8080}
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          periodSeconds: 2
+          timeoutSeconds: 2
+        # Patient: on a stalled node a slow answer is no reason to start again.
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          timeoutSeconds: 5
+          failureThreshold: 6
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: stallgate
+  labels:
+    app.kubernetes.io/name: stallgate
+webhooks:
+- name: enabled.mutate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /mutate
+      port: 443
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # A later webhook may add a container, or drop the gate.
+  reinvocationPolicy: IfNeeded
+  namespaceSelector:
+    matchLabels:
+      stallgate.dev/enabled: "true"
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+- name: audit.mutate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /mutate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  # A later webhook may add a container, or drop the gate.
+  reinvocationPolicy: IfNeeded
+  namespaceSelector:
+    matchLabels:
+      stallgate.dev/enabled: "audit"
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: stallgate
+  labels:
+    app.kubernetes.io/name: stallgate
+webhooks:
+- name: enabled.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  namespaceSelector:
+    matchLabels:
+      stallgate.dev/enabled: "true"
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/resize]}
+  - {operations: [CREATE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+- name: audit.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchLabels:
+      stallgate.dev/enabled: "audit"
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/resize]}
+  - {operations: [CREATE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+# Every Binding in the cluster passes here, so it fails open, and soon.
+- name: placement.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  - name: names-a-node
+    expression: request.kind.kind != 'Pod' || object.spec.?nodeName.orValue('') != ''
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods, pods/binding, bindings]}
+# Fails open, so that a bad policy can be corrected while no replica runs.
+- name: settings.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  rules:
+  - operations: [CREATE, UPDATE]
+    apiGroups: [stallgate.dev]
+    apiVersions: [v1alpha1]
+    resources: [pressurepolicies, workloadpolicies, queues, pools]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-fence
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
+  # A parameter that cannot be loaded fails every matching request, whoever sends it. So match only where quota applies.
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        stallgate.dev/enabled: "true"
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","stallgate-system"]
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  variables:
+  - name: releaser
+    expression: object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('')
+  - name: term
+    expression: object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')
+  validations:
+  # The last arm: the API server's cached Lease is older than the releaser's term, so it is the cache that is stale.
+  - expression: >-
+      !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      || (variables.releaser != '' && variables.releaser == params.spec.?holderIdentity.orValue(''))
+      || (variables.term.matches('^[0-9]{1,18}$') && int(variables.term) > int(params.metadata.resourceVersion))
+    reason: Forbidden
+    message: only the replica that holds the Lease may release a pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-own-pods
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: >-
+      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
+      && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
+    reason: Forbidden
+    message: of a pod's metadata, stallgate may change only its own labels and annotations
+  # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
+  - expression: >-
+      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && variables.waits) || m[0][?k] == m[1][?k])))
+      && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))
+      && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+      == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+    reason: Forbidden
+    message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+  variables:
+  - name: waits
+    expression: oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-own-pod-status
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/status]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: >-
+      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && variables.fails) || m[0][?k] == m[1][?k])))
+      && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && variables.fails))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && variables.fails)))
+    reason: Forbidden
+    message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
+  variables:
+  - name: fails
+    expression: >-
+      oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      && object.status.?phase.orValue('') == 'Failed'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-own-nodes
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [nodes, nodes/status]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: >-
+      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      && [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'taints' || m[0][?k] == m[1][?k])))
+      && object.spec.?taints.orValue([]).filter(i, !(i.key in ['stallgate.dev/stalled', 'stallgate.dev/pressured'] && i.effect != 'NoExecute')) == oldObject.spec.?taints.orValue([]).filter(i, !(i.key in ['stallgate.dev/stalled', 'stallgate.dev/pressured'] && i.effect != 'NoExecute'))
+      && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || m[0][?k] == m[1][?k])))
+      && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Stalled')) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Stalled'))
+    reason: Forbidden
+    message: of a node, stallgate may change only its own condition and its own taints, which never evict
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-own-jobs
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: >-
+      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
+      && [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'suspend' || m[0][?k] == m[1][?k])))
+    reason: Forbidden
+    message: of a Job, stallgate may change only suspend and its own annotations
+  # Resuming is allowed anywhere: a namespace may opt out while a Job is suspended.
+  - expression: >-
+      !object.spec.?suspend.orValue(false) || oldObject.spec.?suspend.orValue(false)
+      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+    reason: Forbidden
+    message: stallgate may suspend Jobs only in enabled namespaces
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-own-objects
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction, secrets]}
+    - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
+    - {operations: [CREATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+    - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: request.kind.kind != 'Eviction' || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+    reason: Forbidden
+    message: stallgate may evict pods only in enabled namespaces
+  - expression: >-
+      !(request.kind.kind in ['ResourceClaim', 'PodGroup'])
+      || (object == null ? oldObject : object).metadata.?labels[?'stallgate.dev/made-for'].hasValue()
+    reason: Forbidden
+    message: stallgate may create and delete only claims and groups labelled stallgate.dev/made-for
+  # A Secret of the token type would be filled with another account's credentials.
+  - expression: >-
+      request.kind.kind != 'Secret'
+      || (request.name == 'stallgate-tls' && dyn(object).type in ['Opaque', 'kubernetes.io/tls'])
+    reason: Forbidden
+    message: stallgate may create no Secret but its certificate's, stallgate-tls
+  - expression: request.kind.kind != 'Lease' || request.name == 'stallgate'
+    reason: Forbidden
+    message: stallgate may create no Lease but its own
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-guard
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        stallgate.dev/enabled: "true"
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","stallgate-system"]
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  validations:
+  # One expression, so that the authorizer is asked only about an update that needs it.
+  - expression: >-
+      ((!oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue'))
+      && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, !k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
+      && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, !k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))))
+      || authorizer.group('stallgate.dev').resource('queues').namespace(request.namespace).check('release').allowed()
+    reason: Forbidden
+    message: >-
+      lifting the gate stallgate.dev/queue, or changing a pod's stallgate.dev/ labels or annotations, needs the verb
+      `release` on queues; to use another queue or gang, create the pod again
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-guard-jobs
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        stallgate.dev/enabled: "true"
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","stallgate-system"]
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  validations:
+  - expression: >-
+      ['stallgate.dev/requeue', 'stallgate.dev/requeued', 'stallgate.dev/group'].all(k,
+      object.metadata.?annotations[?k] == oldObject.metadata.?annotations[?k])
+      || authorizer.group('stallgate.dev').resource('queues').namespace(request.namespace).check('release').allowed()
+    reason: Forbidden
+    message: >-
+      changing a Job's annotations stallgate.dev/requeue, requeued or group needs the verb `release` on queues;
+      leave them as they are, and out of the file that you apply
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-backstop
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        stallgate.dev/enabled: "true"
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","stallgate-system"]
+    resourceRules:
+    - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  validations:
+  - expression: object.spec.?nodeName.orValue('') == ''
+    reason: Forbidden
+    message: >-
+      a pod that sets nodeName cannot wait in a queue; choose its node with the nodeSelector kubernetes.io/hostname
+  - expression: >-
+      object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      || object.spec.?nodeName.orValue('') != ''
+    reason: Forbidden
+    message: >-
+      the pod lacks the scheduling gate stallgate.dev/queue, so stallgate's webhook was not called or another one
+      removed it; try again, and if this repeats run `stallgate doctor`
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-guard-claims
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchLabels:
+        stallgate.dev/enabled: "true"
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","stallgate-system"]
+    resourceRules:
+    - {operations: [CREATE, UPDATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+  matchConditions:
+  - name: not-the-control-plane
+    expression: >-
+      !(request.userInfo.username in ['system:kube-controller-manager', 'system:kube-scheduler']
+      || request.userInfo.username.startsWith('system:serviceaccount:kube-system:'))
+  variables:
+  - name: mark
+    expression: "'resource.kubernetes.io/pod-claim-name'"
+  - name: generated
+    expression: >-
+      (object != null && object.metadata.?annotations[?variables.mark].hasValue())
+      || (oldObject != null && oldObject.metadata.?annotations[?variables.mark].hasValue())
+  validations:
+  - expression: >-
+      !variables.generated
+      || (request.operation == 'UPDATE'
+      && object.metadata.?annotations[?variables.mark] == oldObject.metadata.?annotations[?variables.mark]
+      && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
+      || authorizer.group('stallgate.dev').resource('queues').namespace(request.namespace).check('release').allowed()
+    reason: Forbidden
+    message: >-
+      creating, deleting or reassigning a ResourceClaim that is generated for a pod needs the verb `release` on
+      queues; delete the pod, and its claim goes with it
+---
+# A leader can freeze between checking its lease and sending a release. This refuses the late release.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-fence
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-fence
+  validationActions: [Deny]
+  paramRef:
+    name: stallgate
+    namespace: "stallgate-system"
+    parameterNotFoundAction: Allow
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-own-pods
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-own-pod-status
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-pod-status
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-own-nodes
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-nodes
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-own-jobs
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-jobs
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-own-objects
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-objects
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-guard
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-guard
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-guard-jobs
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-guard-jobs
+  validationActions: [Deny]
+---
+# Catches a pod that a later webhook stripped of the gate, or that was made while the webhook was missing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-backstop
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-backstop
+  validationActions: [Deny]
+---
+# A pod is charged for the claim that was generated for it. A swapped claim would give it other devices.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-guard-claims
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-guard-claims
+  validationActions: [Deny]
