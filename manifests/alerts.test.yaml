@@ -1,0 +1,90 @@
+# promtool test rules manifests/alerts.test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+- name: a handover is not an outage, and two followers are
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_leader{pod="a"}', values: 1 1 0x20}
+  - {series: 'stallgate_leader{pod="b"}', values: 0 0 0 1 1 1 0x16}
+  promql_expr_test:
+  - {expr: 'count_over_time(ALERTS{alertstate="firing"}[7m])', eval_time: 7m, exp_samples: []}
+  - expr: ALERTS{alertstate="firing"}
+    eval_time: 8m
+    exp_samples:
+    - {labels: 'ALERTS{alertname="StallgateNoLeader", alertstate="firing", severity="critical"}', value: 1}
+
+- name: no replica at all
+  interval: 1m
+  promql_expr_test:
+  - expr: count by (alertname) (ALERTS{alertstate="firing"})
+    eval_time: 3m
+    exp_samples:
+    - {labels: '{alertname="StallgateNoLeader"}', value: 1}
+
+- name: only lasting node states alert
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_nodes{state="Calm"}', values: 5x40}
+  - {series: 'stallgate_nodes{state="Stalled"}', values: 1x4 0x4 2x30}
+  - {series: 'stallgate_nodes{state="Unknown"}', values: 0x9 1x30}
+  alert_rule_test:
+  - {alertname: StallgateNodesStalled, eval_time: 19m, exp_alerts: []}
+  - alertname: StallgateNodesStalled
+    eval_time: 20m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "Nodes are stalled: 2."
+        description: "`stallgate nodes` names them, and `stallgate why node/NAME` the pods behind the pressure."
+  - {alertname: StallgateNodesUnknown, eval_time: 24m, exp_alerts: []}
+  - alertname: StallgateNodesUnknown
+    eval_time: 25m
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations:
+        summary: "Nodes give no pressure reading, and stay open whatever their state: 1."
+        description: "`stallgate nodes` gives the reason for each."
+
+- name: a busy queue is slow at worst, and an empty one is neither
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a", queue="stuck"}', values: 0+60x400}
+  - {series: 'stallgate_queue_running_pods{namespace="a", queue="stuck"}', values: 0x400}
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a", queue="busy"}', values: 0+60x400}
+  - {series: 'stallgate_queue_running_pods{namespace="a", queue="busy"}', values: 8x400}
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a", queue="empty"}', values: 0x400}
+  - {series: 'stallgate_queue_running_pods{namespace="a", queue="empty"}', values: 0x400}
+  alert_rule_test:
+  - {alertname: StallgateQueueStuck, eval_time: 20m, exp_alerts: []}
+  - alertname: StallgateQueueStuck
+    eval_time: 21m
+    exp_alerts:
+    - exp_labels: {severity: warning, namespace: a, queue: stuck}
+      exp_annotations:
+        summary: Queue a/stuck runs nothing, and its head has waited 21m 0s.
+        description: "`stallgate queues -n a` says why."
+  - {alertname: StallgateQueueSlow, eval_time: 6h, exp_alerts: []}
+  - alertname: StallgateQueueSlow
+    eval_time: 370m
+    exp_alerts:
+    - exp_labels: {severity: info, namespace: a, queue: busy}
+      exp_annotations:
+        summary: The head of queue a/busy has waited 6h 10m 0s.
+        description: "`stallgate why` on the waiting pod names the work that holds the quota."
+
+- name: the oldest certificate alerts a week ahead, and a starting replica does not
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_certificate_expiry_timestamp_seconds{pod="old"}', values: 606600x60}
+  - {series: 'stallgate_certificate_expiry_timestamp_seconds{pod="renewed"}', values: 9000000x60}
+  - {series: 'stallgate_certificate_expiry_timestamp_seconds{pod="starting"}', values: 0x60}
+  alert_rule_test:
+  - {alertname: StallgateCertificateExpiring, eval_time: 40m, exp_alerts: []}
+  - alertname: StallgateCertificateExpiring
+    eval_time: 41m
+    exp_alerts:
+    - exp_labels: {severity: critical}
+      exp_annotations:
+        summary: stallgate's certificate expires within a week. Enabled namespaces then take no new pods.
+        description: Renewal has failed, or a replica has refused the new pair. Its log says which.

@@ -1,0 +1,59 @@
+# Prometheus rules. For the Prometheus Operator, put `groups` under the `spec` of a PrometheusRule.
+# Scrape each pod, not the Service's address: node, queue and pool gauges come only from the leader.
+# A scrape job that sets its own `namespace` label needs `honor_labels: true`, or it renames the queue's.
+groups:
+- name: stallgate
+  rules:
+  - alert: StallgateNoLeader
+    expr: max(stallgate_leader) == 0 or absent(stallgate_leader)
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No stallgate replica leads, so no waiting pod is released and no taint is lifted.
+      description: Run `stallgate doctor`. If no replica runs at all, enabled namespaces also take no new pods.
+
+  - alert: StallgateNodesStalled
+    expr: max(stallgate_nodes{state="Stalled"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Nodes are stalled: {{ $value }}."
+      description: "`stallgate nodes` names them, and `stallgate why node/NAME` the pods behind the pressure."
+
+  - alert: StallgateNodesUnknown
+    expr: max(stallgate_nodes{state="Unknown"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "Nodes give no pressure reading, and stay open whatever their state: {{ $value }}."
+      description: "`stallgate nodes` gives the reason for each."
+
+  # A long backlog is normal. Stuck is a head that waits while nothing runs that could make room for it.
+  - alert: StallgateQueueStuck
+    expr: >-
+      max by (namespace, queue) (stallgate_queue_head_wait_seconds) > 900
+      and max by (namespace, queue) (stallgate_queue_running_pods) == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Queue {{ $labels.namespace }}/{{ $labels.queue }} runs nothing, and its head has waited {{ $value | humanizeDuration }}.
+      description: "`stallgate queues -n {{ $labels.namespace }}` says why."
+
+  - alert: StallgateQueueSlow
+    expr: >-
+      max by (namespace, queue) (stallgate_queue_head_wait_seconds) > 6 * 3600
+      and max by (namespace, queue) (stallgate_queue_running_pods) > 0
+    for: 5m
+    labels: {severity: info}
+    annotations:
+      summary: The head of queue {{ $labels.namespace }}/{{ $labels.queue }} has waited {{ $value | humanizeDuration }}.
+      description: "`stallgate why` on the waiting pod names the work that holds the quota."
+
+  # The gauge is 0 until a replica has loaded a certificate.
+  - alert: StallgateCertificateExpiring
+    expr: min(stallgate_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400
+    for: 10m
+    labels: {severity: critical}
+    annotations:
+      summary: stallgate's certificate expires within a week. Enabled namespaces then take no new pods.
+      description: Renewal has failed, or a replica has refused the new pair. Its log says which.
