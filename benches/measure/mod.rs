@@ -1,0 +1,8 @@
+//! The instruments that the benchmarks share.
+
+pub mod load;
+pub mod metrics;
+pub mod pods;
+pub mod process;
+pub mod tls;
+pub mod writes;

@@ -1,0 +1,45 @@
+//! Counts one ServiceAccount's writes by the API server's own books, through a FlowSchema that matches only them.
+
+use std::{thread::sleep, time::Duration};
+
+use anyhow::Result;
+use lab::Lab;
+use serde_json::{Value, json};
+
+use super::{metrics, process::until};
+
+const SCHEMA: &str = "counted-writes";
+
+/// They keep the priority level that a ServiceAccount has anyway.
+pub fn count_those_of(lab: &Lab, namespace: &str, account: &str) {
+    let rule = json!({
+        "subjects": [{"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": account}}],
+        "resourceRules": [{
+            "verbs": ["create", "update", "patch", "delete", "deletecollection"],
+            // Not coordination.k8s.io: renewing a Lease is no cost of any pod.
+            "apiGroups": ["", "batch", "events.k8s.io", "policy", "stallgate.dev", "kueue.x-k8s.io"],
+            "resources": ["*"], "namespaces": ["*"], "clusterScope": true,
+        }],
+    });
+    lab.api
+        .create(&json!({
+            "apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": "FlowSchema", "metadata": {"name": SCHEMA},
+            "spec": {"matchingPrecedence": 8000, "priorityLevelConfiguration": {"name": "workload-low"}, "rules": [rule]},
+        })).ok();
+}
+
+pub fn so_far(lab: &Lab) -> f64 {
+    let text = lab.api.call("GET", "/metrics", "text/plain", &Value::Null).ok();
+    metrics::sum(text.as_str().unwrap_or_default(), "apiserver_flowcontrol_dispatched_requests_total", SCHEMA)
+}
+
+/// The count once it has stood for `quiet`, so that deferred writes are not left out.
+pub fn settled(lab: &Lab, quiet: Duration) -> Result<f64> {
+    let mut count = so_far(lab);
+    until("the writes to stop", || {
+        sleep(quiet);
+        let before = std::mem::replace(&mut count, so_far(lab));
+        Ok(count == before)
+    })?;
+    Ok(count)
+}

@@ -1,0 +1,5 @@
+//! What stallgate is measured beside.
+
+pub mod floor;
+pub mod kueue;
+pub mod opa;

@@ -1,0 +1,50 @@
+//! The steady cost of polling every kubelet of the largest cluster at the default interval.
+
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+
+use crate::{
+    Options,
+    measure::process::until,
+    report::{Report, Series, Target, Unit},
+    simulated::{Cluster, Size},
+};
+
+const INTERVAL: Duration = Duration::from_secs(10);
+
+/// A cluster in which all pods run and every node has been read, so that nothing but polling goes on.
+pub fn steady_cluster(options: &Options) -> Result<Cluster> {
+    let nodes = options.nodes();
+    let cluster = Cluster::start(Size { nodes, backlog: false, env_bytes: 0 })?;
+    until("a poll of every kubelet", || Ok(cluster.kubelets.polls() >= nodes as u64))?;
+    until("every node to be Calm", || Ok(calm_nodes(&cluster) == nodes))?;
+    Ok(cluster)
+}
+
+fn calm_nodes(cluster: &Cluster) -> usize {
+    cluster.metric("stallgate_nodes", "Calm") as usize
+}
+
+pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let (cluster, nodes) = (steady_cluster(options)?, options.nodes());
+    let meter = cluster.stallgate.meter();
+    let mut cores = Vec::new();
+    for _ in 0..options.rounds(3) {
+        let (start, cpu, polls) = (Instant::now(), meter.cpu()?, cluster.kubelets.polls());
+        sleep(INTERVAL);
+        cores.push((meter.cpu()? - cpu) / start.elapsed().as_secs_f64());
+        // A poller that fell behind would look cheap.
+        let polls = cluster.kubelets.polls() - polls;
+        ensure!(polls as f64 >= 0.95 * nodes as f64, "only {polls} of {nodes} kubelets were polled in an interval");
+    }
+    let all = cluster.metric("stallgate_kubelet_polls_total", "");
+    let good = cluster.metric("stallgate_kubelet_polls_total", "\"ok\"");
+    ensure!(good >= all && calm_nodes(&cluster) == nodes, "only {good} of {all} polls succeeded");
+    let work = format!("Polling {nodes} kubelets of 30 pods, {} KiB each", cluster.kubelets.summary_bytes() >> 10);
+    report.row(work, &Series::new(Unit::Cores, cores)).target(Target::AtMost(0.5));
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! Kubernetes' largest cluster beside a tenth of it: start, lead, and list everything again.
+
+use anyhow::Result;
+
+use crate::{
+    Options,
+    report::{Report, Series, Target, Unit},
+    simulated::{Cluster, Size},
+};
+
+const ENV_BYTES: usize = 16 << 10;
+
+/// Seconds and bytes.
+struct Run {
+    ready: f64,
+    relist: f64,
+    cpu: f64,
+    peak: f64,
+    kept: f64,
+}
+
+pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let full = Size { nodes: options.nodes(), backlog: true, env_bytes: 0 };
+    let sizes = [full, Size { nodes: full.nodes / 10, ..full }, Size { env_bytes: ENV_BYTES, ..full }];
+    let mut runs: [Vec<Run>; 3] = Default::default();
+    for _ in 0..options.rounds(3) {
+        for (size, runs) in sizes.iter().zip(&mut runs) {
+            runs.push(once(*size)?);
+        }
+    }
+    let figures =
+        |unit, figure: fn(&Run) -> f64| runs.each_ref().map(|runs| Series::new(unit, runs.iter().map(figure)));
+
+    let [peak, tenth, heavy_peak] = figures(Unit::Mebibytes, |run| run.peak);
+    let cluster = format!("{} nodes, {} pods, {} queues", full.nodes, full.pods(), full.queues());
+    report.row(format!("Peak memory: {cluster}, and a relist"), &peak).target(Target::AtMost(256.0));
+    report.row("The same", &peak).beside("a tenth", &tenth).target(Target::Within(12.0));
+    for (work, [ours, tenth, _]) in [
+        ("Its time from start to ready", figures(Unit::Seconds, |run| run.ready)),
+        ("Its time to list the pods again", figures(Unit::Seconds, |run| run.relist)),
+        ("Its CPU to start, lead and relist", figures(Unit::Seconds, |run| run.cpu)),
+    ] {
+        report.row(work, &ours).beside("a tenth", &tenth).target(Target::Within(12.0));
+    }
+    let [kept, _, heavy] = figures(Unit::Mebibytes, |run| run.kept);
+    let work =
+        format!("Memory kept with 16 KiB of `env` on {} waiting and finished pods", full.pods() - full.running());
+    report.row(work, &heavy).beside("without", &kept).target(Target::Within(1.05));
+    report.row("Peak memory with those", &heavy_peak).target(Target::AtMost(256.0));
+    Ok(())
+}
+
+fn once(size: Size) -> Result<Run> {
+    let mut cluster = Cluster::start(size)?;
+    let relist = cluster.relist()?.as_secs_f64();
+    let meter = cluster.stallgate.meter();
+    let ready = cluster.ready_after.as_secs_f64();
+    Ok(Run { ready, relist, cpu: meter.cpu()?, peak: meter.peak_memory()?, kept: meter.memory()? })
+}
