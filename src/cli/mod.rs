@@ -2,22 +2,94 @@
 //!
 //! The commands share `connection` for the cluster, `files` for what they read and `output` for what they print.
 
+mod completions;
+mod connection;
+mod dashboard;
+mod doctor;
+mod files;
+mod fleet;
 mod generate;
+mod import;
+mod install;
+mod nodes;
+mod output;
+mod queues;
+mod replay;
 mod serve;
+mod uninstall;
 
-use std::process::ExitCode;
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
-use clap::Parser;
+use anyhow::bail;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use self::{connection::Connection, output::Format};
+
+/// As clap exits on a bad flag.
+const BAD_INPUT: u8 = 2;
+/// As a shell reports a death by SIGPIPE.
+const CLOSED_PIPE: u8 = 141;
 
 #[derive(Parser)]
-#[command(name = "stallgate", version, about)]
+#[command(
+    name = "stallgate",
+    version,
+    about,
+    after_help = "Examples:
+  stallgate queues -A                       # who is running, and who waits
+  stallgate why job/train -n team-a         # when will mine start
+  stallgate check -f queue.yaml -f job.yaml # would it run; needs no cluster
+  stallgate doctor                          # what is wrong with this install"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+struct Common {
+    /// The kubeconfig file, in place of KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace, in place of the context's
+    #[arg(short, long, global = true, value_name = "NS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, global = true)]
+    all_namespaces: bool,
+    /// The form of the output. wide adds columns, and cuts nothing to fit
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    output: Option<Format>,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Show each node's state, its pressure and the reason
+    Nodes(nodes::Args),
+    /// Show each queue's usage and backlog, and the pools
+    Queues(queues::Args),
+    /// Run recorded kubelet Summaries through a pressure policy, with no cluster
+    Replay(replay::Args),
+    /// Find what is wrong with this install, and give the fix
+    Doctor(doctor::Args),
+    /// Serve a live, read-only page of the fleet and the queues on this machine
+    Dashboard(dashboard::Args),
+    /// Turn another system's queues into Queues and Pools
+    Import(import::Args),
+    /// Remove the webhooks and every gate, taint and condition of ours
+    Uninstall(uninstall::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
     /// Run the webhooks, the scheduler extender and the leader
     Serve(Box<serve::Args>),
     /// Print a file that the repository keeps a copy of
@@ -27,17 +99,53 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
-    // This fails only if a provider is installed already.
+    // ring builds with only a C compiler; it is deprecated for having no post-quantum key exchange.
+    #[allow(deprecated)]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let outcome = match Cli::parse().command {
-        Command::Serve(args) => serve::run(*args),
-        Command::Generate(args) => generate::run(&args),
-    };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Cli { command, common } =
+        Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
+    let reads_only_files = matches!(command, Command::Replay(_) | Command::Import(_));
+    dispatch(command, &common).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return CLOSED_PIPE.into();
+        }
+        output::tell(&format!("error: {error:#}"));
+        if reads_only_files { BAD_INPUT.into() } else { ExitCode::FAILURE }
+    })
+}
+
+fn definition() -> clap::Command {
+    // `serve` has a --namespace of its own, and no use for the other common flags.
+    let unused: Vec<_> = Cli::command().get_arguments().filter(|flag| flag.get_id() != "namespace").cloned().collect();
+    let command =
+        Cli::command().mut_subcommand("serve", |serve| serve.args(unused.into_iter().map(|flag| flag.hide(true))));
+    let program = std::env::args_os().next().unwrap_or_default();
+    match Path::new(&program).file_stem() {
+        Some(name) if name == "kubectl-stallgate" => command.bin_name("kubectl stallgate"),
+        _ => command,
+    }
+}
+
+fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(_) if common.context.is_some() || common.kubeconfig.is_some() => {
+            bail!("serve takes its credentials from KUBECONFIG's current context, or from its pod")
+        }
+        Command::Serve(args) => serve::run(*args)?,
+        Command::Replay(args) => replay::run(&args, common)?,
+        Command::Import(args) => import::run(&args, common)?,
+        Command::Completions(args) => completions::run(&args)?,
+        Command::Generate(args) => generate::run(&args)?,
+        Command::Nodes(args) => connected(common, async |cluster| nodes::run(&args, common, cluster).await)?,
+        Command::Queues(args) => connected(common, async |cluster| queues::run(&args, common, cluster).await)?,
+        Command::Dashboard(args) => connected(common, async |cluster| dashboard::run(&args, common, cluster).await)?,
+        Command::Uninstall(args) => connected(common, async |cluster| uninstall::run(&args, common, cluster).await)?,
+        Command::Doctor(_) => return connected(common, async |cluster| doctor::run(common, cluster).await),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn connected<T>(common: &Common, command: impl AsyncFnOnce(&Connection) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async { command(&Connection::open(common).await?).await })
 }

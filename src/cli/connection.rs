@@ -1,0 +1,212 @@
+//! The cluster, with the user's own credentials. Each way of failing gives one line that names the fix.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::Common;
+use crate::api::{
+    meta::{Meta, Named},
+    names, one_line,
+    workload::{self, Native},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+pub const JSON_PATCH: &str = "application/json-patch+json";
+pub const MERGE_PATCH: &str = "application/merge-patch+json";
+pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
+pub const CORE: &str = "v1";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("cannot reach the cluster at {server}: {cause}; check --context and KUBECONFIG")]
+    Unreachable { server: String, cause: String },
+    #[error("the cluster does not accept your credentials; log in again, or check --context")]
+    Unauthorized,
+    #[error("stallgate is not installed in this cluster; install it with `kubectl apply -f manifests/install.yaml`")]
+    NotInstalled,
+    #[error("{message}{}", if self.lacks_a_right() { "; ask an administrator for that right" } else { "" })]
+    Refused { code: u16, message: String },
+}
+
+impl Failure {
+    /// Admission refuses with 403 too, in other words.
+    pub fn lacks_a_right(&self) -> bool {
+        matches!(self, Self::Refused { code: 403, message } if message.contains("is forbidden: User "))
+    }
+
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == status)
+    }
+}
+
+/// `None` in place of a failure with one of these statuses.
+pub fn unless<T>(statuses: &[u16], outcome: Result<T, Failure>) -> Result<Option<T>, Failure> {
+    match outcome {
+        Err(failure) if statuses.iter().any(|status| failure.is(*status)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The path of a collection: in `namespace`, or else in all of them.
+pub fn path(api_version: &str, namespace: Option<&str>, plural: &str) -> String {
+    let root = if api_version == CORE { "api" } else { "apis" };
+    let scope = namespace.map(|namespace| format!("namespaces/{}/", escape(namespace))).unwrap_or_default();
+    format!("/{root}/{api_version}/{scope}{plural}")
+}
+
+/// Makes `text` one segment of a path, or one value of a query.
+pub fn escape(text: &str) -> String {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    text.bytes().map(|byte| if plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
+}
+
+/// A listed object as one of our slim types.
+pub fn read<T: DeserializeOwned>(object: &Value) -> Option<T> {
+    T::deserialize(object).ok()
+}
+
+pub fn meta(object: &Value) -> Meta {
+    read::<Named>(object).unwrap_or_default().metadata
+}
+
+/// The elements of an array that may be absent.
+pub fn each(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub struct Reply {
+    pub body: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    client: kube::Client,
+    pub server: String,
+    /// From `-n`, or else the context.
+    pub namespace: String,
+}
+
+impl Connection {
+    pub async fn open(common: &Common) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions { context: common.context.clone(), ..KubeConfigOptions::default() };
+        let file = common.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let loaded = match file {
+            Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await,
+            Err(error) => Err(error),
+        };
+        // In a pod there is no kubeconfig; but one that was asked for is never swapped for the pod's account.
+        let asked = common.kubeconfig.is_some() || common.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let mut config = loaded
+            .or_else(|error| (!asked).then(kube::Config::incluster).and_then(Result::ok).ok_or(error))
+            .map_err(|error| anyhow!("no cluster to talk to: {error}; set KUBECONFIG, --kubeconfig or --context"))?;
+        config.default_retry = false;
+        config.connect_timeout = Some(Duration::from_secs(10));
+        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let namespace = common.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let client = kube::Client::try_from(config).context("cannot use the kubeconfig's credentials")?;
+        Ok(Self { client, server, namespace })
+    }
+
+    pub async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Reply, Failure> {
+        let unreachable = |cause: String| Failure::Unreachable { server: self.server.clone(), cause };
+        let exchange = async {
+            let (kind, body) = body.map_or(("application/json", String::new()), |(k, body)| (k, body.to_string()));
+            let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
+            let (head, body) = self.client.send(request.body(body.into_bytes().into())?).await?.into_parts();
+            anyhow::Ok((head, body.collect().await?.to_bytes()))
+        };
+        let (head, bytes) = tokio::time::timeout(TIMEOUT, exchange)
+            .await
+            .map_err(|_| unreachable(format!("no answer in {}s", TIMEOUT.as_secs())))?
+            .map_err(|error| unreachable(error.root_cause().to_string()))?;
+        let body = String::from_utf8_lossy(&bytes).into_owned();
+        if head.status.is_success() {
+            let warnings = head.headers.get_all(header::WARNING).into_iter();
+            let warnings = warnings.map(|warning| String::from_utf8_lossy(warning.as_bytes()).into_owned()).collect();
+            return Ok(Reply { body, warnings });
+        }
+        let status: Value = serde_json::from_str(&body).unwrap_or_default();
+        let names_an_object = status["details"]["name"].is_string();
+        Err(match head.status.as_u16() {
+            401 if !path.contains("/proxy/") => Failure::Unauthorized,
+            404 if path.contains(names::API_VERSION) && !names_an_object => Failure::NotInstalled,
+            code => {
+                let bare = || format!("{}: {}", head.status, one_line(body.trim(), 200));
+                Failure::Refused { code, message: status["message"].as_str().map_or_else(bare, str::to_owned) }
+            }
+        })
+    }
+
+    pub async fn text(&self, path: &str) -> Result<String, Failure> {
+        Ok(self.send(Method::GET, path, None).await?.body)
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, Failure> {
+        serde_json::from_str(&self.text(path).await?).map_err(|_| Failure::Unreachable {
+            server: self.server.clone(),
+            cause: "what answers there is not a Kubernetes API server".into(),
+        })
+    }
+
+    /// Every page of a collection. `path` may carry a query.
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>, Failure> {
+        self.list_where(path, |_| true).await
+    }
+
+    /// Only the objects to `keep` stay in memory.
+    pub async fn list_where(&self, path: &str, keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>, Failure> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        let join = if path.contains('?') { '&' } else { '?' };
+        loop {
+            let mut page = self.get(&format!("{path}{join}limit=500&continue={}", escape(&next))).await?;
+            let items = page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
+            for mut item in items.into_iter().filter(|item| item.is_object() && keep(item)) {
+                // The items of a built-in list do not say what they are.
+                item["kind"] = text(&page["kind"]).trim_end_matches("List").into();
+                item["apiVersion"] = page["apiVersion"].clone();
+                item["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+                all.push(item);
+            }
+            next = text(&page["metadata"]["continue"]).to_owned();
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Empty if the user may not list it, or the cluster does not serve it.
+    pub async fn list_if_allowed(&self, path: &str) -> Result<Vec<Value>, Failure> {
+        Ok(unless(&[403, 404], self.list(path).await)?.unwrap_or_default())
+    }
+
+    pub async fn patch(&self, path: &str, kind: &str, patch: &Value) -> Result<(), Failure> {
+        self.send(Method::PATCH, path, Some((kind, patch))).await.map(drop)
+    }
+
+    /// Fails unless our kinds are served. Every user may ask that.
+    pub async fn require_install(&self) -> Result<(), Failure> {
+        self.get(&format!("/apis/{}", names::API_VERSION)).await.map(drop)
+    }
+
+    /// The version in which the cluster serves PodGroups.
+    pub async fn workload_api(&self) -> Result<Option<Native>, Failure> {
+        for native in Native::BEST_FIRST {
+            let served = unless(&[404], self.get(&format!("/apis/{}/{}", workload::GROUP, native.version())).await)?;
+            if served.is_some_and(|list| each(&list["resources"]).any(|resource| resource["name"] == "podgroups")) {
+                return Ok(Some(native));
+            }
+        }
+        Ok(None)
+    }
+}
