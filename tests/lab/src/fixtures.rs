@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    Api, Lab, PodEvent,
+    Api, Lab, Node, PodEvent,
     api::{items, text},
     build,
 };
@@ -77,6 +77,21 @@ impl Lab {
         wanted: impl Fn(&PodEvent) -> bool,
     ) -> PodEvent {
         self.wait_for(&format!("pod {namespace}/{name} {what}"), 60, || self.pods.get(namespace, name).filter(&wanted))
+    }
+
+    /// Creates a pod, and gives the node that it is bound to.
+    #[track_caller]
+    pub fn place(&self, pod: &Value) -> String {
+        let metadata = &self.api.create(pod).ok()["metadata"];
+        let (namespace, name) = (text(&metadata["namespace"]), text(&metadata["name"]));
+        self.wait_for(&format!("pod {namespace}/{name} is bound"), 60, || self.pods.get(namespace, name)?.node)
+    }
+
+    /// Waits up to a minute for a node to be Calm, Pressured, Stalled or Unknown, and gives the message.
+    #[track_caller]
+    pub fn wait_for_verdict(&self, node: &Node, wanted: &str) -> String {
+        let what = format!("node {} is {wanted}", node.name);
+        self.wait_for(&what, 60, || Some(node.verdict()).filter(|(verdict, _)| verdict == wanted)).1
     }
 
     /// Ends a running pod's containers now.

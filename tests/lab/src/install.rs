@@ -57,6 +57,10 @@ impl Lab {
         }
     }
 
+    pub fn service_port(&self) -> u16 {
+        self.service.port
+    }
+
     pub fn service_url(&self) -> String {
         format!("https://127.0.0.1:{}", self.service.port)
     }

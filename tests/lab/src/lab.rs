@@ -5,7 +5,7 @@ use std::{
     io::Write,
     path::{Path, PathBuf},
     process::Command,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -199,6 +199,21 @@ impl Lab {
             assert!(holds(), "after {:.1?}, this was not so: {what}", start.elapsed());
             thread::sleep(Duration::from_millis(100));
         }
+    }
+
+    /// Runs `work`, while another thread calls `step` again and again, with `pause` between. Gives the number of steps.
+    pub fn meanwhile(&self, pause: Duration, step: impl Fn(usize) + Sync, work: impl FnOnce()) -> usize {
+        let (running, stopped) = mpsc::channel::<()>();
+        let step = &step;
+        thread::scope(|scope| {
+            let going = move |_: &usize| stopped.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout);
+            let steps = scope.spawn(move || (0..).take_while(going).inspect(|turn| step(*turn)).count());
+            // Moved in, so that a panic in `work` drops it too.
+            let running = running;
+            work();
+            drop(running);
+            steps.join().expect("every step in the background succeeds")
+        })
     }
 
     /// Runs them all at once, each on a thread of its name, and then fails with the names of those that failed.

@@ -28,6 +28,8 @@ pub struct PodEvent {
     pub labels: BTreeMap<String, String>,
     /// It has stallgate's scheduling gate.
     pub gated: bool,
+    /// The Lease holder that lifted the gate.
+    pub released_by: Option<String>,
     pub node: Option<String>,
     pub phase: String,
     /// It has a deletion timestamp.
@@ -50,6 +52,7 @@ impl PodEvent {
             uid: text(&metadata["uid"]).into(),
             labels: labels.map(|(key, value)| (key.clone(), text(value).into())).collect(),
             gated: items(&spec["schedulingGates"]).iter().any(|gate| gate["name"] == "stallgate.dev/queue"),
+            released_by: metadata["annotations"]["stallgate.dev/released-by"].as_str().map(str::to_owned),
             node: spec["nodeName"].as_str().map(str::to_owned),
             phase: text(&pod["status"]["phase"]).into(),
             terminating: metadata["deletionTimestamp"].is_string(),
