@@ -1,7 +1,14 @@
 //! stallgate's real binary against a real control plane, one module for each behaviour.
 
+mod defaults;
+mod native;
+mod pools;
 mod pressure;
+mod privilege;
+mod queues;
 mod safety;
+mod team;
+mod tenant;
 mod the_lab;
 
 /// The lab's defaults, with the binary that cargo built.

@@ -1,0 +1,79 @@
+//! Mistakes in our four kinds: refused by the schemas, or warned of.
+
+use lab::{Lab, Value, build, json};
+
+use crate::team::{Team, assert_says};
+
+pub fn bad_values_are_refused(lab: &Lab) {
+    let queue = |spec| build::queue("default", "bad", spec);
+    let pressure = |spec| build::pressure_policy("bad", spec);
+    let policy = |spec| build::workload_policy("bad", spec);
+    let both = json!({"name": "a", "resourceClaimName": "b", "resourceClaimTemplateName": "c"});
+    for (object, names) in [
+        (queue(json!({"quota": {"memory": "1Gb"}})), "spec.quota.memory"),
+        (queue(json!({"quota": {"memory": "1K"}})), "spec.quota.memory"),
+        (queue(json!({"quota": {"cpu": ""}})), "spec.quota.cpu"),
+        (queue(json!({"quota": {"cpu": -1}})), "spec.quota.cpu"),
+        (queue(json!({"state": "open"})), "spec.state"),
+        (queue(json!({"overtakeFor": "5 minutes"})), "spec.overtakeFor"),
+        (queue(json!({"maxWait": "0s"})), "spec.maxWait"),
+        (queue(json!({"maxWaiting": 0})), "spec.maxWaiting"),
+        (queue(json!({"weight": 0})), "spec.weight"),
+        (queue(json!({"selector": {"matchExpressions": [{"key": "a", "operator": "In"}]}})), "need values"),
+        (pressure(json!({"mode": "Block"})), "spec.mode"),
+        (pressure(json!({"gate": {"full": {"memory": 101}}})), "spec.gate.full.memory"),
+        (pressure(json!({"gate": {"maxClosed": "150%"}})), "spec.gate.maxClosed"),
+        (pressure(json!({"gate": {"window": "avg5"}})), "spec.gate.window"),
+        (policy(json!({"gang": {"minCount": 0}})), "spec.gang.minCount"),
+        (policy(json!({"topologyKey": "not a key"})), "spec.topologyKey"),
+        (policy(json!({"resourceClaims": [both]})), "exactly one"),
+    ] {
+        assert_says(&lab.api.dry_run().create(&object).refused(422), &[names]);
+    }
+    // A schema cannot say these well, so either it or the webhook may refuse them.
+    for (object, names) in [
+        (build::pool("bad", json!({})), "capacity"),
+        (queue(json!({"quota": {"cpu": true}})), "cpu"),
+        (pressure(json!({"nodeSelector": {"matchLabel": {"a": "b"}}})), "nodeSelector"),
+    ] {
+        let reply = lab.api.dry_run().create(&object);
+        assert!(matches!(reply.code, 400 | 403 | 422), "{object}: {reply}");
+        assert_says(&reply.message(), &[names]);
+    }
+}
+
+#[track_caller]
+fn warned_now_and_in_status(team: Team, name: &str, spec: Value, phrase: &str) {
+    let queue = build::queue(team.ns, name, spec);
+    team.warns(&queue, phrase);
+    team.add(&queue);
+    team.until("Queue", name, phrase, |queue| queue["status"]["warnings"].to_string().contains(phrase));
+}
+
+pub fn likely_mistakes_are_warned_of(lab: &Lab) {
+    let team = Team::without_queue(lab, "mistyped");
+    warned_now_and_in_status(team, "capitals", json!({"quota": {"CPU": 4}}), "did you mean cpu");
+    warned_now_and_in_status(team, "gpu", json!({"quota": {"gpu": 4}}), "nvidia.com/gpu");
+    warned_now_and_in_status(team, "millibytes", json!({"quota": {"memory": "128m"}}), "did you mean Mi");
+    let sound = lab.api.create(&build::queue(team.ns, "sound", json!({"quota": {"cpu": 4, "memory": "128Mi"}})));
+    assert_eq!((sound.code, sound.warnings), (201, vec![]));
+
+    lab.namespace("not-enabled", json!({}));
+    warned_now_and_in_status(Team { lab, ns: "not-enabled" }, "default", json!({}), "stallgate.dev/enabled");
+}
+
+pub fn a_clashing_resource_quota_is_named(lab: &Lab) {
+    let team = Team::without_queue(lab, "two-quotas");
+    team.add(&team.object("v1", "ResourceQuota", "built-in", json!({"hard": {"requests.cpu": 4}})));
+    warned_now_and_in_status(team, "default", json!({"quota": {"cpu": 4}}), "built-in");
+    team.delete("ResourceQuota", "built-in");
+    team.until("Queue", "default", "drops the warning", |queue| queue["status"]["warnings"].is_null());
+}
+
+pub fn kubectl_shows_useful_columns(lab: &Lab) {
+    let team = Team::with_cpus(lab, "columns", 4);
+    team.run(&team.pod("a", "3"));
+    team.charged("cpu", "3");
+    let table = lab.kubectl(&["get", "queues", "-n", team.ns]).output().unwrap();
+    assert_says(&String::from_utf8_lossy(&table.stdout), &["STATE", "WAITING", "Open", "cpu 3/4"]);
+}
