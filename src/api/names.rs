@@ -33,8 +33,6 @@ pub const TOPOLOGY_KEY: &str = "stallgate.dev/topology-key";
 
 pub const DEFAULTS: &str = "stallgate.dev/defaults";
 pub const DEFAULTED: &str = "stallgate.dev/defaulted";
-/// The feature-gated fields that an object had before the API server could drop them.
-pub const EXPECTS: &str = "stallgate.dev/expects";
 pub const WORKLOAD_NAME: &str = "scheduling.k8s.io/workload-name";
 pub const TEMPLATE: &str = "stallgate.dev/template";
 /// On a Job: what the leader makes for it.

@@ -24,7 +24,7 @@ use crate::quota::amounts::Amounts;
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.capacity) || has(self.nodeSelector)", "message": NEEDS_A_CAP}]))]
+#[schemars(extend("anyOf" = [{"required": ["capacity"]}, {"required": ["nodeSelector"]}]))]
 pub struct PoolSpec {
     /// A fixed cap, in the keys of a Queue's quota.
     #[serde(skip_serializing_if = "Option::is_none")]

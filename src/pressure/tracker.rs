@@ -19,7 +19,7 @@ const CLEAR_AT: f64 = 0.4;
 /// `avg60` is smooth already. This only keeps one odd sample of CPU use from counting.
 const PRESSURED_AFTER: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug, Eq, PartialEq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq, serde::Serialize)]
 pub enum Verdict {
     Calm,
     Pressured,

@@ -1,0 +1,115 @@
+//! Answers a review or an extender message from a view. Nothing here does IO, reads a clock or changes the state: a request
+//! that we allow may never be stored.
+
+pub mod advice;
+mod extender;
+mod hazards;
+mod mutate;
+mod placement;
+mod queueing;
+pub mod review;
+mod shape;
+mod validate;
+
+pub use self::queueing::price;
+use self::review::{Request, Review, Stop, Verdict};
+use crate::{
+    api::{meta::decode, one_line},
+    state::view::{Lookup, View},
+};
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Route {
+    Mutate,
+    Validate,
+    Filter,
+    Prioritize,
+}
+
+impl Route {
+    pub const ALL: [Self; 4] = [Self::Mutate, Self::Validate, Self::Filter, Self::Prioritize];
+
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Mutate => "/mutate",
+            Self::Validate => "/validate",
+            Self::Filter => "/extender/filter",
+            Self::Prioritize => "/extender/prioritize",
+        }
+    }
+
+    pub fn at(path: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|route| route.path() == path)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Outcome {
+    Allowed,
+    Patched,
+    Refused,
+    /// Not a message that we can answer: the body is plain text, and the status 400.
+    Invalid,
+}
+
+#[derive(Debug)]
+pub struct Reply {
+    pub outcome: Outcome,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    fn invalid(why: &str) -> Self {
+        Self { outcome: Outcome::Invalid, body: format!("{}\n", one_line(why, 500)).into_bytes() }
+    }
+}
+
+/// A request that has been read, so that the state is not held while it is.
+pub enum Message<'a> {
+    Review(Route, Box<Request<'a>>),
+    Extender(Route, Box<extender::Args<'a>>),
+}
+
+impl<'a> Message<'a> {
+    pub fn read(route: Route, body: &'a [u8]) -> Result<Self, Reply> {
+        shape::check(body).map_err(|why| Reply::invalid(&why))?;
+        let json = str::from_utf8(body).map_err(|error| Reply::invalid(&format!("the body is not JSON: {error}")))?;
+        if matches!(route, Route::Filter | Route::Prioritize) {
+            return extender::Args::read(json)
+                .map(|args| Self::Extender(route, Box::new(args)))
+                .map_err(|why| Reply::invalid(&why));
+        }
+        match decode::<Review<'_>>(json) {
+            Ok(Review { request: Some(request) }) if !request.uid.is_empty() => Ok(Self::Review(route, request)),
+            Ok(_) => Err(Reply::invalid("the body is not an AdmissionReview: it has no request.uid")),
+            Err(error) => Err(Reply::invalid(&format!("the body is not an AdmissionReview in JSON: {error}"))),
+        }
+    }
+
+    pub fn answer(&self, view: View<'_>) -> Result<Reply, Lookup> {
+        match self {
+            Self::Extender(Route::Filter, args) => Ok(extender::filter(view, args)),
+            Self::Extender(_, args) => Ok(extender::prioritize(view, args)),
+            Self::Review(route, request) => Ok(match judge(*route, view, request)? {
+                Ok(verdict) => verdict.reply(&request.uid),
+                Err(why) => Reply::invalid(&why),
+            }),
+        }
+    }
+}
+
+/// The inner error is for an object that cannot be read. That fails the call, so each webhook's own `failurePolicy` decides.
+pub fn judge(route: Route, view: View<'_>, request: &Request<'_>) -> Result<Result<Verdict, String>, Lookup> {
+    let mut verdict = Verdict::default();
+    let done = if route == Route::Mutate {
+        mutate::mutate(view, request, &mut verdict)
+    } else {
+        validate::validate(view, request, &mut verdict)
+    };
+    match done {
+        Ok(()) => Ok(Ok(verdict)),
+        Err(Stop::Refuse(why)) => Ok(Ok(Verdict { refusal: Some(why), ..verdict })),
+        Err(Stop::Unreadable(error)) => Ok(Err(format!("the {} cannot be read: {error}", request.kind.kind))),
+        Err(Stop::Ask(lookup)) => Err(lookup),
+    }
+}

@@ -1,0 +1,281 @@
+//! Refuses what a queue could never release, or cannot take now.
+//!
+//! Clients retry a 403 that says "exceeded quota", so only a full backlog uses those words.
+
+use super::review::Stop;
+use crate::{
+    api::{
+        count,
+        marks::{self, GroupPlan},
+        meta::{Id, Named},
+        names,
+        pod::Pod,
+        queue::QueueState,
+        workload::{JobSpec, Native, Specified},
+    },
+    defaults::{Site, template_of},
+    plan::room::Scope,
+    quota::{
+        amounts::{Amounts, Key},
+        charge,
+        limits::Limits,
+    },
+    state::{
+        State,
+        books::Role,
+        gangs::Gang,
+        records::Queue,
+        view::{Lookup, Route},
+    },
+};
+
+/// What a pod costs by itself, and what its claims cost once, however many pods share them.
+pub fn price(state: &State, namespace: &crate::api::Name, pod: &Pod, plan: Option<&GroupPlan>) -> (Amounts, Amounts) {
+    let catalog = &state.catalog;
+    let group = pod.group_name().and_then(|name| catalog.groups.get(&Id::new(namespace, name.clone())));
+    let (mut own, mut shared) = (charge::charge(pod), Amounts::default());
+    let mut counted = Vec::new();
+    for claim in pod.spec.resource_claims.iter() {
+        let planned = plan.and_then(|plan| plan.claims.iter().find(|planned| planned.name == claim.name));
+        let template = planned.unwrap_or(claim).resource_claim_template_name.as_ref();
+        let devices = match (template, &claim.resource_claim_name) {
+            (Some(name), _) => {
+                catalog.claim_templates.get(&Id::new(namespace, name.clone())).map(|template| &template.devices)
+            }
+            (None, Some(name)) if !counted.contains(&name) => {
+                counted.push(name);
+                catalog.claims.get(&Id::new(namespace, name.clone())).map(|claim| &claim.devices)
+            }
+            _ => None,
+        };
+        // A group that is not known yet may share any of them.
+        let of_group = group
+            .map_or(pod.group_name().is_some() && plan.is_none_or(|plan| plan.workload.is_some()), |group| {
+                group.spec.resource_claims.contains(claim)
+            });
+        let is_shared = claim.resource_claim_name.is_some() || planned.is_some() || of_group;
+        devices.inspect(|devices| if is_shared { shared.add(devices) } else { own.add(devices) });
+    }
+    (catalog.aliases.priced(own), catalog.aliases.priced(shared))
+}
+
+struct Target<'a> {
+    id: Id,
+    queue: &'a Queue,
+    pool: Limits,
+}
+
+/// `None` in a namespace that has no Queue.
+fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
+    let meta = pod.meta();
+    let assigned =
+        meta.labels().get(names::QUEUE).filter(|_| pod.gate().is_some() && meta.annotation(names::UNQUEUED).is_none());
+    match site.view.route(site.namespace, meta.labels(), assigned)? {
+        Route::Unlimited(_) => Ok(None),
+        Route::To(id, queue) => {
+            let pool = site.view.state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default();
+            Ok(Some(Target { id, queue, pool }))
+        }
+        Route::Nowhere(id, others) => Err(Stop::Refuse(format!(
+            "queue {:?} does not exist in namespace {}; set the label {} to one of: {}",
+            id.name,
+            id.namespace,
+            names::QUEUE,
+            others.iter().take(20).copied().collect::<Vec<_>>().join(", ")
+        ))),
+    }
+}
+
+impl Target<'_> {
+    fn never_fits(&self, what: &str, cost: &Amounts) -> Option<String> {
+        let (holder, short) = match self.queue.quota.shortfall(cost) {
+            Some(short) => (format!("the quota of queue {:?}", self.id.name), short),
+            None => (
+                format!("the capacity of pool {:?}", self.queue.spec.pool.as_deref().unwrap_or_default()),
+                self.pool.shortfall(cost)?,
+            ),
+        };
+        Some(format!(
+            "{what} needs {} but {holder} is {}, so it can never fit and waiting cannot help; request less, or raise that",
+            short.needs(),
+            short.has()
+        ))
+    }
+
+    fn must_fit(&self, what: &str, cost: &Amounts) -> Result<(), Stop> {
+        self.never_fits(what, cost).map_or(Ok(()), |why| Err(Stop::Refuse(why)))
+    }
+
+    fn must_be_open(&self, state: &State) -> Result<(), Stop> {
+        let (name, spec) = (&self.id.name, &self.queue.spec);
+        let waiting = state.accounts.get(&self.id).map_or(0, |account| account.waiting.len());
+        if spec.state == QueueState::Closed {
+            return Err(Stop::Refuse(format!(
+                "queue {name:?} is Closed and takes nothing new; use another, or have its spec.state set to Open"
+            )));
+        }
+        if waiting >= spec.max_waiting as usize {
+            let backlog = count(waiting, "waiting pod");
+            return Err(Stop::Refuse(format!(
+                "exceeded quota: queue {name:?} has {backlog}, and its maxWaiting is {}; try again later",
+                spec.max_waiting
+            )));
+        }
+        Ok(())
+    }
+
+    fn unstated(&self, pod: &Pod, charge: &Amounts) -> Option<String> {
+        let open = charge::unstated(&pod.spec, charge, &self.pool.clone().and(&self.queue.quota));
+        let field =
+            |key: &Key| if matches!(key, Key::Cpu | Key::Memory) { format!("requests.{key}") } else { key.to_string() };
+        (!open.is_empty()).then(|| {
+            let fields = open.iter().map(field).collect::<Vec<_>>().join(" and ");
+            format!("queue {:?} caps {fields}, which the pod leaves unset; set that on its containers, or add a LimitRange with defaults", self.id.name)
+        })
+    }
+}
+
+/// The name and size of the pod's gang, if it is in one that is released whole.
+fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p crate::api::Name, u32)>, Stop> {
+    if let Some(gang) = pod.gang().map_err(Stop::Refuse)? {
+        return Ok(Some(gang));
+    }
+    let Some(name) = pod.group_name() else { return Ok(None) };
+    let group = site.view.state.catalog.groups.get(&Id::new(site.namespace, name.clone()));
+    Ok(group.and_then(|group| group.spec.min_count()).map(|size| (name, size)))
+}
+
+pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<String>) -> Result<(), Stop> {
+    let state = site.view.state;
+    if pod.node_name().is_some() {
+        let way = "use a nodeSelector on kubernetes.io/hostname instead";
+        return Err(Stop::Refuse(format!(
+            "a pod with spec.nodeName cannot wait in a queue, and every pod of this namespace must; {way}"
+        )));
+    }
+    let gang = gang_of(site, pod)?;
+    let Some(target) = target(site, pod)? else { return Ok(()) };
+    let (own, shared) = price(state, site.namespace, pod, None);
+    let cost = own.clone().plus(&shared);
+
+    let mut expected = false;
+    if let Some((name, size)) = gang {
+        let live = |gang: &Gang| gang.ready.len() + gang.running.len();
+        let id = Id::new(site.namespace, name.clone());
+        let (mut fellows, what) = (Vec::new(), format!("gang {name:?} of {size}"));
+        for (key, gang) in state.gangs_named(&id).filter(|(_, gang)| !gang.members.is_empty()) {
+            if key.queue == target.id.name && key.size.is_none_or(|known| known == size) {
+                expected = live(gang) < size as usize
+                    && state.pods(&gang.members).any(|entry| entry.booking.role != Role::Ended);
+                fellows.extend(state.pods(gang.ready.iter().map(|(_, uid)| uid)).filter(|_| expected));
+            } else if live(gang) > 0 {
+                warnings.push(format!("gang {name:?} also has pods in queue {:?} or of another size; each part waits to be complete by itself", key.queue));
+            }
+        }
+        // Members may differ in size, so only what has arrived is certain.
+        let mut certain = fellows.iter().fold(cost.clone(), |sum, entry| sum.plus(&entry.booking.charge));
+        *certain.slot(&Key::Pods) = crate::quota::quantity::Quantity::units(size.into());
+        target.must_fit(&what, &certain)?;
+        let alike =
+            target.never_fits(&format!("if all its pods are like this one, {what}"), &own.times(size).plus(&shared));
+        warnings.extend(alike);
+    }
+    target.must_fit("the pod", &cost)?;
+    target.unstated(pod, &own).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
+    // The rest of a gang that has been let in must follow, or it would wait for ever.
+    if !expected {
+        target.must_be_open(state)?;
+    }
+    let short = || target.queue.quota.less(&state.accounts.get(&target.id)?.used).shortfall(&cost);
+    warnings.extend(
+        audit
+            .then(short)
+            .flatten()
+            .map(|short| format!("audit: this pod would wait in queue {:?}: it {short}", target.id.name)),
+    );
+    Ok(())
+}
+
+/// How many of a Job's pods must start together.
+pub(super) fn gang_size(site: &Site<'_>, job: &Specified<JobSpec>) -> Result<Option<u32>, Stop> {
+    let (spec, template) = (&job.spec, &job.spec.template);
+    let planned = marks::read::<GroupPlan>(&job.metadata, names::GROUP_PLAN).and_then(|plan| plan.min_count);
+    let own = spec.scheduling.as_ref().filter(|own| own.is_gang()).map(|own| own.min_count().unwrap_or(spec.width()));
+    let stamped = || Ok::<_, Lookup>(template_of(site, template)?.and_then(|template| template.min_count()));
+    Ok(gang_of(site, template)?
+        .map(|(_, size)| size)
+        .or(planned)
+        .or(own)
+        .map_or_else(stamped, |size| Ok(Some(size)))?)
+}
+
+/// A template's price can only rise on the way to a pod, so what it shows to be too large is.
+pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<String>) -> Result<(), Stop> {
+    let (state, spec) = (site.view.state, &job.spec);
+    let together = gang_size(site, job)?.map(|size| size.min(spec.width()));
+    let Some(target) = target(site, &spec.template)? else { return Ok(()) };
+    let mut pod = spec.template.clone();
+    charge::fill_like_api_server(&mut pod, state.catalog.limit_ranges.within(site.namespace).map(|(_, range)| range));
+    let (own, shared) = price(state, site.namespace, &pod, marks::read(&job.metadata, names::GROUP_PLAN).as_ref());
+    match together {
+        Some(size) => target.must_fit(&format!("the Job's gang of {size}"), &own.times(size).plus(&shared))?,
+        None => target.must_fit("each pod of the Job", &own.clone().plus(&shared))?,
+    }
+    target.must_be_open(state)?;
+
+    warnings.extend(target.unstated(&pod, &own).map(|why| format!("its pods will be refused: {why}")));
+    if spec.scheduling.is_some() && state.catalog.native.is_some_and(Native::holds_whole_group) {
+        warnings.extend(target.never_fits(
+            "the scheduler holds a PodGroup whole, and this Job's",
+            &own.times(spec.width()).plus(&shared),
+        ));
+    }
+    if let Some(seconds) = spec.active_deadline_seconds {
+        warnings.push(format!("the Job's activeDeadlineSeconds ({seconds}) includes time in the queue; set it in the pod template to count only running"));
+    }
+    Ok(())
+}
+
+/// Judged on this replica's view, so two at once can overshoot. Then nothing is released until usage is back under.
+pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> {
+    let state = site.view.state;
+    let booked = state.pod(&old.meta().uid).map(|entry| &entry.booking);
+    let assigned = booked.map(|booking| &booking.queue.name).or(old.meta().labels().get(names::QUEUE));
+    let Route::To(id, queue) = site.view.route(site.namespace, old.meta().labels(), assigned)? else { return Ok(()) };
+    let target =
+        Target { pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default(), id, queue };
+    // A verdict on an earlier resize says nothing about this one.
+    let mut asked = new.clone();
+    asked.status.conditions.0.clear();
+    let (before, after) = (charge::charge(old), charge::charge(&asked));
+    if target.unstated(old, &before).is_none() {
+        target.unstated(new, &after).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
+    }
+    let growth = after.clone().minus(&before);
+    if old.gate().is_some() && !booked.is_some_and(|booking| booking.role.is_charged()) {
+        return if growth.is_empty() { Ok(()) } else { target.must_fit("the resized pod", &after) };
+    }
+    let scope = Scope::around(state, &target.id);
+    let taken = state.accounts.get(&target.id).map(|account| account.taken()).unwrap_or_default();
+    // The pool's nodes are the kubelet's to judge.
+    let pool = scope.map(|scope| scope.fixed().less(&scope.used).less(&scope.held)).unwrap_or_default();
+    match queue.quota.less(&taken).and(&pool).shortfall(&growth) {
+        Some(short) => Err(Stop::Refuse(format!(
+            "the resize {short} in queue {:?}; try again when pods have ended, or raise the quota",
+            target.id.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A pod is charged for its claim as that was at its release. A new one of the same name could ask for anything.
+pub(super) fn claim(site: &Site<'_>, claim: &Named) -> Result<(), Stop> {
+    let (state, id) = (site.view.state, Id::new(site.namespace, claim.metadata.name.clone()));
+    match state.awaiting_claim(&id).filter(|entry| !entry.booking.queue.name.is_empty()) {
+        Some(entry) => Err(Stop::Refuse(format!(
+            "pod {} was released and charged for an earlier ResourceClaim {:?}; delete that pod first, or use another name",
+            entry.pod.id.name, id.name
+        ))),
+        None => Ok(()),
+    }
+}

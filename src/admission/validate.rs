@@ -1,0 +1,107 @@
+//! `/validate`: sends each request to the rules that concern it.
+
+use super::{
+    advice, hazards, placement, queueing,
+    review::{Request, Stop, Verdict},
+};
+use crate::{
+    api::{
+        labels::NO_LABELS,
+        meta::{Id, decode},
+        pod::Pod,
+        workload::Native,
+    },
+    defaults::Site,
+    state::{
+        catalog::Record,
+        kind::Kind,
+        object::Decoder,
+        records::Enablement,
+        view::{Source, View},
+    },
+};
+
+pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdict) -> Result<(), Stop> {
+    let warnings = &mut verdict.warnings;
+    if request.kind.kind == "Binding" && request.kind.group.is_empty() {
+        return placement::binding(view, request, warnings);
+    }
+    let Some(kind) = request.watched_kind().filter(|_| request.object.is_some() || request.creates()) else {
+        return Ok(());
+    };
+    if kind.is_ours() {
+        return own_kind(view, kind, request, warnings);
+    }
+    if request.is_from_kubelet() {
+        return Ok(());
+    }
+    let pod: Option<Pod> = (kind == Kind::Pod).then(|| request.object()).transpose()?;
+    if let Some(pod) = pod.as_ref().filter(|_| request.creates()) {
+        placement::pinned(view, pod, warnings)?;
+    }
+
+    // Pods that name a node come from every namespace, and so say nothing about theirs.
+    let cached = view.state.catalog.namespaces.named(&request.namespace);
+    let (enablement, namespace) = match &pod {
+        Some(pod) if pod.gate().is_none() => (cached.map(|found| found.enablement).unwrap_or_default(), cached),
+        _ => view.selected_namespace(&request.namespace)?,
+    };
+    if enablement == Enablement::Off {
+        return Ok(());
+    }
+    let site = Site {
+        view,
+        namespace: &request.namespace,
+        namespace_labels: namespace.map_or(&NO_LABELS, |found| &found.labels),
+    };
+    let audit = enablement == Enablement::Audit;
+    let judged = match (kind, pod) {
+        (_, Some(pod)) if request.creates() => {
+            queueing::pod(&site, &pod, audit, warnings).and_then(|()| hazards::pod(&site, &pod, warnings))
+        }
+        (_, Some(pod)) if request.sub_resource == "resize" => {
+            queueing::resize(&site, &decode(request.old_object.map_or("null", |old| old.get()))?, &pod)
+        }
+        _ if !request.creates() => Ok(()),
+        (Kind::Job, _) => {
+            let job = request.object()?;
+            queueing::job(&site, &job, warnings).and_then(|()| hazards::job(&site, request, &job, warnings))
+        }
+        (Kind::ResourceClaim, _) => queueing::claim(&site, &request.object()?),
+        _ if kind.is_native() && Native::from_version(&request.kind.version).is_some() => {
+            hazards::group(&site, kind, request, warnings)
+        }
+        _ => Ok(()),
+    };
+    match judged {
+        Err(Stop::Refuse(why)) if audit => {
+            warnings.push(format!("audit: this would be refused: {why}"));
+            Ok(())
+        }
+        judged => judged,
+    }
+}
+
+fn own_kind(view: View<'_>, kind: Kind, request: &Request<'_>, warnings: &mut Vec<String>) -> Result<(), Stop> {
+    let (object, _) = Decoder::default().decode(kind, request.json());
+    // One that is already stored must stay free to lose a finalizer or gain a label.
+    let unchanged = |old: &str| Decoder::default().decode(kind, old).0.fault() == object.fault();
+    if let Some(fault) = object.fault().filter(|_| !request.old_object.is_some_and(|old| unchanged(old.get()))) {
+        return Err(Stop::Refuse(format!("this {} cannot be used: {fault}", kind.name())));
+    }
+    let state = view.state;
+    warnings.extend(match &object.record {
+        Ok(Record::Queue(queue)) => {
+            let id = Id::new(&request.namespace, object.id.name.clone());
+            let mut found = advice::queue(state, &id, queue, view.selected_namespace(&id.namespace)?.0);
+            let pool = queue.spec.pool.as_ref().zip(state.catalog.pool_of(queue));
+            found.extend(pool.and_then(|(name, pool)| advice::overcommitted(state, name, pool, Some((&id, queue)))));
+            found
+        }
+        Ok(Record::Pool(pool)) => advice::pool(state, &object.id.name, pool),
+        Ok(Record::PressurePolicy(policy)) if view.source != Source::Files => advice::pressure_policy(state, policy),
+        Ok(Record::WorkloadPolicy(policy)) if view.source != Source::Files => advice::workload_policy(state, policy),
+        _ => Vec::new(),
+    });
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! Fills in what a WorkloadPolicy gives and the user left out. Nothing here does IO or reads a clock.
+//!
+//! Each edit first looks whether its field is set, so a second pass changes nothing.
+
+mod editor;
+mod group;
+mod job;
+mod member;
+mod policy;
+
+pub use self::{
+    editor::Editor,
+    group::{pod_group, workload},
+    job::{TEMPLATE, job},
+    member::{pod, template_of},
+    policy::Defaults,
+};
+use crate::{
+    api::{Name, labels::Labels},
+    state::view::View,
+};
+
+/// Where an object is being created.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    pub view: View<'a>,
+    pub namespace: &'a Name,
+    pub namespace_labels: &'a Labels,
+}

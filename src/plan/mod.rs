@@ -1,0 +1,73 @@
+//! Turns the state and `now` into actions, for what has changed only. Nothing here does IO or reads a clock.
+//!
+//! [`urgent`] runs after every change. The rest is pulled by the leader as fast as it cares to write, so none of it can delay a
+//! release or grow with a backlog.
+
+pub mod action;
+pub mod explain;
+mod jobs;
+mod narrow;
+pub mod nodes;
+pub mod notes;
+mod pick;
+mod reclaim;
+mod release;
+pub mod room;
+pub mod status;
+mod take_back;
+pub mod wait;
+
+use std::{collections::BTreeSet, mem::take, time::Duration};
+
+use self::action::Action;
+use crate::{
+    api::{Name, time::Moment},
+    state::{State, agenda::Subject, books::HoldReason},
+};
+
+/// Releases, take-backs, and what Jobs wait for. The state is charged for each release before it is returned.
+pub fn urgent(state: &mut State, now: Moment) -> Vec<Action> {
+    state.settle(now);
+    let mut actions = release::strays(state);
+    take_back::overdue(state, &mut actions);
+    let mut scopes: BTreeSet<_> = take(&mut state.agenda.pools).into_iter().map(Subject::Pool).collect();
+    for id in take(&mut state.agenda.queues) {
+        match state.catalog.queues.get(&id) {
+            Some(queue) => scopes.insert(queue.spec.pool.clone().map_or(Subject::Queue(id), Subject::Pool)),
+            None if state.accounts.get(&id).is_some_and(|account| account.is_idle()) => {
+                state.accounts.remove(&id).is_some()
+            }
+            None => scopes.insert(Subject::Queue(id)),
+        };
+    }
+    for scope in scopes {
+        release::all_that_fits(state, &scope, &mut actions);
+        if let Subject::Pool(name) = &scope {
+            reclaim::for_guarantees(state, name, &mut actions);
+            state.agenda.touch(scope.clone());
+        }
+    }
+    // Each scope has been planned to its end, and what that touched needs no second look.
+    state.agenda.queues.clear();
+    state.agenda.pools.clear();
+    for job in take(&mut state.agenda.jobs) {
+        actions.extend(jobs::chores(state, &job).into_iter().map(Action::Write));
+    }
+    actions
+}
+
+/// A release definitely failed, and the pod is unchanged. It must not hold quota, or be tried again in a tight loop.
+pub fn refused(state: &mut State, uid: &str, why: String, retry_in: Duration) {
+    if state.pod(uid).is_some_and(|entry| entry.releasing.is_some()) {
+        state.edit_pod(uid, |entry| entry.releasing = None);
+        state.hold(uid, HoldReason::Refused(why), state.now + retry_in);
+    }
+}
+
+/// These pods could not be taken back. Others are tried for a while.
+pub fn spared(state: &mut State, uids: &[Name], retry_in: Duration) {
+    uids.iter().for_each(|uid| state.hold(uid, HoldReason::Spared, state.now + retry_in));
+}
+
+pub const RETRY_REFUSED: Duration = Duration::from_secs(5);
+pub const RETRY_SPARED: Duration = Duration::from_secs(10);

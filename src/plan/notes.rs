@@ -1,0 +1,222 @@
+//! Tells waiting pods why they wait, and fails those that have waited too long.
+//!
+//! A condition costs two writes, since it must be taken back after the release. So only the front of a queue gets one, and a pod
+//! deep in a backlog gets a single Event.
+
+use std::{collections::BTreeSet, ops::Bound, time::Duration};
+
+use serde_json::{Value, json};
+
+use super::{
+    action::{self, Verb, Write},
+    explain,
+};
+use crate::{
+    api::{
+        Name,
+        meta::Id,
+        names,
+        time::{Moment, Span},
+    },
+    state::{
+        State,
+        agenda::Subject,
+        books::{Entry, HoldReason, Note, Obstacle, fingerprint},
+        pod::Client,
+    },
+};
+
+/// A shorter wait costs no writes.
+const QUIET: Duration = Duration::from_secs(2);
+/// So many pods of a queue get the condition.
+const FRONT: usize = 500;
+/// So many are kept up to date, at most once in `ROUND`.
+const HEAD: usize = 10;
+const ROUND: Duration = Duration::from_secs(5);
+/// Figures alone are refreshed no more often than this.
+const REFRESH: Duration = Duration::from_secs(30);
+/// How many pods one queue may have written to before the next has its turn.
+const SHARE: usize = 8;
+
+const AIRFLOW: &str = "Airflow gives up on a waiting pod after 120 s unless the task sets schedule_timeout_seconds \
+                       (task_queued_timeout for the KubernetesExecutor)";
+
+/// Remembers whose turn it is.
+#[derive(Debug, Default)]
+pub struct Narrator {
+    last: Option<Id>,
+}
+
+impl Narrator {
+    /// A small batch. Empty when there is nothing to say now.
+    pub fn next(&mut self, state: &mut State, now: Moment) -> Vec<Write> {
+        state.settle(now);
+        let mut writes = retractions(state);
+        let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let turn = state.accounts.range((after, Bound::Unbounded)).chain(&state.accounts).take(state.accounts.len());
+        let waiting: Vec<_> =
+            turn.filter(|(_, account)| !account.waiting.is_empty()).map(|(id, _)| id.clone()).collect();
+        for id in waiting {
+            writes.extend(expiries(state, &id));
+            writes.extend(tell(state, &id));
+            self.last = Some(id);
+            if writes.len() >= SHARE {
+                break;
+            }
+        }
+        state.agenda.heads.retain(|id| state.accounts.get(id).is_some_and(|account| !account.waiting.is_empty()));
+        writes
+    }
+}
+
+fn status_patch(what: &'static str, entry: &Entry, status: Value) -> Write {
+    let path = format!("{}/status", action::Subject::pod(&entry.pod).path());
+    Write::new(what, Verb::StrategicPatch, path, json!({"metadata": {"uid": entry.pod.uid}, "status": status}))
+}
+
+fn condition(kind: &str, holds: bool, reason: &str, message: &str, since: Moment) -> Value {
+    let status = if holds { "True" } else { "False" };
+    json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since.whole_seconds()})
+}
+
+fn retractions(state: &mut State) -> Vec<Write> {
+    let mut writes = Vec::new();
+    while writes.len() < SHARE / 2
+        && let Some(uid) = state.agenda.retractions.pop_first()
+    {
+        let now = state.now;
+        // If the write is lost, the pod comes up again when it is next booked.
+        state.agenda.remind(now + ROUND, Subject::Pod(uid.clone()));
+        if state.agenda.turn("retract", Subject::Pod(uid.clone()), now, now + ROUND).is_ok()
+            && let Some(entry) = state.pod(&uid)
+        {
+            let at = entry.released().map_or(now, |released| released.at);
+            let message = format!("released after {}", Span::about(at.since(entry.pod.arrival)));
+            writes.push(status_patch(
+                "note",
+                entry,
+                json!({"conditions": [condition(names::ADMITTED_CONDITION, true, "Released", &message, at)]}),
+            ));
+        }
+    }
+    writes
+}
+
+/// Fails the pods that have waited `maxWait`.
+pub fn expiries(state: &mut State, id: &Id) -> Vec<Write> {
+    const REASON: &str = "QueueTimeout";
+    let (Some(most), Some(account)) =
+        (state.catalog.queues.get(id).and_then(|queue| queue.spec.max_wait), state.accounts.get(id))
+    else {
+        return Vec::new();
+    };
+    let due = account.expirable.iter().take_while(|(arrival, _)| *arrival + most.0 <= state.now).take(SHARE);
+    let uids: Vec<_> = due.map(|(_, uid)| uid.clone()).collect();
+    let mut writes = Vec::new();
+    for entry in state.pods(&uids) {
+        let message = format!("waited {most} in queue {}, its maxWait: {}", id.name, explain::wait(state, entry));
+        // kubectl shows SchedulingGated until the reason of PodScheduled changes too.
+        let conditions =
+            ["PodScheduled", names::ADMITTED_CONDITION].map(|kind| condition(kind, false, REASON, &message, state.now));
+        writes.push(action::Subject::pod(&entry.pod).event(true, REASON, &message, state.now));
+        writes.push(status_patch(
+            "expire",
+            entry,
+            json!({"phase": "Failed", "reason": REASON, "message": message, "conditions": conditions}),
+        ));
+    }
+    uids.iter().for_each(|uid| state.hold(uid, HoldReason::Taken, state.now + REFRESH));
+    state.settle(state.now);
+    writes
+}
+
+fn tell(state: &mut State, id: &Id) -> Vec<Write> {
+    let now = state.now;
+    let round = state.agenda.heads.contains(id)
+        && state.agenda.turn("head", Subject::Queue(id.clone()), now, now + ROUND).is_ok();
+    let Some(account) = state.accounts.get_mut(id) else { return Vec::new() };
+    let mut uids: BTreeSet<Name> = BTreeSet::new();
+    while uids.len() < SHARE && account.untold.first().is_some_and(|(arrival, _)| *arrival + QUIET <= now) {
+        uids.extend(account.untold.pop_first().map(|(_, uid)| uid));
+    }
+    if round {
+        state.agenda.heads.remove(id);
+        uids.extend(account.units().flat_map(|unit| &unit.members).take(HEAD).cloned());
+        uids.extend(account.waiting.iter().take(HEAD).map(|(_, uid)| uid.clone()));
+    }
+    let mut writes = Vec::new();
+    for uid in uids {
+        let Some(entry) = state.pod(&uid).filter(|entry| entry.pod.arrival + QUIET <= now) else { continue };
+        match note(state, entry) {
+            Told::New(note, more) => {
+                writes.extend(more);
+                state.set_note(&uid, note);
+            }
+            Told::Later => drop(state.agenda.heads.insert(id.clone())),
+            Told::Same => {}
+        }
+    }
+    writes
+}
+
+enum Told {
+    New(Note, Vec<Write>),
+    /// Its figures have changed, and will be refreshed.
+    Later,
+    Same,
+}
+
+fn note(state: &State, entry: &Entry) -> Told {
+    let (id, now) = (&entry.booking.queue, state.now);
+    let (Some(account), wait) = (state.accounts.get(id), explain::wait(state, entry)) else { return Told::Same };
+    let position = explain::unit_of(state, entry)
+        .and_then(|unit| account.units().take(FRONT).position(|other| other.order == unit.order));
+    let note = Note {
+        reason: wait.reason(),
+        position: position.filter(|index| *index < HEAD),
+        message: fingerprint(wait.to_string()),
+        at: now,
+    };
+    let news = entry.note.as_ref().is_none_or(|old| (old.reason, old.position) != (note.reason, note.position));
+    match &entry.note {
+        _ if wait == super::wait::Wait::Blocked(Obstacle::Leaving) => return Told::Same,
+        // An earlier leader has told it.
+        None if entry.pod.told && note.position.is_none() && entry.booking.ready && !wait.needs_someone() => {
+            return Told::New(note, Vec::new());
+        }
+        Some(old) if !news && old.message == note.message => return Told::Same,
+        Some(old) if !news && entry.booking.ready && old.at + REFRESH > now => return Told::Later,
+        _ => {}
+    }
+
+    let queue = if id.name.is_empty() { String::new() } else { format!("in queue {}: ", id.name) };
+    let units = account.finishing.len() + account.line.len();
+    let message = match position {
+        Some(index) => format!("position {} of {units} {queue}{wait}", index + 1),
+        None => format!("{queue}{wait}"),
+    };
+    let mut writes = Vec::new();
+    if news {
+        let hint = if entry.pod.profile.client == Client::Airflow && entry.note.is_none() {
+            format!(". {AIRFLOW}")
+        } else {
+            String::new()
+        };
+        writes.push(action::Subject::pod(&entry.pod).event(
+            wait.needs_someone(),
+            note.reason,
+            &format!("{message}{hint}"),
+            now,
+        ));
+    }
+    if position.is_some() || entry.pod.told || account.waiting.iter().take(FRONT).any(|(_, uid)| *uid == entry.pod.uid)
+    {
+        // Argo Workflows shows a condition only if it has this reason.
+        let reason = if entry.pod.profile.client == Client::Argo { "Unschedulable" } else { note.reason };
+        // Past the head, a position would soon be wrong, and is left to the Event.
+        let message = if note.position.is_some() { message } else { format!("{queue}{wait}") };
+        let admitted = condition(names::ADMITTED_CONDITION, false, reason, &message, entry.pod.arrival);
+        writes.push(status_patch("note", entry, json!({"conditions": [admitted]})));
+    }
+    Told::New(note, writes)
+}

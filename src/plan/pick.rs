@@ -1,0 +1,201 @@
+//! Chooses the next unit to release from a queue or a pool.
+
+use std::cell::OnceCell;
+
+use super::room::{Member, Scope};
+use crate::{
+    api::meta::Id,
+    quota::{
+        amounts::Amounts,
+        limits::Limits,
+        line::Unit,
+        share::{self, Rank, Tier},
+    },
+    state::{
+        State,
+        books::Entry,
+        placement::{Placed, Suppose},
+    },
+};
+
+pub struct Pick {
+    pub queue: Id,
+    pub unit: Unit,
+    pub placed: Placed,
+    /// The node reservations in force, which the release must keep its pods out of.
+    pub suppose: Suppose,
+}
+
+/// What is left for those later in the order.
+#[derive(Clone)]
+struct Left {
+    pool: Limits,
+    nodes: Suppose,
+}
+
+pub struct Picker<'a> {
+    state: &'a State,
+    scope: &'a Scope<'a>,
+    /// The nodes as they would be with none of this scope's pods on them.
+    drained: OnceCell<Suppose>,
+}
+
+impl<'a> Picker<'a> {
+    pub fn new(state: &'a State, scope: &'a Scope<'a>) -> Self {
+        Self { state, scope, drained: OnceCell::new() }
+    }
+
+    fn members(&self, unit: &'a Unit) -> Vec<&'a Entry> {
+        self.state.pods(&unit.members).collect()
+    }
+
+    pub fn place(&self, unit: &'a Unit, suppose: &Suppose) -> Option<Placed> {
+        self.state.place(&self.members(unit), self.scope.nodes(), suppose)
+    }
+
+    /// Where the unit could go once the scope's own pods have ended. If nowhere, holding room for it would help no one.
+    pub fn place_eventually(&self, unit: &'a Unit) -> Option<Placed> {
+        if !self.state.pod(&unit.order.uid).is_some_and(|first| self.state.needs_nodes(first, self.scope.nodes())) {
+            return Some(Placed::default());
+        }
+        let drained = self.drained.get_or_init(|| {
+            let mut drained = Suppose::default();
+            drained.vacate(self.state.pods(self.scope.running()));
+            drained
+        });
+        self.place(unit, drained)
+    }
+
+    /// The most that a unit of this queue can ever be.
+    pub fn ceiling(&self, member: Member<'_>) -> Limits {
+        self.scope.fixed().and(&member.queue.quota)
+    }
+
+    /// The first unit that can ever go. One that cannot blocks nobody.
+    pub fn head(&self, member: Member<'a>) -> Option<(&'a Unit, Placed)> {
+        let ceiling = self.ceiling(member);
+        member.account.line.find(|cost| ceiling.admits(cost), |unit| Some((unit, self.place_eventually(unit)?)))
+    }
+
+    /// The queues that have work in line, in the order in which they are served.
+    pub fn ranked(&self, whole: &Limits) -> Vec<(Rank, Member<'a>)> {
+        let rank = |member: Member<'a>| {
+            let (ceiling, Member { queue, account, .. }) = (self.ceiling(member), member);
+            let head = account.line.find(|cost| ceiling.admits(cost), Some)?;
+            let weighted_share = share::dominant(&account.used, whole) / queue.spec.weight.max(f64::MIN_POSITIVE);
+            let tier = Tier::of(&queue.guarantee, &account.taken(), &head.cost);
+            Some((
+                Rank { tier, priority: queue.spec.priority, weighted_share, head_arrival: head.order.arrival },
+                member,
+            ))
+        };
+        let mut ranked: Vec<_> = self.scope.members.iter().copied().filter(Member::releases).filter_map(rank).collect();
+        ranked.sort_by(|a, b| a.0.compare(&b.0));
+        ranked
+    }
+
+    pub fn next(&self) -> Option<Pick> {
+        let live = self.scope.live(self.state);
+        let mut left = Left { pool: self.scope.free(&live), nodes: Suppose::default() };
+        let mut unfinished: Vec<(&Id, Amounts)> = Vec::new();
+        for member in self.scope.members.iter().copied().filter(Member::releases) {
+            for unit in member.account.finishing.values() {
+                // What is held is held for these, so they go by usage alone.
+                let own = member.queue.quota.less(&member.account.used);
+                let shared = self.scope.fixed().less(&self.scope.used).and(&live.free);
+                let fits = own.admits(&unit.cost) && shared.admits(&unit.cost);
+                if let Some(placed) = fits.then(|| self.place(unit, &left.nodes)).flatten() {
+                    return Some(Pick { queue: member.id.clone(), unit: unit.clone(), placed, suppose: left.nodes });
+                }
+                if self.can_finish(member, unit) {
+                    unfinished.push((member.id, (*unit.cost).clone()));
+                    left.pool = left.pool.less(&unit.cost);
+                }
+            }
+        }
+
+        let ranked = self.ranked(&self.scope.whole(&live));
+        let own_room = |member: Member<'_>| {
+            unfinished.iter().filter(|(id, _)| *id == member.id).fold(member.free(), |room, (_, cost)| room.less(cost))
+        };
+        // Reservations matter only to those who come later and would otherwise fit.
+        let hopeful = ranked.iter().rposition(|(_, member)| {
+            let room = own_room(*member).and(&left.pool);
+            member.account.line.find(|cost| room.admits(cost), Some).is_some()
+        })?;
+        let mut kept_from_borrowers = self.comebacks();
+        for (rank, member) in &ranked[..=hopeful] {
+            if rank.tier != Tier::Owed {
+                left.pool = left.pool.less(&std::mem::take(&mut kept_from_borrowers));
+            }
+            if let Some(pick) = self.next_of(*member, rank.tier, own_room(*member), &mut left, &mut kept_from_borrowers)
+            {
+                return Some(pick);
+            }
+        }
+        None
+    }
+
+    /// The head if it fits, else the first unit that may pass it. A blocked head leaves its reservation in `left` or `kept`.
+    fn next_of(
+        &self,
+        member: Member<'a>,
+        tier: Tier,
+        own: Limits,
+        left: &mut Left,
+        kept: &mut Amounts,
+    ) -> Option<Pick> {
+        let (head, eventually) = self.head(member)?;
+        let pick = |unit: &'a Unit, nodes: &Suppose| {
+            let placed = self.place(unit, nodes)?;
+            Some(Pick { queue: member.id.clone(), unit: unit.clone(), placed, suppose: nodes.clone() })
+        };
+        let within_quota = own.admits(&head.cost);
+        if within_quota
+            && left.pool.admits(&head.cost)
+            && let Some(pick) = pick(head, &left.nodes)
+        {
+            return Some(pick);
+        }
+
+        let waited = self.state.now.since(head.order.arrival);
+        let reclaims = self.scope.pool.and_then(|pool| pool.spec.reclaim_after).filter(|_| tier == Tier::Owed);
+        let reserves = waited >= member.queue.spec.overtake_for.0 || reclaims.is_some_and(|after| waited >= after.0);
+        let (mut own, mut beside) = (own, left.clone());
+        if reserves {
+            own = own.less(&head.cost);
+            beside.pool = beside.pool.less(&head.cost);
+            beside.nodes.reserve(&self.members(head), &eventually);
+        }
+        let room = own.and(&beside.pool);
+        let passing = member.account.line.find(|cost| room.admits(cost), |unit| pick(unit, &beside.nodes));
+        // A head that its own quota holds back has no use for the pool's room.
+        if within_quota && reserves {
+            *left = beside;
+        } else if within_quota && tier == Tier::Owed {
+            kept.add(&head.cost);
+        }
+        passing
+    }
+
+    /// Whether the rest of a gang fits beside the part that runs. If not, it blocks nobody.
+    fn can_finish(&self, member: Member<'a>, unit: &'a Unit) -> bool {
+        let gang = self.state.pod(&unit.order.uid).and_then(|entry| self.state.gang_of(entry));
+        let running = gang.into_iter().flat_map(|gang| self.state.pods(&gang.running));
+        self.ceiling(member).admits(&running.fold((*unit.cost).clone(), |sum, entry| sum.plus(&entry.booking.charge)))
+            && self.place_eventually(unit).is_some()
+    }
+
+    /// The unused guarantees of queues whose Jobs are on their way back. Lending those out would start a cycle of reclaims.
+    fn comebacks(&self) -> Amounts {
+        let returning =
+            |member: &&Member<'_>| self.state.comebacks.get(member.id).is_some_and(|until| *until > self.state.now);
+        let unused = self
+            .scope
+            .members
+            .iter()
+            .filter(returning)
+            .map(|member| member.queue.guarantee.less(&member.account.taken()));
+        unused.fold(Amounts::default(), |sum, unused| sum.plus(&unused.0))
+    }
+}

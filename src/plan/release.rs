@@ -1,0 +1,110 @@
+//! Charges what fits, and writes the patches that release it.
+
+use super::{
+    action::{Action, Release, Unmetered},
+    narrow::Narrowing,
+    pick::{Pick, Picker},
+    room::Scope,
+};
+use crate::{
+    api::{
+        Name, names,
+        patch::{self, Patch},
+        time::Moment,
+    },
+    state::{
+        State,
+        agenda::Subject,
+        pod::{PodRecord, Released},
+    },
+};
+
+/// Lifts our gate in namespaces that have opted out, where no rule of ours applies.
+pub(super) fn strays(state: &mut State) -> Vec<Action> {
+    let mut actions = Vec::new();
+    while let Some(uid) = state.agenda.strays.pop_first() {
+        let released = Released { at: state.now, with: Moment::NEVER };
+        let release = state.pod(&uid).and_then(|entry| release(&entry.pod, released, &Narrowing::default()));
+        state.edit_pod(&uid, |entry| entry.releasing = Some(released));
+        push(&mut actions, release.into_iter().collect(), Some(Unmetered::OptedOut));
+    }
+    state.settle(state.now);
+    actions
+}
+
+pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut Vec<Action>) {
+    loop {
+        let Some(scope) = Scope::of(state, subject) else { return };
+        let waiting = scope.members.iter().any(|member| member.account.has_candidates());
+        let Some(pick) = waiting.then(|| Picker::new(state, &scope).next()).flatten() else {
+            // Without gangs or a live pool, no room on any node changes the outcome.
+            if scope.nodes().is_some() || (waiting && !state.gangs.is_empty()) {
+                state.agenda.placing.insert(subject.clone());
+            }
+            return;
+        };
+        let (pods, marks) = releases(state, &scope, &pick);
+        for (index, uid) in pick.unit.members.iter().enumerate() {
+            state.edit_pod(uid, |entry| {
+                (entry.releasing, entry.landing) = (Some(marks), pick.placed.nodes.get(index).cloned())
+            });
+        }
+        let now = state.now;
+        state.accounts.entry(pick.queue.clone()).or_default().record_release(now, now.since(pick.unit.order.arrival));
+        state.settle(now);
+        push(actions, pods, pick.queue.name.is_empty().then_some(Unmetered::NoQueue));
+    }
+}
+
+/// Unmetered pods of one namespace share an action, and so one live read.
+fn push(actions: &mut Vec<Action>, new: Vec<Release>, why: Option<Unmetered>) {
+    let namespace = |pods: &[Release]| pods.first().map(|pod| pod.id.namespace.clone());
+    match actions.last_mut() {
+        Some(Action::Release { pods, unmetered })
+            if why.is_some() && *unmetered == why && namespace(pods) == namespace(&new) =>
+        {
+            pods.extend(new)
+        }
+        _ => actions.push(Action::Release { pods: new, unmetered: why }),
+    }
+}
+
+fn releases(state: &State, scope: &Scope<'_>, pick: &Pick) -> (Vec<Release>, Released) {
+    let members: Vec<_> = state.pods(&pick.unit.members).collect();
+    let gang = members.first().and_then(|first| state.gang_of(first));
+    let last = || members.iter().map(|entry| entry.pod.arrival).max();
+    let with = gang.and_then(|gang| state.started_with(gang).or_else(last)).unwrap_or(Moment::NEVER);
+    let marks = Released { at: state.now, with };
+    let pods = members.iter().filter_map(|entry| {
+        let avoid: Vec<&Name> =
+            if pick.placed.nodes.is_empty() { Vec::new() } else { state.reserved_against(entry, &pick.suppose) };
+        release(&entry.pod, marks, &Narrowing { pool: scope.nodes(), domain: pick.placed.domain.as_ref(), avoid })
+    });
+    (pods.collect(), marks)
+}
+
+/// The patch applies only to the pod that was charged: the same uid, size and queue.
+fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Option<Release> {
+    let gate = format!("/spec/schedulingGates/{}", pod.gate?);
+    let mut patch = Patch::default();
+    patch.test("/metadata/uid", &*pod.uid);
+    if pod.generation > 0 {
+        patch.test("/metadata/generation", pod.generation);
+    }
+    if let Some(queue) = &pod.profile.queue {
+        patch.test(patch::child(patch::LABELS, names::QUEUE), &**queue);
+    }
+    patch.test(format!("{gate}/name"), names::GATE);
+    patch.remove(gate);
+    let with = (marks.with != Moment::NEVER).then_some((names::RELEASED_WITH, marks.with));
+    let times = [(names::RELEASED_AT, marks.at)].into_iter().chain(with).map(|(key, time)| (key, time.to_string()));
+    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times);
+    pod.constraints.iter().for_each(|wants| narrowing.apply(wants, &mut patch));
+    Some(Release {
+        id: pod.id.clone(),
+        uid: pod.uid.clone(),
+        generation: pod.generation,
+        patch,
+        waited: marks.at.since(pod.arrival),
+    })
+}

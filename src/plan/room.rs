@@ -1,0 +1,147 @@
+//! The room that a queue or a pool has now.
+
+use std::sync::LazyLock;
+
+use crate::{
+    api::{Name, meta::Id, queue::QueueState, selector::Selector},
+    quota::{
+        account::Account,
+        amounts::{Amounts, Key},
+        limits::Limits,
+    },
+    state::{
+        State,
+        agenda::Subject,
+        records::{Pool, Queue},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub id: &'a Id,
+    pub queue: &'a Queue,
+    pub account: &'a Account,
+}
+
+impl<'a> Member<'a> {
+    fn of(state: &'a State, id: &Id) -> Option<Self> {
+        static UNLIMITED: LazyLock<Queue> = LazyLock::new(Queue::default);
+        let (id, account) = state.accounts.get_key_value(id)?;
+        Some(Self { id, account, queue: if id.name.is_empty() { &UNLIMITED } else { state.catalog.queues.get(id)? } })
+    }
+
+    pub fn releases(&self) -> bool {
+        self.queue.spec.state != QueueState::Paused
+    }
+
+    pub fn free(&self) -> Limits {
+        self.queue.quota.less(&self.account.taken())
+    }
+}
+
+/// Queues that are planned together: those of a pool, or one alone.
+pub struct Scope<'a> {
+    pub pool: Option<&'a Pool>,
+    pub members: Vec<Member<'a>>,
+    pub used: Amounts,
+    pub held: Amounts,
+}
+
+/// What a pool's open nodes offer.
+#[derive(Default)]
+pub struct Live {
+    pub free: Limits,
+    pub open: u64,
+    pub closed: u64,
+}
+
+impl<'a> Scope<'a> {
+    /// `None` if the Queue or the Pool is missing or cannot be read: then nothing may go.
+    pub fn of(state: &'a State, subject: &Subject) -> Option<Self> {
+        match subject {
+            Subject::Pool(name) => {
+                Some(Self::of_pool(state, name, state.catalog.pools.named(name).filter(|pool| pool.broken.is_none())?))
+            }
+            Subject::Queue(id) => Some(Self::new(None, vec![Member::of(state, id)?])),
+            _ => None,
+        }
+    }
+
+    pub fn of_pool(state: &'a State, name: &Name, pool: &'a Pool) -> Self {
+        Self::new(
+            Some(pool),
+            state.members.get(name).into_iter().flatten().filter_map(|id| Member::of(state, id)).collect(),
+        )
+    }
+
+    fn new(pool: Option<&'a Pool>, members: Vec<Member<'a>>) -> Self {
+        let sum = |part: fn(&Account) -> &Amounts| {
+            members.iter().fold(Amounts::default(), |sum, member| sum.plus(part(member.account)))
+        };
+        Self { pool, used: sum(|account| &account.used), held: sum(|account| &account.held), members }
+    }
+
+    /// The scope that a queue is planned in.
+    pub fn around(state: &'a State, id: &Id) -> Option<Self> {
+        let pool = state.catalog.queues.get(id).and_then(|queue| queue.spec.pool.clone());
+        Self::of(state, &pool.map_or_else(|| Subject::Queue(id.clone()), Subject::Pool))
+    }
+
+    pub fn member(&self, id: &Id) -> Option<Member<'a>> {
+        self.members.iter().find(|member| member.id == id).copied()
+    }
+
+    pub fn nodes(&self) -> Option<&'a Selector> {
+        self.pool?.nodes()
+    }
+
+    /// The fixed capacity. It and the quota alone decide what can never fit.
+    pub fn fixed(&self) -> Limits {
+        self.pool.map(|pool| pool.capacity.clone()).unwrap_or_default()
+    }
+
+    pub fn live(&self, state: &State) -> Live {
+        let Some(selector) = self.nodes() else { return Live::default() };
+        let mut live = Live::default();
+        // With no open node, nothing fits.
+        live.free.0.slot(&Key::Pods);
+        for (_, node, site) in state.fleet.nodes().filter(|(_, node, _)| selector.matches(&node.labels)) {
+            if !node.is_open() {
+                live.closed += 1;
+                continue;
+            }
+            live.open += 1;
+            for (key, all) in node.allocatable.iter().filter(|(key, _)| !state.catalog.aliases.is_device(key)) {
+                let free = live.free.0.slot(key);
+                *free = free.plus(all.minus(site.load.get(key)));
+            }
+        }
+        live
+    }
+
+    pub fn free(&self, live: &Live) -> Limits {
+        self.fixed().less(&self.used).and(&live.free).less(&self.held)
+    }
+
+    /// What shares are measured against: the live room with the pool's own usage added back.
+    pub fn whole(&self, live: &Live) -> Limits {
+        let with_usage = live.free.0.iter().map(|(key, free)| (key.clone(), free.plus(self.used.get(key))));
+        self.fixed().and(&Limits(with_usage.collect()))
+    }
+
+    /// The cap now. Unlike [`Self::whole`], it leaves out what the pool's pods take on nodes that have closed.
+    pub fn capacity(&self, state: &State, live: &Live) -> Limits {
+        let Some(selector) = self.nodes() else { return self.fixed() };
+        let closed = state.fleet.nodes().filter(|(_, node, _)| !node.is_open() && selector.matches(&node.labels));
+        let ours = closed
+            .flat_map(|(_, _, site)| state.pods(&site.pods))
+            .filter(|entry| self.member(&entry.booking.queue).is_some());
+        let on_open = ours.fold(self.used.clone(), |used, entry| used.minus(&entry.pod.requests));
+        self.fixed()
+            .and(&Limits(live.free.0.iter().map(|(key, free)| (key.clone(), free.plus(on_open.get(key)))).collect()))
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &'a Name> + '_ {
+        self.members.iter().flat_map(|member| &member.account.running)
+    }
+}
