@@ -4,11 +4,14 @@
 mod admission;
 mod api;
 mod cli;
+mod cluster;
 mod defaults;
+mod leader;
 pub mod offline;
 mod plan;
 mod pressure;
 mod quota;
+mod server;
 mod state;
 
 pub use cli::run;

@@ -15,7 +15,7 @@ mod nodes;
 mod output;
 mod queues;
 mod replay;
-mod serve;
+pub(crate) mod serve;
 mod uninstall;
 
 use std::{

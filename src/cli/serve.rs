@@ -2,7 +2,13 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
+use tracing::{Level, level_filters::LevelFilter};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
 use crate::api::{names, time::Span};
+
+/// A large node's cores would only add threads, each with memory of its own.
+const MOST_WORKERS: usize = 4;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -50,7 +56,7 @@ pub struct Args {
     pub log_format: LogFormat,
     /// The least severe of stallgate's log lines to write: error, warn, info or debug
     #[arg(long, env = "STALLGATE_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
-    pub log_level: tracing::Level,
+    pub log_level: Level,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -64,6 +70,14 @@ fn positive(text: &str) -> Result<Span, String> {
 }
 
 /// Builds its own runtime, and returns when told to stop.
-pub fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("the server is not built yet")
+pub fn run(args: Args) -> anyhow::Result<()> {
+    // Libraries' debug lines can hold requests, so those never get past warnings.
+    let filter = Targets::new().with_default(Level::WARN).with_target("stallgate", args.log_level).with_target("kube_client", LevelFilter::OFF);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false);
+    let lines = if args.log_format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    tracing_subscriber::registry().with(lines).with(filter).try_init()?;
+
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_WORKERS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    runtime.block_on(crate::server::process::run(args))
 }

@@ -32,6 +32,8 @@ pub struct Release {
     pub id: Id,
     pub uid: Name,
     pub generation: i64,
+    /// When it was charged, which tells it from a later release of the same pod.
+    pub at: Moment,
     /// Lacks only the fence.
     pub patch: Patch,
     pub waited: Duration,

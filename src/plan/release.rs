@@ -103,7 +103,7 @@ fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Optio
     Some(Release {
         id: pod.id.clone(),
         uid: pod.uid.clone(),
-        generation: pod.generation,
+        generation: pod.generation, at: marks.at,
         patch,
         waited: marks.at.since(pod.arrival),
     })

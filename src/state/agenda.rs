@@ -59,6 +59,11 @@ impl Agenda {
         }
     }
 
+    /// Whether the urgent plan has something to look at.
+    pub fn has_work(&self) -> bool {
+        [self.queues.len(), self.pools.len(), self.jobs.len(), self.overdue.len(), self.strays.len()] != [0; 5]
+    }
+
     pub fn remind(&mut self, at: Moment, subject: Subject) {
         self.timers.insert((at, subject));
     }

@@ -1,0 +1,158 @@
+//! Calls to the API server. Each has a deadline and none is retried here: only the caller knows whether that is safe.
+
+use std::{error::Error, time::Duration};
+
+use bytes::Bytes;
+use http::{Request, Response, header};
+use http_body_util::{BodyExt, Limited};
+use kube::client::Body;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    api::{meta::List, one_line},
+    plan::action::Verb,
+};
+
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+/// A page is held whole while it is read, and pods can be large.
+const PAGE: usize = 250;
+
+#[derive(Clone)]
+pub struct Api(kube::Client);
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{message} ({code})")]
+    Status { code: u16, message: String },
+    /// The request may or may not have been carried out.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+impl Failure {
+    pub fn is(&self, status: u16) -> bool {
+        matches!(self, Self::Status { code, .. } if *code == status)
+    }
+
+    /// The server has judged this request, and would judge it the same again.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Status { code: 400..=499, .. }) && ![408, 409, 429].into_iter().any(|code| self.is(code))
+    }
+
+    pub fn unknown(error: &dyn Error) -> Self {
+        Self::Unknown(chain(error))
+    }
+
+    /// From the body of an error response, or of a watch's ERROR event.
+    pub fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = status["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
+        // A message about an invalid object can go on to quote it, from the next line.
+        let code = status["code"].as_u64().and_then(|code| u16::try_from(code).ok()).unwrap_or(code);
+        Self::Status { code, message: one_line(message.lines().next().unwrap_or_default(), 300) }
+    }
+}
+
+/// An error with its causes, each said once.
+pub fn chain(error: &dyn Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
+    causes.reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") }).unwrap_or_default()
+}
+
+pub struct Answer {
+    pub body: Bytes,
+    pub warnings: Vec<String>,
+}
+
+impl Answer {
+    pub fn text(&self) -> Result<&str, Failure> {
+        str::from_utf8(&self.body).map_err(|error| Failure::unknown(&error))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        serde_json::from_slice(&self.body).map_err(|error| Failure::unknown(&error))
+    }
+}
+
+impl Api {
+    pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
+        config.default_retry = false;
+        config.read_timeout = None;
+        config.connect_timeout = Some(Duration::from_secs(5));
+        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(concat!("stallgate/", env!("CARGO_PKG_VERSION")))));
+        kube::Client::try_from(config).map(Self)
+    }
+
+    /// A successful response whose body is still to be read. The caller sets the deadline.
+    pub async fn open(&self, verb: Option<Verb>, path: &str, body: Vec<u8>) -> Result<Response<Body>, Failure> {
+        let request = Request::builder().method(verb.map_or("GET", Verb::method)).uri(path);
+        let request = verb.into_iter().fold(request, |request, verb| request.header(header::CONTENT_TYPE, verb.content_type()));
+        let request = request.body(Body::from(body)).map_err(|error| Failure::Status { code: 400, message: error.to_string() })?;
+        let response = self.0.send(request).await.map_err(|error| Failure::unknown(&error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body = Limited::new(response.into_body(), 1 << 20).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        Err(Failure::from_status(status.as_u16(), &body))
+    }
+
+    async fn call(&self, verb: Option<Verb>, path: &str, body: Vec<u8>, timeout: Duration) -> Result<Answer, Failure> {
+        let exchange = async {
+            let (head, body) = self.open(verb, path, body).await?.into_parts();
+            // 299 - "the text"
+            let text = |value: &header::HeaderValue| {
+                let quoted = String::from_utf8_lossy(value.as_bytes());
+                Some(quoted.split_once('"')?.1.strip_suffix('"')?.replace("\\\"", "\""))
+            };
+            let warnings = head.headers.get_all(header::WARNING).iter().filter_map(text).collect();
+            Ok(Answer { body: body.collect_bytes().await.map_err(|error| Failure::unknown(&error))?, warnings })
+        };
+        tokio::time::timeout(timeout, exchange).await.unwrap_or_else(|_| Err(Failure::Unknown("the API server timed out".into())))
+    }
+
+    pub async fn get(&self, path: &str, timeout: Duration) -> Result<Answer, Failure> {
+        self.call(None, path, Vec::new(), timeout).await
+    }
+
+    /// `None` if it does not exist.
+    pub async fn find<T: DeserializeOwned>(&self, path: &str, timeout: Duration) -> Result<Option<T>, Failure> {
+        match self.get(path, timeout).await {
+            Err(failure) if failure.is(404) => Ok(None),
+            answer => answer?.json().map(Some),
+        }
+    }
+
+    pub async fn send(&self, verb: Verb, path: &str, body: &impl serde::Serialize, timeout: Duration) -> Result<Answer, Failure> {
+        self.call(Some(verb), path, serde_json::to_vec(body).map_err(|error| Failure::unknown(&error))?, timeout).await
+    }
+
+    /// Shows `each` the JSON of every item of one consistent list, and gives that list's resourceVersion.
+    pub async fn list(&self, collection: &str, mut each: impl FnMut(&str)) -> Result<String, Failure> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: Position,
+            #[serde(borrow, default)]
+            items: List<&'a RawValue>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Position {
+            resource_version: String,
+            r#continue: String,
+        }
+        let mut rest = String::new();
+        loop {
+            let answer = self.get(&format!("{collection}?limit={PAGE}{rest}"), LIST_TIMEOUT).await?;
+            let page: Page<'_> = serde_json::from_str(answer.text()?).map_err(|error| Failure::unknown(&error))?;
+            page.items.iter().for_each(|item| each(item.get()));
+            if page.metadata.r#continue.is_empty() {
+                return Ok(page.metadata.resource_version);
+            }
+            // The token is URL-safe base64.
+            rest = format!("&continue={}", page.metadata.r#continue);
+        }
+    }
+}

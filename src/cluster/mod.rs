@@ -1,0 +1,15 @@
+//! IO in: discovery, watches, live reads and the kubelet poller. All of it feeds one [`hub::Hub`].
+
+pub mod api;
+pub mod discovery;
+pub mod hub;
+pub mod kubelet;
+pub mod lookup;
+pub mod poller;
+pub mod watch;
+
+use crate::api::time::Moment;
+
+pub fn now() -> Moment {
+    jiff::Timestamp::now().into()
+}

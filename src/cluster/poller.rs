@@ -1,0 +1,82 @@
+//! Polls every kubelet on a task of its own, so that a slow one delays no other.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::SeqCst},
+    time::Duration,
+};
+
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
+};
+
+use super::{hub::Hub, kubelet::Kubelets, now};
+use crate::{
+    api::{Name, time::Span},
+    pressure::summary::{self, Unusable},
+    state::{books::fingerprint, fleet::Poll},
+};
+
+const ROLL_CALL: Duration = Duration::from_millis(200);
+/// A follower polls for this long after a scheduler last asked it for scores.
+const ASKED_SECONDS: i64 = 300;
+/// A busy kubelet has been seen to take 15 s.
+const TIMEOUTS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
+
+pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
+    let (kubelets, mut tasks, mut by_node, mut seen) = (Arc::new(kubelets), JoinSet::new(), HashMap::<Name, AbortHandle>::new(), None);
+    loop {
+        sleep(ROLL_CALL).await;
+        let wanted = hub.leading.load(SeqCst) || now().unix_seconds() - hub.asked_for_scores.load(SeqCst) < ASKED_SECONDS;
+        // A task that ended by itself has panicked, and is started again.
+        let ended = std::iter::from_fn(|| tasks.try_join_next()).count() > 0;
+        let state = hub.read();
+        let roster = wanted.then_some(state.fleet.roster);
+        if std::mem::replace(&mut seen, roster) == roster && !ended {
+            continue;
+        }
+        by_node.retain(|name, task| {
+            let keep = wanted && state.fleet.node(name).is_some() && !task.is_finished();
+            (!keep).then(|| task.abort());
+            keep
+        });
+        // A small fleet has its first readings at once.
+        let first_round = interval.min(Duration::from_millis(2) * u32::try_from(state.fleet.sites.len()).unwrap_or(u32::MAX));
+        for (name, ..) in state.fleet.nodes().filter(|_| wanted) {
+            by_node.entry(name.clone()).or_insert_with(|| tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), interval, first_round)));
+        }
+    }
+}
+
+async fn follow(hub: Arc<Hub>, kubelets: Arc<Kubelets>, node: Name, interval: Duration, first_round: Duration) {
+    let phase = (fingerprint(&node) % 10_000) as f64 / 10_000.0;
+    let mut ticks = interval_at(Instant::now() + first_round + interval.mul_f64(phase), interval);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    sleep(first_round.mul_f64(phase)).await;
+    loop {
+        // Boxed, so that a task between polls is small.
+        let poll = Box::pin(poll(&hub, &kubelets, &node, interval.saturating_mul(2).clamp(TIMEOUTS.0, TIMEOUTS.1))).await;
+        hub.metrics.polls.count([match &poll {
+            Poll::Answered(Ok(_)) => "ok",
+            Poll::Answered(Err(_)) => "unusable",
+            Poll::Failed(_) => "failed",
+        }]);
+        hub.with(|state, now| state.fleet.observe(&state.catalog, &node, poll, now));
+        ticks.tick().await;
+    }
+}
+
+async fn poll(hub: &Hub, kubelets: &Kubelets, name: &str, patience: Duration) -> Poll {
+    let (endpoint, short) = {
+        let state = hub.read();
+        let node = state.fleet.node(name);
+        let policy = node.map(|node| state.catalog.pressure_policy(node).1);
+        (node.and_then(|node| node.kubelet.clone()), policy.is_some_and(|policy| policy.score.weights.io.0 == 0.0 && policy.gate.full.io.is_none()))
+    };
+    match timeout(patience, kubelets.summary(name, endpoint.as_ref(), short)).await {
+        Ok(Ok(body)) => Poll::Answered(str::from_utf8(&body).map_err(|_| Unusable::Garbage("it is not text".into())).and_then(summary::sample)),
+        Ok(Err(why)) => Poll::Failed(why),
+        Err(_) => Poll::Failed(format!("the kubelet timed out: no answer within {}", Span(patience))),
+    }
+}

@@ -1,0 +1,226 @@
+//! Prometheus metrics. Counters are kept; gauges are read off the state at each scrape, so a deleted node or queue leaves no series.
+
+use std::{
+    fmt::Write,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::{Metric, Registry},
+};
+
+use crate::{
+    admission::{Outcome, Route},
+    api::time::Moment,
+    cluster::{hub::Hub, now},
+    plan::room::Scope,
+    pressure::tracker::Verdict,
+    quota::amounts::Amounts,
+    state::State,
+};
+
+type Fixed<const N: usize> = [(&'static str, &'static str); N];
+type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
+
+/// Counters under `N` labels whose values are ours, and so few.
+pub struct Counters<const N: usize> {
+    labels: [&'static str; N],
+    family: Family<Fixed<N>, Counter>,
+}
+
+impl<const N: usize> Counters<N> {
+    fn new(labels: [&'static str; N]) -> Self {
+        Self { labels, family: Family::default() }
+    }
+
+    pub fn count(&self, values: [&'static str; N]) {
+        self.family.get_or_create(&std::array::from_fn(|i| (self.labels[i], values[i]))).inc();
+    }
+}
+
+pub struct Metrics {
+    reviews: Counters<2>,
+    durations: Family<Fixed<1>, Histogram>,
+    pub rejected: Counters<1>,
+    pub connections: Gauge,
+    pub polls: Counters<1>,
+    pub releases: Counters<1>,
+    pub waits: Histogram,
+    pub taken_back: Counters<1>,
+    pub api_writes: Counters<2>,
+    pub watch_restarts: Counters<1>,
+    pub undecodable: Counters<1>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            reviews: Counters::new(["route", "outcome"]),
+            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_025, 4.0, 10))),
+            rejected: Counters::new(["reason"]),
+            connections: Gauge::default(),
+            polls: Counters::new(["outcome"]),
+            releases: Counters::new(["outcome"]),
+            waits: Histogram::new([0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0]),
+            taken_back: Counters::new(["reason"]),
+            api_writes: Counters::new(["kind", "outcome"]),
+            watch_restarts: Counters::new(["kind"]),
+            undecodable: Counters::new(["kind"]),
+        }
+    }
+}
+
+/// A metric's full name, its type and its help.
+pub type Description = (String, &'static str, &'static str);
+
+struct Page {
+    registry: Registry,
+    described: Vec<Description>,
+}
+
+impl Page {
+    fn add(&mut self, name: &'static str, kind: &'static str, help: &'static str, metric: impl Metric) {
+        self.registry.register(name, help, metric);
+        self.described.push((format!("stallgate_{name}{}", if kind == "counter" { "_total" } else { "" }), kind, help));
+    }
+
+    fn counters<const N: usize>(&mut self, name: &'static str, help: &'static str, counters: &Counters<N>) {
+        self.add(name, "counter", help, counters.family.clone());
+    }
+
+    fn gauge(&mut self, name: &'static str, help: &'static str, value: i64) {
+        let gauge: Gauge = Gauge::default();
+        gauge.set(value);
+        self.add(name, "gauge", help, gauge);
+    }
+
+    fn gauges(&mut self, name: &'static str, help: &'static str) -> Gauges {
+        let family = Gauges::default();
+        self.add(name, "gauge", help, family.clone());
+        family
+    }
+}
+
+fn set(family: &Gauges, labels: &[(&'static str, &str)], value: f64) {
+    // Quota keys are users' text, and the encoder writes label values as they are.
+    let escaped = |text: &str| {
+        text.chars().fold(String::new(), |mut out, c| {
+            let _ = if matches!(c, '"' | '\\') { write!(out, "\\{c}") } else { out.write_char(if c.is_control() { ' ' } else { c }) };
+            out
+        })
+    };
+    family.get_or_create(&labels.iter().map(|(name, value)| (*name, escaped(value))).collect()).set(value);
+}
+
+/// A series for each resource in `amounts` or in `also`.
+fn set_amounts(family: &Gauges, labels: &[(&'static str, &str)], amounts: &Amounts, also: &Amounts) {
+    for (key, _) in amounts.iter().chain(also.iter()) {
+        set(family, &[labels, &[("resource", key.as_str())]].concat(), amounts.get(key).as_f64());
+    }
+}
+
+impl Metrics {
+    pub fn review(&self, route: Route, outcome: Outcome, took: Duration) {
+        let outcome = match outcome {
+            Outcome::Allowed => "allowed",
+            Outcome::Patched => "patched",
+            Outcome::Refused => "refused",
+            Outcome::Invalid => "invalid",
+        };
+        self.reviews.count([route.path(), outcome]);
+        self.durations.get_or_create(&[("route", route.path())]).observe(took.as_secs_f64());
+    }
+
+    /// `state` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
+    fn page(&self, state: Option<&State>, ready: bool, expiry: Option<Moment>) -> Page {
+        let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };
+        page.gauge("leader", "1 on the replica that holds the lease", state.is_some().into());
+        page.gauge("ready", "1 while /readyz succeeds", ready.into());
+        page.gauge("certificate_expiry_timestamp_seconds", "When the serving certificate expires", expiry.map_or(0, Moment::unix_seconds));
+        page.counters("reviews", "Requests answered, by route and outcome", &self.reviews);
+        page.add("review_duration_seconds", "histogram", "Time from a request's headers to its answer, by route", self.durations.clone());
+        page.counters("rejected_requests", "Requests and connections turned away at a limit, by reason", &self.rejected);
+        page.add("connections", "gauge", "Open connections on the TLS port", self.connections.clone());
+        page.counters("kubelet_polls", "Polls of kubelets, by outcome", &self.polls);
+        page.counters("releases", "Attempts to release a pod, by outcome", &self.releases);
+        page.add("wait_seconds", "histogram", "Time from a pod's arrival to its release", self.waits.clone());
+        page.counters("taken_back", "Pods taken back, by reason", &self.taken_back);
+        page.counters("api_writes", "The leader's writes to the API server, by kind and outcome, without the lease's", &self.api_writes);
+        page.counters("watch_restarts", "Lists and watches that failed, by kind", &self.watch_restarts);
+        page.counters("undecodable_objects", "Objects that could not be read, by kind", &self.undecodable);
+        let nothing = State::default();
+        fleet(&mut page, state);
+        queues(&mut page, state.unwrap_or(&nothing));
+        page
+    }
+}
+
+fn fleet(page: &mut Page, state: Option<&State>) {
+    let states = page.gauges("nodes", "Nodes, by state");
+    let pressure = page.gauges("node_pressure_percent", "A node's largest weighted some.avg60");
+    let stall = page.gauges("node_stall_percent", "A node's largest full reading that its gate counts");
+    let nodes = || state.into_iter().flat_map(|state| state.fleet.nodes());
+    page.gauge("nodes_closed", "Nodes that carry the NoSchedule taint", nodes().filter(|(_, node, _)| node.closing_taint().is_some()).count() as i64);
+    for verdict in Verdict::ALL.into_iter().filter(|_| state.is_some()) {
+        let count = nodes().filter(|(_, node, _)| node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict) == verdict).count();
+        set(&states, &[("state", verdict.as_str())], count as f64);
+    }
+    for (name, tracker) in nodes().filter_map(|(name, _, site)| Some((name, site.tracker.as_ref()?))) {
+        if let Some(now) = tracker.pressure {
+            set(&pressure, &[("node", name)], now.weighted);
+            set(&stall, &[("node", name)], tracker.stall);
+        }
+    }
+}
+
+fn queues(page: &mut Page, state: &State) {
+    let used = page.gauges("queue_used", "What a queue is charged, by resource");
+    let quota = page.gauges("queue_quota", "A queue's quota, by resource");
+    let guaranteed = page.gauges("queue_guaranteed", "A queue's guarantee, by resource");
+    let waiting = page.gauges("queue_waiting_pods", "Pods that wait in a queue");
+    let running = page.gauges("queue_running_pods", "Pods that are charged to a queue");
+    let head_wait = page.gauges("queue_head_wait_seconds", "How long a queue's next unit has waited");
+    let pool_capacity = page.gauges("pool_capacity", "A pool's capacity now, by resource");
+    let pool_used = page.gauges("pool_used", "What a pool's queues are charged, by resource");
+    let (none, now) = (Amounts::default(), now());
+    for (id, account) in &state.accounts {
+        let queue = state.catalog.queues.get(id);
+        if queue.is_none() && (id.name.is_empty() || account.waiting.is_empty()) {
+            continue;
+        }
+        let (labels, limits) = ([("namespace", &*id.namespace), ("queue", &*id.name)], queue.map_or(&none, |queue| &queue.quota.0));
+        set_amounts(&used, &labels, &account.used, limits);
+        set_amounts(&quota, &labels, limits, &none);
+        set_amounts(&guaranteed, &labels, queue.map_or(&none, |queue| &queue.guarantee.0), &none);
+        set(&waiting, &labels, account.waiting.len() as f64);
+        set(&running, &labels, account.running.len() as f64);
+        let since = account.units().next().map(|unit| unit.order.arrival).or(account.waiting.first().map(|(arrival, _)| *arrival));
+        set(&head_wait, &labels, since.map_or(0.0, |since| now.since(since).as_secs_f64()));
+    }
+    for (id, pool) in state.catalog.pools.iter() {
+        let scope = Scope::of_pool(state, &id.name, pool);
+        let capacity = scope.capacity(state, &scope.live(state)).0;
+        set_amounts(&pool_capacity, &[("pool", &id.name)], &capacity, &none);
+        set_amounts(&pool_used, &[("pool", &id.name)], &scope.used, &capacity);
+    }
+}
+
+pub fn render(hub: &Hub, ready: bool, expiry: Option<Moment>) -> String {
+    let page = hub.metrics.page(hub.leading.load(SeqCst).then(|| hub.read()).as_deref(), ready, expiry);
+    let mut text = String::new();
+    // Writing to a String cannot fail.
+    let _ = encode(&mut text, &page.registry);
+    text
+}
+
+pub fn describe() -> Vec<Description> {
+    Metrics::default().page(None, false, None).described
+}

@@ -1,0 +1,108 @@
+//! Starts every part of the server, and stops them in order.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, bail};
+use rustls::pki_types::CertificateDer;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    admin::Admin,
+    managed,
+    tls::{self, Files, Identity},
+    webhook::Webhook,
+};
+use crate::{
+    cli::serve::Args,
+    cluster::{
+        api::Api,
+        discovery,
+        hub::Hub,
+        kubelet::{Access, Kubelets},
+        poller, watch,
+    },
+    leader,
+    state::{State, kind::Kind},
+};
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let identity = Arc::new(Identity::default());
+    let files = args.tls_cert.clone().zip(args.tls_key.clone()).map(|(chain, key)| Files { chain, key });
+    files.iter().try_for_each(|files| files.load(&identity))?;
+    let acceptor = tls::acceptor(identity.clone(), args.client_ca.as_deref())?;
+
+    let config = kube::Config::infer().await.context("no credentials for a cluster; set KUBECONFIG, or run this in a pod")?;
+    let access = kubelet_access(&args, &config)?;
+    let api = Api::new(config).context("cannot use the credentials for the cluster")?;
+    let kubelets = Kubelets::new(api.clone(), access, &args.namespace)?;
+    let (listener, admin_listener) = (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
+
+    let mut state = State::default();
+    state.fleet.stale_after = args.stale_after;
+    let (hub, leaving) = (Arc::new(Hub::new(api.clone(), state)), CancellationToken::new());
+    // None of these ends, and the process is of no use without any one of them.
+    let mut endless = JoinSet::new();
+    endless.spawn(Arc::new(Admin { hub: hub.clone(), identity: identity.clone(), leaving: leaving.clone() }).serve(admin_listener));
+    match files {
+        Some(files) => endless.spawn(files.reload(identity)),
+        None => endless.spawn(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0)),
+    };
+    endless.spawn(watch_all(hub.clone()));
+    endless.spawn(poller::run(hub.clone(), kubelets, args.poll_interval.0));
+    let mut ending = JoinSet::new();
+    ending.spawn(leader::run(hub.clone(), args.namespace.clone(), leaving.clone()));
+    ending.spawn(Webhook::new(hub, acceptor, leaving.clone()).serve(listener, args.shutdown_delay.0));
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = endless.join_next() => bail!("a part of the server has stopped: {ended:?}"),
+        ended = ending.join_next() => bail!("a part of the server has stopped: {ended:?}"),
+    }
+    tracing::info!("shutting down");
+    leaving.cancel();
+    tokio::select! {
+        _ = ending.join_all() => {}
+        // A second Ctrl-C means now.
+        _ = interrupt.recv() => {}
+    }
+    Ok(())
+}
+
+async fn watch_all(hub: Arc<Hub>) {
+    discovery::once(&hub).await;
+    let mut watches: JoinSet<()> = Kind::all().map(|kind| watch::run(hub.clone(), kind)).collect();
+    watches.spawn(discovery::run(hub));
+    watches.join_next().await;
+}
+
+fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        // The API server opens a connection for each call of a burst.
+        socket.listen(4096)
+    };
+    bind().with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+}
+
+fn kubelet_access(args: &Args, config: &kube::Config) -> anyhow::Result<Access> {
+    Ok(match (&args.kubelet_ca, args.kubelet_insecure_tls, args.kubelet_via_proxy) {
+        (None, false, false) => match (&config.root_cert, &config.root_cert_file) {
+            (None, Some(file)) => Access::Verified(tls::read_certificates(file)?),
+            (roots, _) => Access::Verified(roots.iter().flatten().cloned().map(CertificateDer::from).collect()),
+        },
+        (Some(file), false, false) => Access::Verified(tls::read_certificates(file)?),
+        (None, true, false) => Access::Insecure,
+        (None, false, true) => Access::Proxy,
+        _ => bail!("give only one of --kubelet-ca, --kubelet-insecure-tls and --kubelet-via-proxy"),
+    })
+}

@@ -1,0 +1,109 @@
+//! The serving certificate. A new one takes effect for the next handshake, and a bad one never replaces a good one.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use arc_swap::ArcSwapOption;
+use rustls::{
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
+    sign::CertifiedKey,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::authority::Validity;
+use crate::api::time::Moment;
+
+/// Polling sees a Secret volume's symlink swap, which a watch on the file would miss.
+const REREAD: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub struct Identity(ArcSwapOption<(Arc<CertifiedKey>, Moment)>);
+
+impl Identity {
+    pub fn expiry(&self) -> Option<Moment> {
+        self.0.load().as_ref().map(|current| current.1)
+    }
+
+    /// Both are PEM.
+    pub fn serve(&self, chain: &[u8], key: &[u8]) -> anyhow::Result<()> {
+        let certified = certified(chain, key)?;
+        let until = Validity::of(certified.end_entity_cert()?).context("the certificate cannot be parsed")?.until;
+        if self.0.load().as_ref().is_none_or(|current| current.0.cert != certified.cert) {
+            tracing::info!(expires = %until, "serving a new certificate");
+            self.0.store(Some(Arc::new((Arc::new(certified), until))));
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn certified(chain: &[u8], key: &[u8]) -> anyhow::Result<CertifiedKey> {
+    // The parser's own error could quote a line of the key.
+    let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key file holds no private key in PEM")?;
+    let provider = ServerConfig::builder().crypto_provider().clone();
+    CertifiedKey::from_der(certificates(chain)?, key, &provider).context("the key does not belong to the certificate")
+}
+
+fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().ok().context("a certificate's PEM is damaged")?;
+    ensure!(!found.is_empty(), "the file holds no certificate in PEM");
+    Ok(found)
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+pub fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    certificates(&read(path)?).with_context(|| format!("cannot use {}", path.display()))
+}
+
+impl ResolvesServerCert for Identity {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.0.load().as_ref().map(|current| current.0.clone())
+    }
+}
+
+pub fn acceptor(identity: Arc<Identity>, client_ca: Option<&Path>) -> anyhow::Result<TlsAcceptor> {
+    let clients = match client_ca {
+        Some(path) => {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(read_certificates(path)?);
+            WebPkiClientVerifier::builder(roots.into()).build().with_context(|| format!("cannot use {}", path.display()))?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let mut config = ServerConfig::builder().with_client_cert_verifier(clients).with_cert_resolver(identity);
+    // What the API server speaks to a Service, and so what every caller should get.
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+pub struct Files {
+    pub chain: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Files {
+    pub fn load(&self, identity: &Identity) -> anyhow::Result<()> {
+        let names = || format!("cannot serve {} with {}", self.chain.display(), self.key.display());
+        identity.serve(&read(&self.chain)?, &read(&self.key)?).with_context(names)
+    }
+
+    pub async fn reload(self, identity: Arc<Identity>) {
+        let mut complaint = None;
+        loop {
+            tokio::time::sleep(REREAD).await;
+            let error = self.load(&identity).err().map(|error| format!("{error:#}"));
+            if let Some(error) = error.as_ref().filter(|_| error != complaint) {
+                tracing::error!(error, "keeping the last good certificate");
+            }
+            complaint = error;
+        }
+    }
+}
