@@ -1,5 +1,6 @@
 //! stallgate's real binary against a real control plane, one module for each behaviour.
 
+mod chart;
 mod defaults;
 mod native;
 mod pools;
