@@ -277,49 +277,49 @@ spec:
               calm:
                 default: 0
                 description: Nodes that are Calm.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               closed:
                 default: 0
                 description: Stalled nodes that are closed to new pods.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               nodes:
                 default: 0
                 description: Nodes that follow this policy.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               pressured:
                 default: 0
                 description: Nodes that are Pressured.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               stalled:
                 default: 0
                 description: Nodes that are Stalled, whether closed or not.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               stalledSeconds:
                 default: 0
                 description: The total length of the stalls that have ended.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               stalls:
                 default: 0
                 description: How often a node has become Stalled.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               unknown:
                 default: 0
                 description: Nodes with no usable reading.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               warnings:
@@ -828,12 +828,12 @@ spec:
               running:
                 default: 0
                 description: Pods that are charged.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               share:
                 description: Its dominant share of the pool, in percent.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -852,7 +852,7 @@ spec:
               waiting:
                 default: 0
                 description: Pods that wait.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               warnings:
@@ -862,7 +862,7 @@ spec:
                 type: array
               wouldHaveWaited:
                 description: "In an audit namespace: how many pods have arrived that did not fit."
-                format: uint64
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -918,6 +918,11 @@ spec:
         description: A cap that several Queues share.
         properties:
           spec:
+            anyOf:
+            - required:
+              - capacity
+            - required:
+              - nodeSelector
             description: What the queues share, and whether borrowed room is taken back.
             properties:
               capacity:
@@ -987,9 +992,6 @@ spec:
                 description: Also take back pods that no controller would recreate.
                 type: boolean
             type: object
-            anyOf:
-            - required: [capacity]
-            - required: [nodeSelector]
           status:
             nullable: true
             properties:
@@ -1003,13 +1005,13 @@ spec:
                 type: object
               closedNodes:
                 description: Selected nodes that are closed, cordoned or not ready.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
               openNodes:
                 description: Selected nodes that count now.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -1023,12 +1025,12 @@ spec:
                       type: string
                     share:
                       description: Its dominant share, in percent.
-                      format: uint64
+                      format: int64
                       minimum: 0.0
                       type: integer
                     waiting:
                       description: Its pods that wait.
-                      format: uint64
+                      format: int64
                       minimum: 0.0
                       type: integer
                   required:
@@ -1040,7 +1042,7 @@ spec:
               running:
                 default: 0
                 description: Pods that are charged.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               usage:
@@ -1058,7 +1060,7 @@ spec:
               waiting:
                 default: 0
                 description: Pods that wait.
-                format: uint64
+                format: int64
                 minimum: 0.0
                 type: integer
               warnings:
