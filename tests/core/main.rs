@@ -1,0 +1,17 @@
+//! The pure core, through `stallgate::offline`: JSON in and out, on virtual time, with no cluster.
+
+mod accounting;
+mod claims;
+mod fixture;
+mod gangs;
+mod model;
+mod ordering;
+mod patches;
+mod placement;
+mod pools;
+mod purity;
+mod recorded;
+mod sharing;
+mod simulation;
+mod versions;
+mod wire;
