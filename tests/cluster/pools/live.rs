@@ -59,7 +59,7 @@ pub fn only_what_open_nodes_have_free_counts(lab: &Lab) {
 
 pub fn a_pod_that_fits_no_single_node_waits(lab: &Lab) {
     let (team, _) = fleet(lab, "fragmented", ["50", "50"]);
-    assert_says(&team.hold(&team.pod("wide", "70"), "NoNode"), &["70"]);
+    assert_says(&team.hold(&team.pod("wide", "70"), "NoNode"), &["no single node"]);
     team.run(&team.pod("narrow", "40"));
     lab.add_node(
         NodeSpec::new("fragmented-wide")

@@ -55,7 +55,7 @@ pub fn a_blocked_head_is_overtaken_and_then_reserves(lab: &Lab) {
     team.run(&gpus("small-1", "1"));
 
     team.set_queue(json!({"overtakeFor": "1s"}));
-    team.until("Queue", "default", "counts the head", |queue| queue["status"]["head"]["name"] == "head");
+    team.until("Queue", "default", "counts the head", |queue| queue["status"]["head"]["name"] == "pod/head");
     team.run(&team.pod("cpu-only", "4"));
     assert_says(&team.hold(&gpus("small-2", "1"), "Reserved"), &["head"]);
     team.run(&team.pod("cpu-only-too", "4"));
@@ -73,7 +73,7 @@ pub fn what_cannot_start_blocks_nobody(lab: &Lab) {
     team.set_queue(json!({"quota": {"cpu": 4}}));
     team.waits("outgrown", "NeverFits");
     let held = team.pod("held", "3").pod_spec(json!({"schedulingGates": [{"name": "example.com/approval"}]}));
-    assert_says(&team.hold(&held, "OtherGate"), &["example.com/approval"]);
+    assert_says(&team.hold(&held, "OtherGate"), &["another controller"]);
     team.run(&team.pod("later", "3"));
 
     team.patch("Pod", "held", json!([{"op": "remove", "path": "/spec/schedulingGates/0"}]));

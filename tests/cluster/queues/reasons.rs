@@ -9,11 +9,11 @@ pub fn a_waiting_pod_is_told_its_place(lab: &Lab) {
     team.run(&team.pod("busy", "3"));
     team.add(&team.pod("first", "2"));
     team.add(&team.pod("task", "4").label("kubernetes_pod_operator", "True").label("airflow_version", "3.0.0"));
-    assert_says(&team.waits("first", "Quota"), &["position 1 of ", " in queue default: ", "cpu 2", "cpu 1"]);
+    assert_says(&team.waits("first", "Quota"), &["position 1 of ", " in queue default: ", "needs 2 cpu", "1 cpu free"]);
     assert_says(&team.waits("task", "Quota"), &["position 2 of 2 in queue default: "]);
     assert_says(&team.event("task", "Quota"), &["position 2", "schedule_timeout_seconds"]);
     let queue = team.until("Queue", "default", "counts both", |queue| queue["status"]["waiting"] == 2);
-    assert_eq!((&queue["status"]["running"], &queue["status"]["head"]["name"]), (&json!(1), &json!("first")));
+    assert_eq!((&queue["status"]["running"], &queue["status"]["head"]["name"]), (&json!(1), &json!("pod/first")));
     for (name, value) in [("stallgate_queue_waiting_pods", 2.0), ("stallgate_queue_running_pods", 1.0)] {
         lab.wait_until(name, 30, || lab.leader().metric(name, &[("namespace", team.ns)]) == value);
     }

@@ -46,7 +46,8 @@ pub fn a_missing_request_or_limit(lab: &Lab) {
     let limited = |name, cpu| team.pod(name, cpu).resource("limits", "memory", "16Mi");
     refuses_for_good(team, &team.pod("no-limit", "1"), &["memory", "LimitRange"]);
     refuses_for_good(team, &limited("zero", "0"), &["cpu", "LimitRange"]);
-    refuses_for_good(team, &build::job(team.ns, "job", 1, "1"), &["memory", "LimitRange"]);
+    // Only warned of: another webhook may yet give its pods a limit.
+    team.warns(&build::job(team.ns, "job", 1, "1"), "LimitRange");
     team.run(&limited("stated", "1"));
 }
 
