@@ -69,7 +69,7 @@ pub struct QueueSpec {
     #[serde(skip_serializing_if = "Quota::is_empty")]
     pub guaranteed: Quota,
     /// Its share of a busy pool, relative to the other queues.
-    #[schemars(extend("minimum" = 0.0001, "maximum" = 1_000_000))]
+    #[schemars(extend("maximum" = 1_000_000, "x-kubernetes-validations" = [{"rule": "self > 0.0", "message": "must be more than 0"}]))]
     pub weight: f64,
     /// In a pool, queues of higher priority are served first.
     pub priority: i32,

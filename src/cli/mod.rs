@@ -99,9 +99,7 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn run() -> ExitCode {
-    // ring builds with only a C compiler; it is deprecated for having no post-quantum key exchange.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = (*crate::cluster::crypto::provider()).clone().install_default();
     let Cli { command, common } =
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
     let reads_only_files = matches!(command, Command::Replay(_) | Command::Import(_));

@@ -72,9 +72,13 @@ fn positive(text: &str) -> Result<Span, String> {
 /// Builds its own runtime, and returns when told to stop.
 pub fn run(args: Args) -> anyhow::Result<()> {
     // Libraries' debug lines can hold requests, so those never get past warnings.
-    let filter = Targets::new().with_default(Level::WARN).with_target("stallgate", args.log_level).with_target("kube_client", LevelFilter::OFF);
+    let filter = Targets::new()
+        .with_default(Level::WARN)
+        .with_target("stallgate", args.log_level)
+        .with_target("kube_client", LevelFilter::OFF);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false);
-    let lines = if args.log_format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
+    let lines =
+        if args.log_format == LogFormat::Json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(filter).try_init()?;
 
     let workers = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_WORKERS);

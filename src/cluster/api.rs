@@ -81,21 +81,28 @@ impl Api {
         config.default_retry = false;
         config.read_timeout = None;
         config.connect_timeout = Some(Duration::from_secs(5));
-        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(concat!("stallgate/", env!("CARGO_PKG_VERSION")))));
+        config.headers.push((
+            header::USER_AGENT,
+            header::HeaderValue::from_static(concat!("stallgate/", env!("CARGO_PKG_VERSION"))),
+        ));
         kube::Client::try_from(config).map(Self)
     }
 
     /// A successful response whose body is still to be read. The caller sets the deadline.
     pub async fn open(&self, verb: Option<Verb>, path: &str, body: Vec<u8>) -> Result<Response<Body>, Failure> {
         let request = Request::builder().method(verb.map_or("GET", Verb::method)).uri(path);
-        let request = verb.into_iter().fold(request, |request, verb| request.header(header::CONTENT_TYPE, verb.content_type()));
-        let request = request.body(Body::from(body)).map_err(|error| Failure::Status { code: 400, message: error.to_string() })?;
+        let request =
+            verb.into_iter().fold(request, |request, verb| request.header(header::CONTENT_TYPE, verb.content_type()));
+        let request = request
+            .body(Body::from(body))
+            .map_err(|error| Failure::Status { code: 400, message: error.to_string() })?;
         let response = self.0.send(request).await.map_err(|error| Failure::unknown(&error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let body = Limited::new(response.into_body(), 1 << 20).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+        let body =
+            Limited::new(response.into_body(), 1 << 20).collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         Err(Failure::from_status(status.as_u16(), &body))
     }
 
@@ -110,7 +117,9 @@ impl Api {
             let warnings = head.headers.get_all(header::WARNING).iter().filter_map(text).collect();
             Ok(Answer { body: body.collect_bytes().await.map_err(|error| Failure::unknown(&error))?, warnings })
         };
-        tokio::time::timeout(timeout, exchange).await.unwrap_or_else(|_| Err(Failure::Unknown("the API server timed out".into())))
+        tokio::time::timeout(timeout, exchange)
+            .await
+            .unwrap_or_else(|_| Err(Failure::Unknown("the API server timed out".into())))
     }
 
     pub async fn get(&self, path: &str, timeout: Duration) -> Result<Answer, Failure> {
@@ -125,7 +134,13 @@ impl Api {
         }
     }
 
-    pub async fn send(&self, verb: Verb, path: &str, body: &impl serde::Serialize, timeout: Duration) -> Result<Answer, Failure> {
+    pub async fn send(
+        &self,
+        verb: Verb,
+        path: &str,
+        body: &impl serde::Serialize,
+        timeout: Duration,
+    ) -> Result<Answer, Failure> {
         self.call(Some(verb), path, serde_json::to_vec(body).map_err(|error| Failure::unknown(&error))?, timeout).await
     }
 

@@ -4,7 +4,6 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use bytes::Bytes;
 use http::{Request, header};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
@@ -23,12 +22,11 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::api::{Api, Failure, TIMEOUT, chain};
-use crate::{
-    api::names,
-    plan::action::Verb,
-    state::records::Endpoint,
+use super::{
+    api::{Api, Failure, TIMEOUT, chain},
+    crypto,
 };
+use crate::{api::names, plan::action::Verb, state::records::Endpoint};
 
 /// A Summary of 110 pods is about 400 kB.
 const LARGEST_SUMMARY: usize = 8 << 20;
@@ -51,21 +49,26 @@ pub struct Kubelets {
 }
 
 impl Kubelets {
-    pub fn new(api: Api, access: Access, namespace: &str) -> anyhow::Result<Self> {
-        let algorithms = ClientConfig::builder().crypto_provider().signature_verification_algorithms;
-        let trusting = |roots| Some(Verifier { roots, hostname: None, algorithms });
+    pub fn new(api: Api, access: Access, namespace: &str) -> Self {
+        let algorithms = crypto::provider().signature_verification_algorithms;
+        let trusting = |trust| Some(Verifier { trust, hostname: None, algorithms });
         let verifier = match access {
             Access::Proxy => None,
-            Access::Insecure => trusting(None),
+            Access::Insecure => trusting(Trust::Anyone),
             Access::Verified(authorities) => {
                 let mut roots = RootCertStore::empty();
                 roots.add_parsable_certificates(authorities);
-                let roots = WebPkiServerVerifier::builder(roots.into()).build();
-                trusting(Some(roots.with_context(|| format!("there is no CA to verify kubelets against; {THE_FLAGS}"))?))
+                let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto::provider()).build();
+                trusting(roots.map_or(Trust::NoOne, Trust::Roots))
             }
         };
         let token_path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", names::STATS_ACCOUNT);
-        Ok(Self { api, verifier, token_path, token: Cache::builder().time_to_live(Duration::from_secs(TOKEN_SECONDS / 2)).build() })
+        Self {
+            api,
+            verifier,
+            token_path,
+            token: Cache::builder().time_to_live(Duration::from_secs(TOKEN_SECONDS / 2)).build(),
+        }
     }
 
     /// The short form has no io, and is about half the size.
@@ -74,13 +77,16 @@ impl Kubelets {
         let Some(verifier) = &self.verifier else {
             return match self.api.open(None, &format!("/api/v1/nodes/{node}/proxy{path}"), Vec::new()).await {
                 Ok(response) => read(response.into_body()).await,
-                Err(Failure::Status { code, .. }) => Err(format!("the API server's node proxy answered {code}; it needs get on nodes/proxy, and a route to the kubelet")),
+                Err(Failure::Status { code, .. }) => Err(format!(
+                    "the API server's node proxy answered {code}; it needs get on nodes/proxy, and a route to the kubelet"
+                )),
                 Err(Failure::Unknown(_)) => Err("the API server's node proxy cannot be reached".to_owned()),
             };
         };
         let endpoint = endpoint.ok_or("the Node has no address")?;
         let token = self.token.try_get_with((), self.new_token()).await;
-        let token = token.map_err(|failure| format!("no token for the ServiceAccount {}: {failure}", names::STATS_ACCOUNT))?;
+        let token =
+            token.map_err(|failure| format!("no token for the ServiceAccount {}: {failure}", names::STATS_ACCOUNT))?;
         self.direct(endpoint, verifier, path, &token).await
     }
 
@@ -88,35 +94,52 @@ impl Kubelets {
     async fn new_token(&self) -> Result<Arc<str>, Failure> {
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": TOKEN_SECONDS}});
         let answer: Value = self.api.send(Verb::Create, &self.token_path, &request, TIMEOUT).await?.json()?;
-        answer["status"]["token"].as_str().map(Arc::from).ok_or_else(|| Failure::Unknown("the answer holds none".into()))
+        answer["status"]["token"]
+            .as_str()
+            .map(Arc::from)
+            .ok_or_else(|| Failure::Unknown("the answer holds none".into()))
     }
 
     /// A connection for each poll: thousands of idle ones would cost more memory than the handshakes cost time.
     async fn direct(&self, endpoint: &Endpoint, verifier: &Verifier, path: &str, token: &str) -> Result<Bytes, String> {
         let Endpoint { address, port, hostname } = endpoint;
         let verifier = Verifier { hostname: ServerName::try_from(hostname.clone()).ok(), ..verifier.clone() };
-        let mut config = ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth();
+        let mut config = crypto::configure(ClientConfig::builder_with_provider)
+            .map_err(|error| error.to_string())?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier))
+            .with_no_client_auth();
         config.resumption = Resumption::disabled();
-        let name = ServerName::try_from(address.clone()).map_err(|_| "the Node's address is neither an IP nor a host name")?;
+        let name =
+            ServerName::try_from(address.clone()).map_err(|_| "the Node's address is neither an IP nor a host name")?;
 
         let unreachable = |error: io::Error| format!("the kubelet cannot be reached on port {port}: {}", error.kind());
         let tcp = TcpStream::connect((address.as_str(), *port)).await.map_err(unreachable)?;
         tcp.set_nodelay(true).map_err(unreachable)?;
-        let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await.map_err(|error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(_)) => format!("the kubelet's certificate cannot be verified; {THE_FLAGS}"),
-            _ => format!("the TLS handshake with the kubelet failed: {}", error.kind()),
+        let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await.map_err(|error| {
+            match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(_)) => {
+                    format!("the kubelet's certificate cannot be verified; {THE_FLAGS}")
+                }
+                _ => format!("the TLS handshake with the kubelet failed: {}", error.kind()),
+            }
         })?;
 
         let broken = |error: hyper::Error| format!("the kubelet's answer is not a Summary: {}", chain(&error));
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(tls)).await.map_err(broken)?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(tls)).await.map_err(broken)?;
         let host = if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") };
-        let request = Request::get(path).header(header::HOST, host).header(header::AUTHORIZATION, format!("Bearer {token}"));
+        let request =
+            Request::get(path).header(header::HOST, host).header(header::AUTHORIZATION, format!("Bearer {token}"));
         let request = request.body(Empty::<Bytes>::new()).map_err(|error| error.to_string())?;
         let exchange = async move {
             let response = sender.send_request(request).await.map_err(broken)?;
             match response.status().as_u16() {
                 200 => read(response.into_body()).await,
-                code @ (401 | 403) => Err(format!("the kubelet answered {code}; it must check tokens by webhook, and {} needs get on nodes/stats", names::STATS_ACCOUNT)),
+                code @ (401 | 403) => Err(format!(
+                    "the kubelet answered {code}; it must check tokens by webhook, and {} needs get on nodes/stats",
+                    names::STATS_ACCOUNT
+                )),
                 code => Err(format!("the kubelet answered {code}")),
             }
         };
@@ -132,19 +155,30 @@ impl Kubelets {
     }
 }
 
-async fn read<B: hyper::body::Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>>(body: B) -> Result<Bytes, String> {
+async fn read<B: hyper::body::Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>>(
+    body: B,
+) -> Result<Bytes, String> {
     match Limited::new(body, LARGEST_SUMMARY).collect().await {
         Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(format!("the kubelet's answer is not a Summary: it is larger than {} MiB", LARGEST_SUMMARY >> 20)),
+        Err(error) if error.is::<LengthLimitError>() => {
+            Err(format!("the kubelet's answer is not a Summary: it is larger than {} MiB", LARGEST_SUMMARY >> 20))
+        }
         Err(_) => Err("the kubelet's answer was cut short".to_owned()),
     }
 }
 
-/// Accepts a certificate for the node's address or for its host name, which is all that a kubelet's default one has. Without
-/// roots, it accepts any.
+#[derive(Clone, Debug)]
+enum Trust {
+    Anyone,
+    Roots(Arc<WebPkiServerVerifier>),
+    /// Our own credentials name no CA. That must cost the readings, and not the queues.
+    NoOne,
+}
+
+/// Accepts a certificate for the node's address or for its host name, which is all that a kubelet's default one has.
 #[derive(Clone, Debug)]
 struct Verifier {
-    roots: Option<Arc<WebPkiServerVerifier>>,
+    trust: Trust,
     hostname: Option<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -158,16 +192,30 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let roots = match &self.trust {
+            Trust::Anyone => return Ok(ServerCertVerified::assertion()),
+            Trust::Roots(roots) => roots,
+            Trust::NoOne => return Err(rustls::CertificateError::UnknownIssuer.into()),
+        };
         let verify = |name: &ServerName<'_>| roots.verify_server_cert(leaf, chain, name, ocsp, now);
         verify(address).or_else(|error| self.hostname.as_ref().map_or(Err(error), verify))
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], cert: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, rustls::Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
         verify_tls12_signature(message, cert, signed, &self.algorithms)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], cert: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, rustls::Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
         verify_tls13_signature(message, cert, signed, &self.algorithms)
     }
 

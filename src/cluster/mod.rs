@@ -1,6 +1,7 @@
 //! IO in: discovery, watches, live reads and the kubelet poller. All of it feeds one [`hub::Hub`].
 
 pub mod api;
+pub mod crypto;
 pub mod discovery;
 pub mod hub;
 pub mod kubelet;

@@ -25,10 +25,12 @@ const ASKED_SECONDS: i64 = 300;
 const TIMEOUTS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
 
 pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
-    let (kubelets, mut tasks, mut by_node, mut seen) = (Arc::new(kubelets), JoinSet::new(), HashMap::<Name, AbortHandle>::new(), None);
+    let (kubelets, mut tasks, mut by_node, mut seen) =
+        (Arc::new(kubelets), JoinSet::new(), HashMap::<Name, AbortHandle>::new(), None);
     loop {
         sleep(ROLL_CALL).await;
-        let wanted = hub.leading.load(SeqCst) || now().unix_seconds() - hub.asked_for_scores.load(SeqCst) < ASKED_SECONDS;
+        let wanted =
+            hub.leading.load(SeqCst) || now().unix_seconds() - hub.asked_for_scores.load(SeqCst) < ASKED_SECONDS;
         // A task that ended by itself has panicked, and is started again.
         let ended = std::iter::from_fn(|| tasks.try_join_next()).count() > 0;
         let state = hub.read();
@@ -42,9 +44,12 @@ pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
             keep
         });
         // A small fleet has its first readings at once.
-        let first_round = interval.min(Duration::from_millis(2) * u32::try_from(state.fleet.sites.len()).unwrap_or(u32::MAX));
+        let first_round =
+            interval.min(Duration::from_millis(2) * u32::try_from(state.fleet.sites.len()).unwrap_or(u32::MAX));
         for (name, ..) in state.fleet.nodes().filter(|_| wanted) {
-            by_node.entry(name.clone()).or_insert_with(|| tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), interval, first_round)));
+            by_node.entry(name.clone()).or_insert_with(|| {
+                tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), interval, first_round))
+            });
         }
     }
 }
@@ -56,7 +61,8 @@ async fn follow(hub: Arc<Hub>, kubelets: Arc<Kubelets>, node: Name, interval: Du
     sleep(first_round.mul_f64(phase)).await;
     loop {
         // Boxed, so that a task between polls is small.
-        let poll = Box::pin(poll(&hub, &kubelets, &node, interval.saturating_mul(2).clamp(TIMEOUTS.0, TIMEOUTS.1))).await;
+        let poll =
+            Box::pin(poll(&hub, &kubelets, &node, interval.saturating_mul(2).clamp(TIMEOUTS.0, TIMEOUTS.1))).await;
         hub.metrics.polls.count([match &poll {
             Poll::Answered(Ok(_)) => "ok",
             Poll::Answered(Err(_)) => "unusable",
@@ -72,10 +78,15 @@ async fn poll(hub: &Hub, kubelets: &Kubelets, name: &str, patience: Duration) ->
         let state = hub.read();
         let node = state.fleet.node(name);
         let policy = node.map(|node| state.catalog.pressure_policy(node).1);
-        (node.and_then(|node| node.kubelet.clone()), policy.is_some_and(|policy| policy.score.weights.io.0 == 0.0 && policy.gate.full.io.is_none()))
+        (
+            node.and_then(|node| node.kubelet.clone()),
+            policy.is_some_and(|policy| policy.score.weights.io.0 == 0.0 && policy.gate.full.io.is_none()),
+        )
     };
     match timeout(patience, kubelets.summary(name, endpoint.as_ref(), short)).await {
-        Ok(Ok(body)) => Poll::Answered(str::from_utf8(&body).map_err(|_| Unusable::Garbage("it is not text".into())).and_then(summary::sample)),
+        Ok(Ok(body)) => Poll::Answered(
+            str::from_utf8(&body).map_err(|_| Unusable::Garbage("it is not text".into())).and_then(summary::sample),
+        ),
         Ok(Err(why)) => Poll::Failed(why),
         Err(_) => Poll::Failed(format!("the kubelet timed out: no answer within {}", Span(patience))),
     }

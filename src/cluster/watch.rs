@@ -121,9 +121,13 @@ impl Watcher {
 
     async fn watch(&mut self, path: &str) -> Result<(), Failure> {
         let silent = |_| Failure::Unknown("the connection went silent".into());
-        let path = format!("{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}", self.version);
+        let path = format!(
+            "{path}?watch=true&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
+            self.version
+        );
         let deadline = Instant::now() + SILENCE;
-        let mut body = timeout_at(deadline, self.hub.api.open(None, &path, Vec::new())).await.map_err(silent)??.into_body();
+        let mut body =
+            timeout_at(deadline, self.hub.api.open(None, &path, Vec::new())).await.map_err(silent)??.into_body();
         let mut buffer = Vec::new();
         while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(silent)? {
             let Ok(data) = frame.map_err(|error| Failure::unknown(&error))?.into_data() else { continue };
@@ -149,7 +153,8 @@ impl Watcher {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
-        let event: Event<'_> = serde_json::from_slice(line).map_err(|_| lost_our_place("the stream holds something other than an event"))?;
+        let event: Event<'_> = serde_json::from_slice(line)
+            .map_err(|_| lost_our_place("the stream holds something other than an event"))?;
         let json = event.object.get();
         let version = match event.kind {
             "ERROR" => return Err(Failure::from_status(500, json.as_bytes())),

@@ -43,18 +43,26 @@ pub async fn protected(api: &Api, victims: &[Victim]) -> Result<Vec<Name>, Failu
     let mut protected = Vec::new();
     for namespace in victims.iter().map(|victim| &victim.namespace).collect::<BTreeSet<_>>() {
         let mut budgets: Vec<Budget> = Vec::new();
-        api.list(&format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"), |json| budgets.extend(decode(json))).await?;
+        api.list(&format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"), |json| {
+            budgets.extend(decode(json))
+        })
+        .await?;
         if budgets.is_empty() {
             continue;
         }
         let mut running: Vec<Meta> = Vec::new();
-        let runs = |pod: &Pod| pod.status.phase.as_deref() == Some("Running") && pod.meta().deletion_timestamp.is_none();
-        api.list(&Kind::Pod.collection(None, namespace), |json| running.extend(decode(json).ok().filter(runs).and_then(|pod| pod.metadata))).await?;
+        let runs =
+            |pod: &Pod| pod.status.phase.as_deref() == Some("Running") && pod.meta().deletion_timestamp.is_none();
+        api.list(&Kind::Pod.collection(None, namespace), |json| {
+            running.extend(decode(json).ok().filter(runs).and_then(|pod| pod.metadata))
+        })
+        .await?;
 
         for Budget { metadata, spec, status } in &budgets {
             let selects = |pod: &&Meta| spec.selector.as_ref().is_some_and(|selector| selector.matches(pod.labels()));
             let mut covered: HashSet<&Name> = running.iter().filter(selects).map(|pod| &pod.uid).collect();
-            let mut left = if status.observed_generation >= metadata.generation { status.disruptions_allowed } else { 0 };
+            let mut left =
+                if status.observed_generation >= metadata.generation { status.disruptions_allowed } else { 0 };
             let mut exceeded = false;
             for victim in victims {
                 let needs = victim.pods.iter().filter(|pod| covered.contains(&pod.uid)).count();

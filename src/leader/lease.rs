@@ -53,7 +53,12 @@ impl Elector {
     pub fn new(api: Api, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| names::INSTALL.into());
         let identity = format!("{host}_{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
-        Self { api, collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"), identity, ours: None }
+        Self {
+            api,
+            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+            identity,
+            ours: None,
+        }
     }
 
     fn path(&self) -> String {
@@ -67,8 +72,12 @@ impl Elector {
     /// Writes over `seen`, and fails if that is no longer what is stored.
     async fn claim(&mut self, seen: Option<Lease>) -> Result<Instant, Failure> {
         let (sent, now) = (Instant::now(), Some(MicroTime(jiff::Timestamp::now())));
-        let (verb, path) = if seen.is_some() { (Verb::Update, self.path()) } else { (Verb::Create, self.collection.clone()) };
-        let mut lease = seen.unwrap_or_else(|| Lease { metadata: ObjectMeta { name: Some(names::INSTALL.into()), ..ObjectMeta::default() }, spec: None });
+        let (verb, path) =
+            if seen.is_some() { (Verb::Update, self.path()) } else { (Verb::Create, self.collection.clone()) };
+        let mut lease = seen.unwrap_or_else(|| Lease {
+            metadata: ObjectMeta { name: Some(names::INSTALL.into()), ..ObjectMeta::default() },
+            spec: None,
+        });
         let renews = holder(&lease) == Some(&self.identity);
         let old = lease.spec.take().unwrap_or_default();
         lease.spec = Some(LeaseSpec {
@@ -94,12 +103,15 @@ impl Elector {
                     let version = lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
                     let current = lease.as_ref().and_then(holder);
                     match current {
-                        Some(_) if held.as_ref().is_none_or(|(known, _)| *known != version) => held = Some((version, Instant::now())),
+                        Some(_) if held.as_ref().is_none_or(|(known, _)| *known != version) => {
+                            held = Some((version, Instant::now()))
+                        }
                         // Handed over. A Lease that was deleted is not: its holder may not have noticed yet.
                         None if lease.is_some() => held = None,
                         _ => {}
                     }
-                    let expired = held.as_ref().is_none_or(|(_, since)| since.elapsed().as_secs() >= LEASE_SECONDS.into());
+                    let expired =
+                        held.as_ref().is_none_or(|(_, since)| since.elapsed().as_secs() >= LEASE_SECONDS.into());
                     if (expired || current == Some(&self.identity)) && hub.is_filled() && !stop.is_cancelled() {
                         match self.claim(lease).await {
                             Ok(valid_until) => {
@@ -112,7 +124,9 @@ impl Elector {
                     }
                     complained = false;
                 }
-                Err(failure) if !std::mem::replace(&mut complained, true) => tracing::warn!(%failure, "cannot read the lease"),
+                Err(failure) if !std::mem::replace(&mut complained, true) => {
+                    tracing::warn!(%failure, "cannot read the lease")
+                }
                 Err(_) => {}
             }
             stop.run_until_cancelled(sleep(LOOK_EVERY)).await;
@@ -157,7 +171,9 @@ impl Elector {
     /// Lets a successor start at once.
     pub async fn resign(&self) {
         let clear = async {
-            let Some(mut lease) = self.read().await?.filter(|lease| holder(lease) == Some(&self.identity)) else { return Ok(()) };
+            let Some(mut lease) = self.read().await?.filter(|lease| holder(lease) == Some(&self.identity)) else {
+                return Ok(());
+            };
             lease.spec.get_or_insert_default().holder_identity = Some(String::new());
             self.api.send(Verb::Update, &self.path(), &lease, TIMEOUT).await.map(drop)
         };

@@ -23,6 +23,7 @@ use crate::{
         self,
         action::{Action, Write},
         notes::Narrator,
+        status::Reporter,
     },
     state::State,
 };
@@ -79,19 +80,20 @@ async fn lead(term: &Arc<Term>, contested: bool) {
     hub.with(|state, _| state.lead());
     hub.relist();
     hub.leading.store(true, SeqCst);
-    let mut narrator = Narrator::default();
+    let (mut narrator, mut reporter) = (Narrator::default(), Reporter::default());
     tokio::select! {
         () = urgent(term) => {}
         () = verdicts(term) => {}
         () = paced(term, |state, now| Some(narrator.next(state, now)).filter(|writes| !writes.is_empty())) => {}
-        () = paced(term, plan::status::next) => {}
+        () = paced(term, |state, now| reporter.next(state, now)) => {}
     }
 }
 
 async fn urgent(term: &Arc<Term>) {
     let hub = &term.hub;
     loop {
-        let plan = |state: &mut State, now| (plan::urgent(state, now), state.agenda.next_reminder().map(|at| at.since(now)));
+        let plan =
+            |state: &mut State, now| (plan::urgent(state, now), state.agenda.next_reminder().map(|at| at.since(now)));
         let (actions, due_in) = if hub.is_current() { hub.with(plan) } else { Default::default() };
         for action in actions {
             match action {
@@ -118,7 +120,8 @@ async fn verdicts(term: &Term) {
 async fn paced(term: &Term, mut next: impl FnMut(&mut State, Moment) -> Option<Vec<Write>>) {
     let hub = &term.hub;
     loop {
-        let (writes, unplanned) = hub.with(|state, now| (hub.is_current().then(|| next(state, now)).flatten(), state.agenda.has_work()));
+        let (writes, unplanned) =
+            hub.with(|state, now| (hub.is_current().then(|| next(state, now)).flatten(), state.agenda.has_work()));
         unplanned.then(|| hub.changed.notify_one());
         let pause = if writes.is_some() { PACE / 4 } else { IDLE };
         for write in writes.into_iter().flatten() {

@@ -30,7 +30,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(2);
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 
 pub fn start(term: &Arc<Term>, pods: Vec<Release>, unmetered: Option<Unmetered>) {
-    let send_all = |term: &Arc<Term>, pods: Vec<Release>| pods.into_iter().for_each(|pod| term.spawn(send(term.clone(), pod)));
+    let send_all =
+        |term: &Arc<Term>, pods: Vec<Release>| pods.into_iter().for_each(|pod| term.spawn(send(term.clone(), pod)));
     let Some(why) = unmetered else { return send_all(term, pods) };
     let own = term.clone();
     term.spawn(async move {
@@ -56,7 +57,9 @@ async fn is_unmetered(term: &Term, pods: &[Release], why: Unmetered) -> Result<b
 
 /// Whether the state still waits on this very release. The pod may have changed, and been charged for another.
 fn is_awaited(state: &State, pod: &Release) -> bool {
-    state.pod(&pod.uid).is_some_and(|entry| entry.pod.generation == pod.generation && entry.releasing.is_some_and(|marks| marks.at == pod.at))
+    state.pod(&pod.uid).is_some_and(|entry| {
+        entry.pod.generation == pod.generation && entry.releasing.is_some_and(|marks| marks.at == pod.at)
+    })
 }
 
 fn give_up(state: &mut State, pod: &Release, why: &str, retry_in: Duration) {
@@ -83,7 +86,9 @@ async fn send(term: Arc<Term>, mut pod: Release) {
             }
             Err(failure) if failure.is_refusal() => {
                 sleep_until(unsure_until).await;
-                let unchanged = |live: &Pod| live.meta().uid == pod.uid && live.meta().generation == pod.generation && live.gate().is_some();
+                let unchanged = |live: &Pod| {
+                    live.meta().uid == pod.uid && live.meta().generation == pod.generation && live.gate().is_some()
+                };
                 match hub.api.find::<Pod>(&path, api::TIMEOUT).await.map(|live| live.as_ref().is_some_and(unchanged)) {
                     Ok(true) => {
                         tracing::warn!(pod = %pod.id, %failure, "a release was refused");

@@ -70,7 +70,14 @@ impl Term {
     }
 
     /// Never sent past the renew deadline.
-    pub async fn send(&self, what: &'static str, verb: Verb, path: &str, body: &impl serde::Serialize, timeout: Duration) -> Result<Answer, Failure> {
+    pub async fn send(
+        &self,
+        what: &'static str,
+        verb: Verb,
+        path: &str,
+        body: &impl serde::Serialize,
+        timeout: Duration,
+    ) -> Result<Answer, Failure> {
         if Instant::now() >= self.valid_until() {
             return Err(Failure::Unknown("the lease has run out".into()));
         }
@@ -87,7 +94,8 @@ impl Term {
     pub async fn write(&self, first: Write) {
         let mut next = Some(first);
         while let Some(write) = next.take() {
-            let (reason, complaints) = match self.send(write.what, write.verb, &write.path, &write.body, TIMEOUT).await {
+            let (reason, complaints) = match self.send(write.what, write.verb, &write.path, &write.body, TIMEOUT).await
+            {
                 Ok(answer) => {
                     next = write.then.map(|then| *then);
                     ("GroupWarning", answer.warnings)

@@ -22,6 +22,7 @@ use std::{collections::BTreeSet, mem::take, time::Duration};
 use self::action::Action;
 use crate::{
     api::{Name, time::Moment},
+    quota::account::Account,
     state::{State, agenda::Subject, books::HoldReason},
 };
 
@@ -32,13 +33,11 @@ pub fn urgent(state: &mut State, now: Moment) -> Vec<Action> {
     take_back::overdue(state, &mut actions);
     let mut scopes: BTreeSet<_> = take(&mut state.agenda.pools).into_iter().map(Subject::Pool).collect();
     for id in take(&mut state.agenda.queues) {
-        match state.catalog.queues.get(&id) {
-            Some(queue) => scopes.insert(queue.spec.pool.clone().map_or(Subject::Queue(id), Subject::Pool)),
-            None if state.accounts.get(&id).is_some_and(|account| account.is_idle()) => {
-                state.accounts.remove(&id).is_some()
-            }
-            None => scopes.insert(Subject::Queue(id)),
-        };
+        scopes.insert(state.pool_name(&id).cloned().map_or_else(|| Subject::Queue(id.clone()), Subject::Pool));
+        if state.catalog.queues.get(&id).is_none() && state.accounts.get(&id).is_none_or(Account::is_idle) {
+            state.accounts.remove(&id);
+            state.leave_pool(&id);
+        }
     }
     for scope in scopes {
         release::all_that_fits(state, &scope, &mut actions);

@@ -18,6 +18,7 @@ use crate::{
         names,
         time::{Moment, Span},
     },
+    quota::account::{Account, Arrivals},
     state::{
         State,
         agenda::Subject,
@@ -38,6 +39,12 @@ const REFRESH: Duration = Duration::from_secs(30);
 /// How many pods one queue may have written to before the next has its turn.
 const SHARE: usize = 8;
 
+/// How many queues one batch looks into.
+const MOST_QUEUES: usize = 64;
+/// In a longer line, the head is told its position once in so many releases. That keeps the writes for each pod under three.
+const LONG_LINE: usize = 1000;
+const QUIET_RELEASES: usize = 100;
+
 const AIRFLOW: &str = "Airflow gives up on a waiting pod after 120 s unless the task sets schedule_timeout_seconds \
                        (task_queued_timeout for the KubernetesExecutor)";
 
@@ -52,11 +59,15 @@ impl Narrator {
     pub fn next(&mut self, state: &mut State, now: Moment) -> Vec<Write> {
         state.settle(now);
         let mut writes = retractions(state);
+        // Once round the queues at most, from where the last batch ended.
         let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
         let turn = state.accounts.range((after, Bound::Unbounded)).chain(&state.accounts).take(state.accounts.len());
-        let waiting: Vec<_> =
-            turn.filter(|(_, account)| !account.waiting.is_empty()).map(|(id, _)| id.clone()).collect();
-        for id in waiting {
+        let due: Vec<_> = turn
+            .filter(|(id, account)| is_due(state, id, account))
+            .take(MOST_QUEUES)
+            .map(|(id, _)| id.clone())
+            .collect();
+        for id in due {
             writes.extend(expiries(state, &id));
             writes.extend(tell(state, &id));
             self.last = Some(id);
@@ -67,6 +78,19 @@ impl Narrator {
         state.agenda.heads.retain(|id| state.accounts.get(id).is_some_and(|account| !account.waiting.is_empty()));
         writes
     }
+}
+
+fn is_due(state: &State, id: &Id, account: &Account) -> bool {
+    let ripe = |pods: &Arrivals, age: Duration| pods.first().is_some_and(|(arrival, _)| *arrival + age <= state.now);
+    let expiring = || {
+        state
+            .catalog
+            .queues
+            .get(id)
+            .and_then(|queue| queue.spec.max_wait)
+            .is_some_and(|most| ripe(&account.expirable, most.0))
+    };
+    !account.waiting.is_empty() && (ripe(&account.untold, QUIET) || state.agenda.heads.contains(id) || expiring())
 }
 
 fn status_patch(what: &'static str, entry: &Entry, status: Value) -> Write {
@@ -141,6 +165,9 @@ fn tell(state: &mut State, id: &Id) -> Vec<Write> {
     }
     if round {
         state.agenda.heads.remove(id);
+    }
+    if round && (account.waiting.len() <= LONG_LINE || account.quiet_for == 0 || account.quiet_for == QUIET_RELEASES) {
+        account.quiet_for = QUIET_RELEASES;
         uids.extend(account.units().flat_map(|unit| &unit.members).take(HEAD).cloned());
         uids.extend(account.waiting.iter().take(HEAD).map(|(_, uid)| uid.clone()));
     }
@@ -196,7 +223,9 @@ fn note(state: &State, entry: &Entry) -> Told {
         None => format!("{queue}{wait}"),
     };
     let mut writes = Vec::new();
-    if news {
+    // Each Event is a new object, so a position alone earns one only as it halves.
+    let stage = |note: &Note| (note.reason, note.position.map(|index| (index + 1).ilog2()));
+    if entry.note.as_ref().is_none_or(|old| stage(old) != stage(&note)) {
         let hint = if entry.pod.profile.client == Client::Airflow && entry.note.is_none() {
             format!(". {AIRFLOW}")
         } else {

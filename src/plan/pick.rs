@@ -1,6 +1,6 @@
 //! Chooses the next unit to release from a queue or a pool.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 
 use super::room::{Member, Scope};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     quota::{
         amounts::Amounts,
         limits::Limits,
-        line::Unit,
+        line::{Order, Unit},
         share::{self, Rank, Tier},
     },
     state::{
@@ -38,11 +38,15 @@ pub struct Picker<'a> {
     scope: &'a Scope<'a>,
     /// The nodes as they would be with none of this scope's pods on them.
     drained: OnceCell<Suppose>,
+    /// The first head that [`Self::next`] found reserving room in the pool.
+    pub gathering: OnceCell<(Id, Order)>,
+    /// Room on nodes had a part in the outcome.
+    pub consulted_nodes: Cell<bool>,
 }
 
 impl<'a> Picker<'a> {
     pub fn new(state: &'a State, scope: &'a Scope<'a>) -> Self {
-        Self { state, scope, drained: OnceCell::new() }
+        Self { state, scope, drained: OnceCell::new(), gathering: OnceCell::new(), consulted_nodes: Cell::new(false) }
     }
 
     fn members(&self, unit: &'a Unit) -> Vec<&'a Entry> {
@@ -50,7 +54,9 @@ impl<'a> Picker<'a> {
     }
 
     pub fn place(&self, unit: &'a Unit, suppose: &Suppose) -> Option<Placed> {
-        self.state.place(&self.members(unit), self.scope.nodes(), suppose)
+        let placed = self.state.place(&self.members(unit), self.scope.nodes(), suppose);
+        self.consulted_nodes.update(|before| before || placed.as_ref().is_none_or(|placed| !placed.nodes.is_empty()));
+        placed
     }
 
     /// Where the unit could go once the scope's own pods have ended. If nowhere, holding room for it would help no one.
@@ -84,8 +90,15 @@ impl<'a> Picker<'a> {
             let head = account.line.find(|cost| ceiling.admits(cost), Some)?;
             let weighted_share = share::dominant(&account.used, whole) / queue.spec.weight.max(f64::MIN_POSITIVE);
             let tier = Tier::of(&queue.guarantee, &account.taken(), &head.cost);
+            let gathering = account.gathering.as_ref() == Some(&head.order);
             Some((
-                Rank { tier, priority: queue.spec.priority, weighted_share, head_arrival: head.order.arrival },
+                Rank {
+                    tier,
+                    priority: queue.spec.priority,
+                    gathering,
+                    weighted_share,
+                    head_arrival: head.order.arrival,
+                },
                 member,
             ))
         };
@@ -114,7 +127,8 @@ impl<'a> Picker<'a> {
             }
         }
 
-        let ranked = self.ranked(&self.scope.whole(&live));
+        let whole = self.scope.whole(&live);
+        let ranked = self.ranked(&whole);
         let own_room = |member: Member<'_>| {
             unfinished.iter().filter(|(id, _)| *id == member.id).fold(member.free(), |room, (_, cost)| room.less(cost))
         };
@@ -128,7 +142,8 @@ impl<'a> Picker<'a> {
             if rank.tier != Tier::Owed {
                 left.pool = left.pool.less(&std::mem::take(&mut kept_from_borrowers));
             }
-            if let Some(pick) = self.next_of(*member, rank.tier, own_room(*member), &mut left, &mut kept_from_borrowers)
+            if let Some(pick) =
+                self.next_of(*member, rank.tier, own_room(*member), &whole, &mut left, &mut kept_from_borrowers)
             {
                 return Some(pick);
             }
@@ -142,6 +157,7 @@ impl<'a> Picker<'a> {
         member: Member<'a>,
         tier: Tier,
         own: Limits,
+        whole: &Limits,
         left: &mut Left,
         kept: &mut Amounts,
     ) -> Option<Pick> {
@@ -169,10 +185,12 @@ impl<'a> Picker<'a> {
         }
         let room = own.and(&beside.pool);
         let passing = member.account.line.find(|cost| room.admits(cost), |unit| pick(unit, &beside.nodes));
-        // A head that its own quota holds back has no use for the pool's room.
-        if within_quota && reserves {
+        // A head that waits for its own queue's pods has no use for the others' room.
+        let waits_for_others = within_quota && whole.less(&member.account.used).admits(&head.cost);
+        if waits_for_others && reserves {
+            self.gathering.get_or_init(|| (member.id.clone(), head.order.clone()));
             *left = beside;
-        } else if within_quota && tier == Tier::Owed {
+        } else if waits_for_others && tier == Tier::Owed {
             kept.add(&head.cost);
         }
         passing

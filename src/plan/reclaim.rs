@@ -71,7 +71,7 @@ fn claims<'a>(state: &'a State, scope: &'a Scope<'a>) -> (Vec<(&'a Id, &'a Unit)
     for member in members {
         let (ceiling, mut used) = (picker.ceiling(*member), member.account.taken());
         // Only the front of a line: room that is freed goes to its head.
-        for unit in member.account.units().take(MOST_CLAIMS).filter(|unit| ceiling.admits(&unit.cost)) {
+        for unit in member.account.units().filter(|unit| ceiling.admits(&unit.cost)).take(MOST_CLAIMS) {
             let with_it = used.clone().plus(&unit.cost);
             if !is_guaranteed(&member.queue.guarantee, &with_it, &unit.cost)
                 || !member.queue.quota.less(&used).admits(&unit.cost)

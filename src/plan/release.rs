@@ -15,7 +15,10 @@ use crate::{
     state::{
         State,
         agenda::Subject,
+        books::Entry,
+        placement::Suppose,
         pod::{PodRecord, Released},
+        records::Node,
     },
 };
 
@@ -33,13 +36,17 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
 }
 
 pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut Vec<Action>) {
+    expect_landings(state, subject);
     loop {
         let Some(scope) = Scope::of(state, subject) else { return };
-        let waiting = scope.members.iter().any(|member| member.account.has_candidates());
-        let Some(pick) = waiting.then(|| Picker::new(state, &scope).next()).flatten() else {
-            // Without gangs or a live pool, no room on any node changes the outcome.
-            if scope.nodes().is_some() || (waiting && !state.gangs.is_empty()) {
-                state.agenda.placing.insert(subject.clone());
+        let (waiting, picker) =
+            (scope.members.iter().any(|member| member.account.has_candidates()), Picker::new(state, &scope));
+        let Some(pick) = waiting.then(|| picker.next()).flatten() else {
+            let (placing, gathering) =
+                (scope.nodes().is_some() || picker.consulted_nodes.get(), picker.gathering.into_inner());
+            state.agenda.placing.extend(placing.then(|| subject.clone()));
+            if let Some((queue, head)) = gathering {
+                state.accounts.entry(queue).or_default().gathering = Some(head);
             }
             return;
         };
@@ -54,6 +61,27 @@ pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut 
         state.settle(now);
         push(actions, pods, pick.queue.name.is_empty().then_some(Unmetered::NoQueue));
     }
+}
+
+/// A released pod takes room before it is bound. Finds a node for those that an earlier leader released, or whose node has closed.
+fn expect_landings(state: &mut State, subject: &Subject) {
+    let Some(scope) = Scope::of(state, subject) else { return };
+    let pool = scope.nodes().cloned();
+    let adrift = |entry: &&Entry| {
+        state.needs_nodes(entry, pool.as_ref())
+            && !entry.landing.as_ref().and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
+    };
+    let uids: Vec<_> = scope.unplaced(state).filter(adrift).map(|entry| entry.pod.uid.clone()).collect();
+    for uid in uids {
+        let Some(entry) = state.pod(&uid) else { continue };
+        let landing = state
+            .place(&[entry], pool.as_ref(), &Suppose::default())
+            .and_then(|placed| placed.nodes.into_iter().next());
+        if landing.is_some() && landing != entry.landing {
+            state.edit_pod(&uid, |entry| entry.landing = landing);
+        }
+    }
+    state.settle(state.now);
 }
 
 /// Unmetered pods of one namespace share an action, and so one live read.
@@ -103,7 +131,8 @@ fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Optio
     Some(Release {
         id: pod.id.clone(),
         uid: pod.uid.clone(),
-        generation: pod.generation, at: marks.at,
+        generation: pod.generation,
+        at: marks.at,
         patch,
         waited: marks.at.since(pod.arrival),
     })

@@ -3,7 +3,12 @@
 use std::sync::LazyLock;
 
 use crate::{
-    api::{Name, meta::Id, queue::QueueState, selector::Selector},
+    api::{
+        Name,
+        meta::Id,
+        queue::{QueueSpec, QueueState},
+        selector::Selector,
+    },
     quota::{
         account::Account,
         amounts::{Amounts, Key},
@@ -12,6 +17,7 @@ use crate::{
     state::{
         State,
         agenda::Subject,
+        books::Entry,
         records::{Pool, Queue},
     },
 };
@@ -26,8 +32,16 @@ pub struct Member<'a> {
 impl<'a> Member<'a> {
     fn of(state: &'a State, id: &Id) -> Option<Self> {
         static UNLIMITED: LazyLock<Queue> = LazyLock::new(Queue::default);
+        static DELETED: LazyLock<Queue> = LazyLock::new(|| Queue {
+            spec: QueueSpec { state: QueueState::Paused, ..QueueSpec::default() },
+            ..Queue::default()
+        });
         let (id, account) = state.accounts.get_key_value(id)?;
-        Some(Self { id, account, queue: if id.name.is_empty() { &UNLIMITED } else { state.catalog.queues.get(id)? } })
+        Some(Self {
+            id,
+            account,
+            queue: if id.name.is_empty() { &UNLIMITED } else { state.catalog.queues.get(id).unwrap_or(&DELETED) },
+        })
     }
 
     pub fn releases(&self) -> bool {
@@ -56,7 +70,7 @@ pub struct Live {
 }
 
 impl<'a> Scope<'a> {
-    /// `None` if the Queue or the Pool is missing or cannot be read: then nothing may go.
+    /// `None` if the Pool is missing or cannot be read: then nothing may go.
     pub fn of(state: &'a State, subject: &Subject) -> Option<Self> {
         match subject {
             Subject::Pool(name) => {
@@ -113,10 +127,17 @@ impl<'a> Scope<'a> {
             live.open += 1;
             for (key, all) in node.allocatable.iter().filter(|(key, _)| !state.catalog.aliases.is_device(key)) {
                 let free = live.free.0.slot(key);
-                *free = free.plus(all.minus(site.load.get(key)));
+                *free = free.plus(all.minus(site.load.get(key).minus(site.expected.get(key))));
             }
         }
+        // Where a released pod lands is a guess, but that it takes room is not.
+        live.free =
+            live.free.less(&self.unplaced(state).fold(Amounts::default(), |sum, entry| sum.plus(&entry.pod.requests)));
         live
+    }
+
+    pub fn unplaced(&self, state: &'a State) -> impl Iterator<Item = &'a Entry> + '_ {
+        state.pods(self.members.iter().flat_map(|member| &member.account.unplaced))
     }
 
     pub fn free(&self, live: &Live) -> Limits {
@@ -135,7 +156,7 @@ impl<'a> Scope<'a> {
         let closed = state.fleet.nodes().filter(|(_, node, _)| !node.is_open() && selector.matches(&node.labels));
         let ours = closed
             .flat_map(|(_, _, site)| state.pods(&site.pods))
-            .filter(|entry| self.member(&entry.booking.queue).is_some());
+            .filter(|entry| entry.pod.node.is_some() && self.member(&entry.booking.queue).is_some());
         let on_open = ours.fold(self.used.clone(), |used, entry| used.minus(&entry.pod.requests));
         self.fixed()
             .and(&Limits(live.free.0.iter().map(|(key, free)| (key.clone(), free.plus(on_open.get(key)))).collect()))

@@ -1,6 +1,6 @@
 //! The status of our four kinds, written only on change and at most every five seconds.
 
-use std::{cmp::Reverse, time::Duration};
+use std::{cmp::Reverse, ops::Bound, time::Duration};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -31,19 +31,31 @@ const LISTED_QUEUES: usize = 50;
 /// How many statuses one call works out, so that it never holds the state for long.
 const BATCH: usize = 16;
 
-/// `None` when nothing is due.
-pub fn next(state: &mut State, now: Moment) -> Option<Vec<Write>> {
-    state.settle(now);
-    let mut due = Vec::new();
-    for (kind, id) in std::mem::take(&mut state.agenda.reports) {
-        let turn = due.len() < BATCH
-            && state.agenda.turn(kind.name(), Subject::Queue(id.clone()), now, now + INTERVAL).is_ok();
-        if turn {
-            due.push((kind, id))
-        } else {
-            state.agenda.reports.insert((kind, id));
-        }
+/// Remembers whose turn it is, so that busy queues early in the alphabet do not starve the rest.
+#[derive(Debug, Default)]
+pub struct Reporter {
+    last: Option<(Kind, Id)>,
+}
+
+impl Reporter {
+    /// `None` when nothing is due.
+    pub fn next(&mut self, state: &mut State, now: Moment) -> Option<Vec<Write>> {
+        state.settle(now);
+        let mut reports = std::mem::take(&mut state.agenda.reports);
+        let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let turn = reports.range((after, Bound::Unbounded)).chain(&reports).take(reports.len());
+        let may = |(kind, id): &&(Kind, Id)| {
+            state.agenda.turn(kind.name(), Subject::Queue(id.clone()), now, now + INTERVAL).is_ok()
+        };
+        let due: Vec<_> = turn.filter(may).take(BATCH).cloned().collect();
+        due.iter().for_each(|report| _ = reports.remove(report));
+        state.agenda.reports = reports;
+        self.last = due.last().cloned();
+        writes(state, due)
     }
+}
+
+fn writes(state: &mut State, due: Vec<(Kind, Id)>) -> Option<Vec<Write>> {
     let any = !due.is_empty();
     let write = |(kind, id): (Kind, Id)| {
         let Some(status) = changed(state, kind, &id) else {

@@ -53,7 +53,7 @@ pub enum Wait {
 impl Wait {
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::Blocked(Obstacle::OtherGate) => "OtherGate",
+            Self::Blocked(Obstacle::OtherGate(_)) => "OtherGate",
             Self::Blocked(Obstacle::Claim(_)) => "ClaimMissing",
             Self::Blocked(Obstacle::Refused(_)) => "ReleaseRefused",
             Self::Blocked(Obstacle::Backoff(_) | Obstacle::Leaving) => "Backoff",
@@ -129,8 +129,8 @@ impl fmt::Display for Wait {
 
 fn blocked(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     match obstacle {
-        Obstacle::OtherGate => {
-            f.write_str("another controller still gates it; it holds nothing until that gate is lifted")
+        Obstacle::OtherGate(gate) => {
+            write!(f, "another controller still gates it with {gate}; it holds nothing until that is lifted")
         }
         Obstacle::Claim(Wanted::Claim(name)) => {
             write!(f, "ResourceClaim {name} does not exist yet; it waits uncharged until that is created")

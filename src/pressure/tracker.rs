@@ -15,7 +15,7 @@ use crate::api::{
 /// With no new sample for this long, a node is Unknown.
 pub const STALE_AFTER: Span = Span::seconds(120);
 /// A state clears at this fraction of the threshold that set it.
-const CLEAR_AT: f64 = 0.4;
+pub const CLEAR_AT: f64 = 0.4;
 /// `avg60` is smooth already. This only keeps one odd sample of CPU use from counting.
 const PRESSURED_AFTER: Duration = Duration::from_secs(10);
 
@@ -187,7 +187,9 @@ impl Tracker {
 
     /// A poll gave no sample. A badly stalled kubelet may stop answering, so a verdict stands until it is stale.
     pub fn miss(&mut self, why: String) {
-        if self.verdict.is_none() || self.is(Verdict::Unknown) {
+        // The detail after the colon can differ with every poll, and each change would be a write to the Node.
+        let is_news = |cause: &str| cause.split(':').next() != why.split(':').next();
+        if self.verdict().is_none_or(|(verdict, cause)| verdict == Verdict::Unknown && is_news(cause)) {
             self.forget(why.clone());
         }
         self.failure = Some(why);

@@ -29,6 +29,8 @@ pub struct Account {
     pub held: Amounts,
     /// The uids of the pods that are charged.
     pub running: BTreeSet<Name>,
+    /// Those of them that have no node yet.
+    pub unplaced: BTreeSet<Name>,
     /// Every gated pod, whether it is in the line or still lacks something.
     pub waiting: Arrivals,
     /// Those of them to which `maxWait` applies.
@@ -38,6 +40,10 @@ pub struct Account {
     pub line: Line,
     /// The rest of gangs that have started. It goes before the line.
     pub finishing: BTreeMap<Order, Unit>,
+    /// The head that was first in its pool to reserve room.
+    pub gathering: Option<Order>,
+    /// How many more releases must pass before a long line's positions are told again.
+    pub quiet_for: usize,
     /// In an audit namespace: arrivals that did not fit, and are not in the stored status yet.
     pub overflowed: u64,
     releases: VecDeque<(Moment, Duration)>,
@@ -78,6 +84,7 @@ impl Account {
             self.releases.pop_front();
         }
         self.releases.push_back((now, waited));
+        self.quiet_for = self.quiet_for.saturating_sub(1);
     }
 
     pub fn recent(&self) -> Option<Recent> {

@@ -45,14 +45,16 @@ impl Tier {
 pub struct Rank {
     pub tier: Tier,
     pub priority: i32,
+    /// Its head has had its turn, and has been gathering room since. Falling behind again would waste that room for ever.
+    pub gathering: bool,
     pub weighted_share: f64,
     pub head_arrival: Moment,
 }
 
 impl Rank {
     pub fn compare(&self, other: &Self) -> Ordering {
-        (self.tier, Reverse(self.priority))
-            .cmp(&(other.tier, Reverse(other.priority)))
+        (self.tier, Reverse(self.priority), !self.gathering)
+            .cmp(&(other.tier, Reverse(other.priority), !other.gathering))
             .then(self.weighted_share.total_cmp(&other.weighted_share))
             .then(self.head_arrival.cmp(&other.head_arrival))
     }

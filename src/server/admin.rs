@@ -28,8 +28,12 @@ impl Admin {
         loop {
             let ((stream, seat, _), admin) = (connections.accept(&listener).await, self.clone());
             tokio::spawn(async move {
-                let service = service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(request.uri().path()))));
-                let connection = http1::Builder::new().keep_alive(false).max_buf_size(16 << 10).serve_connection(TokioIo::new(stream), service);
+                let service =
+                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(request.uri().path()))));
+                let connection = http1::Builder::new()
+                    .keep_alive(false)
+                    .max_buf_size(16 << 10)
+                    .serve_connection(TokioIo::new(stream), service);
                 tokio::select! {
                     _ = tokio::time::timeout(DEADLINE, connection) => {}
                     () = seat.evicted() => {}
@@ -55,7 +59,11 @@ impl Admin {
                 reply(StatusCode::OK, TEXT, "ok\n")
             }
             ("/readyz", Some(why)) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
-            ("/metrics", unready) => reply(StatusCode::OK, OPEN_METRICS, metrics::render(&self.hub, unready.is_none(), self.identity.expiry())),
+            ("/metrics", unready) => reply(
+                StatusCode::OK,
+                OPEN_METRICS,
+                metrics::render(&self.hub, unready.is_none(), self.identity.expiry()),
+            ),
             _ => reply(StatusCode::NOT_FOUND, TEXT, "no such path; there are /healthz, /readyz and /metrics\n"),
         }
     }

@@ -5,7 +5,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use time::OffsetDateTime;
 
@@ -40,7 +42,12 @@ impl Validity {
         let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
         let at = |seconds: i64| Moment::default() + Duration::from_secs(u64::try_from(seconds).unwrap_or(0));
         let (from, until) = (at(parsed.validity().not_before.timestamp()), at(parsed.validity().not_after.timestamp()));
-        Some(Self { issued: from + SKEW, until, subject: parsed.subject().to_string(), issuer: parsed.issuer().to_string() })
+        Some(Self {
+            issued: from + SKEW,
+            until,
+            subject: parsed.subject().to_string(),
+            issuer: parsed.issuer().to_string(),
+        })
     }
 
     fn of_pem(pem: &str) -> Option<Self> {
@@ -68,10 +75,14 @@ impl Authority {
     pub fn renew(&self, stored: &Material, injected: bool, now: Moment) -> Result<Material, rcgen::Error> {
         let get = |key: &str| stored.get(key).map_or("", String::as_str);
         let trusted = get(BUNDLE).split_inclusive(PEM_END).map(|pem| format!("{}\n", pem.trim()));
-        let trusted: Vec<_> = trusted.filter(|pem| Validity::of_pem(pem).is_some_and(|valid| valid.until > now)).collect();
+        let trusted: Vec<_> =
+            trusted.filter(|pem| Validity::of_pem(pem).is_some_and(|valid| valid.until > now)).collect();
         let pair = |cert: &str, key: &str| {
             certified(cert.as_bytes(), get(key).as_bytes()).ok()?;
-            Some((Pair { cert: cert.into(), key: get(key).into() }, Validity::of_pem(cert).filter(|valid| valid.until > now)?))
+            Some((
+                Pair { cert: cert.into(), key: get(key).into() },
+                Validity::of_pem(cert).filter(|valid| valid.until > now)?,
+            ))
         };
 
         let mut next = pair(get(NEXT_CERT), NEXT_KEY);
@@ -85,21 +96,29 @@ impl Authority {
             next = Some(self.issue(None, now)?);
         }
         // One that ends with its CA cannot be bettered until that is replaced.
-        let good = |(_, valid): &(Pair, Validity)| valid.issuer == validity.subject && (!valid.has_lived(0.5, now) || valid.until >= validity.until);
-        let (leaf, _) = pair(get(CERT), KEY).filter(good).map_or_else(|| self.issue(Some((&ca, validity.until)), now), Ok)?;
+        let good = |(_, valid): &(Pair, Validity)| {
+            valid.issuer == validity.subject && (!valid.has_lived(0.5, now) || valid.until >= validity.until)
+        };
+        let (leaf, _) =
+            pair(get(CERT), KEY).filter(good).map_or_else(|| self.issue(Some((&ca, validity.until)), now), Ok)?;
 
         let mut bundle = vec![ca.cert];
         for cert in next.iter().map(|(next, _)| &next.cert).chain(&trusted) {
             bundle.extend((!bundle.contains(cert)).then(|| cert.clone()));
         }
         let next = next.into_iter().flat_map(|(next, _)| [(NEXT_CERT, next.cert), (NEXT_KEY, next.key)]);
-        let all = [(BUNDLE, bundle.concat()), (CA_KEY, ca.key), (CERT, leaf.cert), (KEY, leaf.key)].into_iter().chain(next);
+        let all =
+            [(BUNDLE, bundle.concat()), (CA_KEY, ca.key), (CERT, leaf.cert), (KEY, leaf.key)].into_iter().chain(next);
         Ok(all.map(|(key, pem)| (key.to_owned(), pem)).collect())
     }
 
     /// A CA, or with a signer and its end, a serving pair.
     fn issue(&self, signer: Option<(&Pair, Moment)>, now: Moment) -> Result<(Pair, Validity), rcgen::Error> {
-        let time = |moment: Moment, back: Duration| OffsetDateTime::from_unix_timestamp(moment.unix_seconds()).map(|time| time - back).map_err(|_| rcgen::Error::Time);
+        let time = |moment: Moment, back: Duration| {
+            OffsetDateTime::from_unix_timestamp(moment.unix_seconds())
+                .map(|time| time - back)
+                .map_err(|_| rcgen::Error::Time)
+        };
         let service = format!("{}.{}.svc", names::INSTALL, self.namespace);
         let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
         let cert = match signer {
@@ -113,7 +132,12 @@ impl Authority {
             }
             Some((ca, ca_until)) => {
                 // The loopback names are for a port-forward, and for running outside the cluster.
-                params = CertificateParams::new([format!("{service}.cluster.local"), service, "localhost".into(), "127.0.0.1".into()])?;
+                params = CertificateParams::new([
+                    format!("{service}.cluster.local"),
+                    service,
+                    "localhost".into(),
+                    "127.0.0.1".into(),
+                ])?;
                 params.distinguished_name.push(DnType::CommonName, names::INSTALL);
                 params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
                 params.use_authority_key_identifier_extension = true;
@@ -142,13 +166,19 @@ mod tests {
     fn trusts(bundle: &Material, leaf: &Material, now: Moment) -> bool {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle[BUNDLE].as_bytes()).flatten());
-        let (leaf, name) = (CertificateDer::from_pem_slice(leaf[CERT].as_bytes()).unwrap(), "stallgate.ns.svc".try_into().unwrap());
+        let (leaf, name) =
+            (CertificateDer::from_pem_slice(leaf[CERT].as_bytes()).unwrap(), "stallgate.ns.svc".try_into().unwrap());
         let now = UnixTime::since_unix_epoch(now.since(Moment::default()));
-        WebPkiServerVerifier::builder(roots.into()).build().unwrap().verify_server_cert(&leaf, &[], &name, &[], now).is_ok()
+        WebPkiServerVerifier::builder_with_provider(roots.into(), crate::cluster::crypto::provider())
+            .build()
+            .unwrap()
+            .verify_server_cert(&leaf, &[], &name, &[], now)
+            .is_ok()
     }
 
     fn start() -> (Authority, Moment, Material) {
-        let (authority, now) = (Authority { namespace: "ns".into(), lifetime: 3650 * DAY }, Moment::default() + 20_000 * DAY);
+        let (authority, now) =
+            (Authority { namespace: "ns".into(), lifetime: 3650 * DAY }, Moment::default() + 20_000 * DAY);
         let first = authority.renew(&Material::new(), false, now).unwrap();
         (authority, now, first)
     }
@@ -160,7 +190,10 @@ mod tests {
         for _ in 0..400 {
             now = now + 20 * DAY;
             let renewed = authority.renew(&stored, true, now).unwrap();
-            assert!(trusts(&renewed, &renewed, now) && trusts(&stored, &renewed, now) && trusts(&renewed, &stored, now), "{now}");
+            assert!(
+                trusts(&renewed, &renewed, now) && trusts(&stored, &renewed, now) && trusts(&renewed, &stored, now),
+                "{now}"
+            );
             assert!(authority.renew(&renewed, true, now).unwrap() == renewed, "it must come to rest at {now}");
             assert!(renewed[BUNDLE].matches(PEM_END).count() <= 3);
             signers.insert(renewed[CA_KEY].clone());

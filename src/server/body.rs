@@ -28,10 +28,20 @@ pub struct Rejection {
     pub message: &'static str,
 }
 
-const TOO_LARGE: Rejection = Rejection { status: StatusCode::PAYLOAD_TOO_LARGE, reason: "too_large", message: "the body is larger than the limit of 7 MiB\n" };
-const BUSY: Rejection = Rejection { status: StatusCode::TOO_MANY_REQUESTS, reason: "memory", message: "too many large bodies are in flight (24 MiB); try again\n" };
-const SLOW: Rejection = Rejection { status: StatusCode::REQUEST_TIMEOUT, reason: "slow", message: "the body did not arrive within 5s\n" };
-const BROKEN: Rejection = Rejection { status: StatusCode::BAD_REQUEST, reason: "broken", message: "the body was cut short\n" };
+const TOO_LARGE: Rejection = Rejection {
+    status: StatusCode::PAYLOAD_TOO_LARGE,
+    reason: "too_large",
+    message: "the body is larger than the limit of 7 MiB\n",
+};
+const BUSY: Rejection = Rejection {
+    status: StatusCode::TOO_MANY_REQUESTS,
+    reason: "memory",
+    message: "too many large bodies are in flight (24 MiB); try again\n",
+};
+const SLOW: Rejection =
+    Rejection { status: StatusCode::REQUEST_TIMEOUT, reason: "slow", message: "the body did not arrive within 5s\n" };
+const BROKEN: Rejection =
+    Rejection { status: StatusCode::BAD_REQUEST, reason: "broken", message: "the body was cut short\n" };
 
 pub struct Budget(Semaphore);
 

@@ -65,7 +65,8 @@ impl Connections {
         let mut evicted = None;
         if open.len() >= self.most {
             // Those that were never served go first, apart from the newest, which have not had their chance yet.
-            let (mut unserved, served): (Vec<_>, Vec<_>) = open.iter().map(|(id, seat)| (seat.served.load(Relaxed), *id)).partition(|(tick, _)| *tick == 0);
+            let (mut unserved, served): (Vec<_>, Vec<_>) =
+                open.iter().map(|(id, seat)| (seat.served.load(Relaxed), *id)).partition(|(tick, _)| *tick == 0);
             unserved.sort_unstable_by_key(|seat| Reverse(*seat));
             let idlest = unserved.iter().skip(self.most / 4).chain(&served).min();
             evicted = idlest.and_then(|(_, id)| open.remove(id)).inspect(|seat| seat.evicted.cancel());

@@ -33,12 +33,15 @@ struct Keeper {
 }
 
 pub async fn run(api: Api, identity: Arc<Identity>, namespace: String, lifetime: Duration) {
-    let mut keeper = Keeper { api, authority: Authority { namespace, lifetime }, last: Material::new(), injected: false };
+    let mut keeper =
+        Keeper { api, authority: Authority { namespace, lifetime }, last: Material::new(), injected: false };
     loop {
         let pause = match keeper.check(&identity).await {
             Ok(()) => CHECK_EVERY.min(lifetime / 50).max(RETRY),
             // Another replica wrote first.
-            Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.is(409) || failure.is(422)) => RETRY,
+            Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.is(409) || failure.is(422)) => {
+                RETRY
+            }
             Err(error) => {
                 tracing::warn!(error = format!("{error:#}"), "cannot keep the certificates; trying again");
                 CHECK_EVERY / 3
@@ -62,7 +65,8 @@ impl Keeper {
         let wanted = self.authority.renew(from, self.injected && self.last.get(BUNDLE) == from.get(BUNDLE), now())?;
         if wanted != stored {
             secret.metadata.name = Some(names::TLS_SECRET.into());
-            secret.data = Some(wanted.iter().map(|(key, pem)| (key.clone(), ByteString(pem.clone().into_bytes()))).collect());
+            secret.data =
+                Some(wanted.iter().map(|(key, pem)| (key.clone(), ByteString(pem.clone().into_bytes()))).collect());
             self.api.send(verb, &path, &secret, TIMEOUT).await?;
         }
         // Callers learn to trust a certificate before they are shown it.

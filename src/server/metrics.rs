@@ -113,7 +113,11 @@ fn set(family: &Gauges, labels: &[(&'static str, &str)], value: f64) {
     // Quota keys are users' text, and the encoder writes label values as they are.
     let escaped = |text: &str| {
         text.chars().fold(String::new(), |mut out, c| {
-            let _ = if matches!(c, '"' | '\\') { write!(out, "\\{c}") } else { out.write_char(if c.is_control() { ' ' } else { c }) };
+            let _ = if matches!(c, '"' | '\\') {
+                write!(out, "\\{c}")
+            } else {
+                out.write_char(if c.is_control() { ' ' } else { c })
+            };
             out
         })
     };
@@ -144,16 +148,33 @@ impl Metrics {
         let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };
         page.gauge("leader", "1 on the replica that holds the lease", state.is_some().into());
         page.gauge("ready", "1 while /readyz succeeds", ready.into());
-        page.gauge("certificate_expiry_timestamp_seconds", "When the serving certificate expires", expiry.map_or(0, Moment::unix_seconds));
+        page.gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When the serving certificate expires",
+            expiry.map_or(0, Moment::unix_seconds),
+        );
         page.counters("reviews", "Requests answered, by route and outcome", &self.reviews);
-        page.add("review_duration_seconds", "histogram", "Time from a request's headers to its answer, by route", self.durations.clone());
-        page.counters("rejected_requests", "Requests and connections turned away at a limit, by reason", &self.rejected);
+        page.add(
+            "review_duration_seconds",
+            "histogram",
+            "Time from a request's headers to its answer, by route",
+            self.durations.clone(),
+        );
+        page.counters(
+            "rejected_requests",
+            "Requests and connections turned away at a limit, by reason",
+            &self.rejected,
+        );
         page.add("connections", "gauge", "Open connections on the TLS port", self.connections.clone());
         page.counters("kubelet_polls", "Polls of kubelets, by outcome", &self.polls);
         page.counters("releases", "Attempts to release a pod, by outcome", &self.releases);
         page.add("wait_seconds", "histogram", "Time from a pod's arrival to its release", self.waits.clone());
         page.counters("taken_back", "Pods taken back, by reason", &self.taken_back);
-        page.counters("api_writes", "The leader's writes to the API server, by kind and outcome, without the lease's", &self.api_writes);
+        page.counters(
+            "api_writes",
+            "The leader's writes to the API server, by kind and outcome, without the lease's",
+            &self.api_writes,
+        );
         page.counters("watch_restarts", "Lists and watches that failed, by kind", &self.watch_restarts);
         page.counters("undecodable_objects", "Objects that could not be read, by kind", &self.undecodable);
         let nothing = State::default();
@@ -168,9 +189,15 @@ fn fleet(page: &mut Page, state: Option<&State>) {
     let pressure = page.gauges("node_pressure_percent", "A node's largest weighted some.avg60");
     let stall = page.gauges("node_stall_percent", "A node's largest full reading that its gate counts");
     let nodes = || state.into_iter().flat_map(|state| state.fleet.nodes());
-    page.gauge("nodes_closed", "Nodes that carry the NoSchedule taint", nodes().filter(|(_, node, _)| node.closing_taint().is_some()).count() as i64);
+    page.gauge(
+        "nodes_closed",
+        "Nodes that carry the NoSchedule taint",
+        nodes().filter(|(_, node, _)| node.closing_taint().is_some()).count() as i64,
+    );
     for verdict in Verdict::ALL.into_iter().filter(|_| state.is_some()) {
-        let count = nodes().filter(|(_, node, _)| node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict) == verdict).count();
+        let count = nodes()
+            .filter(|(_, node, _)| node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict) == verdict)
+            .count();
         set(&states, &[("state", verdict.as_str())], count as f64);
     }
     for (name, tracker) in nodes().filter_map(|(name, _, site)| Some((name, site.tracker.as_ref()?))) {
@@ -196,13 +223,18 @@ fn queues(page: &mut Page, state: &State) {
         if queue.is_none() && (id.name.is_empty() || account.waiting.is_empty()) {
             continue;
         }
-        let (labels, limits) = ([("namespace", &*id.namespace), ("queue", &*id.name)], queue.map_or(&none, |queue| &queue.quota.0));
+        let (labels, limits) =
+            ([("namespace", &*id.namespace), ("queue", &*id.name)], queue.map_or(&none, |queue| &queue.quota.0));
         set_amounts(&used, &labels, &account.used, limits);
         set_amounts(&quota, &labels, limits, &none);
         set_amounts(&guaranteed, &labels, queue.map_or(&none, |queue| &queue.guarantee.0), &none);
         set(&waiting, &labels, account.waiting.len() as f64);
         set(&running, &labels, account.running.len() as f64);
-        let since = account.units().next().map(|unit| unit.order.arrival).or(account.waiting.first().map(|(arrival, _)| *arrival));
+        let since = account
+            .units()
+            .next()
+            .map(|unit| unit.order.arrival)
+            .or(account.waiting.first().map(|(arrival, _)| *arrival));
         set(&head_wait, &labels, since.map_or(0.0, |since| now.since(since).as_secs_f64()));
     }
     for (id, pool) in state.catalog.pools.iter() {

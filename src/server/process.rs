@@ -37,11 +37,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     files.iter().try_for_each(|files| files.load(&identity))?;
     let acceptor = tls::acceptor(identity.clone(), args.client_ca.as_deref())?;
 
-    let config = kube::Config::infer().await.context("no credentials for a cluster; set KUBECONFIG, or run this in a pod")?;
+    let config =
+        kube::Config::infer().await.context("no credentials for a cluster; set KUBECONFIG, or run this in a pod")?;
     let access = kubelet_access(&args, &config)?;
     let api = Api::new(config).context("cannot use the credentials for the cluster")?;
-    let kubelets = Kubelets::new(api.clone(), access, &args.namespace)?;
-    let (listener, admin_listener) = (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
+    let kubelets = Kubelets::new(api.clone(), access, &args.namespace);
+    let (listener, admin_listener) =
+        (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
 
     let mut state = State::default();
@@ -49,7 +51,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (hub, leaving) = (Arc::new(Hub::new(api.clone(), state)), CancellationToken::new());
     // None of these ends, and the process is of no use without any one of them.
     let mut endless = JoinSet::new();
-    endless.spawn(Arc::new(Admin { hub: hub.clone(), identity: identity.clone(), leaving: leaving.clone() }).serve(admin_listener));
+    endless.spawn(
+        Arc::new(Admin { hub: hub.clone(), identity: identity.clone(), leaving: leaving.clone() })
+            .serve(admin_listener),
+    );
     match files {
         Some(files) => endless.spawn(files.reload(identity)),
         None => endless.spawn(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0)),

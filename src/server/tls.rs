@@ -17,7 +17,7 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 
 use super::authority::Validity;
-use crate::api::time::Moment;
+use crate::{api::time::Moment, cluster::crypto};
 
 /// Polling sees a Secret volume's symlink swap, which a watch on the file would miss.
 const REREAD: Duration = Duration::from_secs(1);
@@ -45,12 +45,14 @@ impl Identity {
 pub(super) fn certified(chain: &[u8], key: &[u8]) -> anyhow::Result<CertifiedKey> {
     // The parser's own error could quote a line of the key.
     let key = PrivateKeyDer::from_pem_slice(key).ok().context("the key file holds no private key in PEM")?;
-    let provider = ServerConfig::builder().crypto_provider().clone();
-    CertifiedKey::from_der(certificates(chain)?, key, &provider).context("the key does not belong to the certificate")
+
+    CertifiedKey::from_der(certificates(chain)?, key, &crypto::provider())
+        .context("the key does not belong to the certificate")
 }
 
 fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().ok().context("a certificate's PEM is damaged")?;
+    let found: Vec<_> =
+        CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().ok().context("a certificate's PEM is damaged")?;
     ensure!(!found.is_empty(), "the file holds no certificate in PEM");
     Ok(found)
 }
@@ -74,11 +76,15 @@ pub fn acceptor(identity: Arc<Identity>, client_ca: Option<&Path>) -> anyhow::Re
         Some(path) => {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(read_certificates(path)?);
-            WebPkiClientVerifier::builder(roots.into()).build().with_context(|| format!("cannot use {}", path.display()))?
+            WebPkiClientVerifier::builder_with_provider(roots.into(), crypto::provider())
+                .build()
+                .with_context(|| format!("cannot use {}", path.display()))?
         }
         None => WebPkiClientVerifier::no_client_auth(),
     };
-    let mut config = ServerConfig::builder().with_client_cert_verifier(clients).with_cert_resolver(identity);
+    let mut config = crypto::configure(ServerConfig::builder_with_provider)?
+        .with_client_cert_verifier(clients)
+        .with_cert_resolver(identity);
     // What the API server speaks to a Service, and so what every caller should get.
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())

@@ -49,9 +49,18 @@ const NOT_FOUND: Rejection = Rejection {
     reason: "path",
     message: "no such path; there are /mutate, /validate, /extender/filter and /extender/prioritize\n",
 };
-const NOT_POST: Rejection = Rejection { status: StatusCode::METHOD_NOT_ALLOWED, reason: "method", message: "only POST is allowed\n" };
-const NOT_READY: Rejection = Rejection { status: StatusCode::SERVICE_UNAVAILABLE, reason: "not_ready", message: "the caches are not filled yet\n" };
-const PANICKED: Rejection = Rejection { status: StatusCode::INTERNAL_SERVER_ERROR, reason: "panic", message: "stallgate failed on this request; see its log\n" };
+const NOT_POST: Rejection =
+    Rejection { status: StatusCode::METHOD_NOT_ALLOWED, reason: "method", message: "only POST is allowed\n" };
+const NOT_READY: Rejection = Rejection {
+    status: StatusCode::SERVICE_UNAVAILABLE,
+    reason: "not_ready",
+    message: "the caches are not filled yet\n",
+};
+const PANICKED: Rejection = Rejection {
+    status: StatusCode::INTERNAL_SERVER_ERROR,
+    reason: "panic",
+    message: "stallgate failed on this request; see its log\n",
+};
 
 pub struct Webhook {
     hub: Arc<Hub>,
@@ -68,7 +77,15 @@ pub struct Webhook {
 impl Webhook {
     pub fn new(hub: Arc<Hub>, acceptor: TlsAcceptor, leaving: CancellationToken) -> Arc<Self> {
         let connections = Connections::new(MOST_CONNECTIONS);
-        Arc::new(Self { hub, acceptor, connections, budget: Budget::default(), lookups: Lookups::default(), leaving, closing: CancellationToken::new() })
+        Arc::new(Self {
+            hub,
+            acceptor,
+            connections,
+            budget: Budget::default(),
+            lookups: Lookups::default(),
+            leaving,
+            closing: CancellationToken::new(),
+        })
     }
 
     /// Serves until `delay` after it is told to leave, and then until the requests in flight are answered.
@@ -102,14 +119,20 @@ impl Webhook {
     }
 
     async fn converse(&self, stream: TcpStream, seat: &Seat) {
-        let Ok(Ok(stream)) = timeout(OPENING, self.acceptor.accept(stream)).await else { return self.hub.metrics.rejected.count(["handshake"]) };
+        let Ok(Ok(stream)) = timeout(OPENING, self.acceptor.accept(stream)).await else {
+            return self.hub.metrics.rejected.count(["handshake"]);
+        };
         let spoke = AtomicBool::new(false);
         let service = service_fn(|request| async {
             spoke.store(true, Relaxed);
             Ok::<_, Infallible>(self.respond(request, seat).await)
         });
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LARGEST_HEADERS).auto_date_header(false);
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(IDLE)
+            .max_buf_size(LARGEST_HEADERS)
+            .auto_date_header(false);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         // A token of its own, so that connections do not contend for one lock each time they are polled.
         let closing = self.closing.child_token();
@@ -176,7 +199,12 @@ impl Webhook {
     async fn answer(&self, message: &Message<'_>, deadline: impl Fn() -> Instant) -> admission::Reply {
         let mut fresh = Fresh::default();
         loop {
-            let lookup = match message.answer(View { state: &self.hub.read(), fresh: &fresh, source: Source::Cluster, now: now() }) {
+            let lookup = match message.answer(View {
+                state: &self.hub.read(),
+                fresh: &fresh,
+                source: Source::Cluster,
+                now: now(),
+            }) {
                 Ok(reply) => return reply,
                 Err(lookup) => lookup,
             };
@@ -189,6 +217,10 @@ impl Webhook {
 
 /// The API server sends the time that it has left, rounded up to whole seconds.
 fn allowance(query: Option<&str>) -> Duration {
-    let seconds = query.and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("timeout=")?.strip_suffix('s')?.parse().ok()));
-    seconds.map_or(DEADLINE, |seconds| Duration::from_secs(seconds).saturating_sub(Duration::from_secs(1)).clamp(Duration::from_millis(250), DEADLINE))
+    let seconds = query.and_then(|query| {
+        query.split('&').find_map(|pair| pair.strip_prefix("timeout=")?.strip_suffix('s')?.parse().ok())
+    });
+    seconds.map_or(DEADLINE, |seconds| {
+        Duration::from_secs(seconds).saturating_sub(Duration::from_secs(1)).clamp(Duration::from_millis(250), DEADLINE)
+    })
 }

@@ -76,6 +76,8 @@ pub struct Booking {
     pub ready: bool,
     /// It stands in the line by itself.
     single: bool,
+    /// When it was taken out, it was still to be told its reason.
+    untold: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -100,7 +102,7 @@ impl Role {
 /// What a waiting pod lacks, other than room.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
-    OtherGate,
+    OtherGate(Name),
     Claim(Wanted),
     Refused(String),
     Backoff(Moment),
@@ -207,7 +209,9 @@ impl State {
             account
                 .expirable
                 .extend((!entry.pod.profile.runs_for_ever && entry.hold.is_none()).then(|| entry.arrival_key()));
-            account.untold.extend((entry.note.is_none() || old.ready != booking.ready).then(|| entry.arrival_key()));
+            account.untold.extend(
+                (entry.note.is_none() || old.untold || old.ready != booking.ready).then(|| entry.arrival_key()),
+            );
             if let Some(Obstacle::Backoff(until)) = self.obstacle(&entry) {
                 self.agenda.remind(until, Subject::Pod(uid.clone()));
             }
@@ -215,6 +219,7 @@ impl State {
             let account = self.accounts.entry(booking.queue.clone()).or_default();
             account.used.add(&booking.charge);
             account.running.insert(uid.clone());
+            account.unplaced.extend(entry.pod.node.is_none().then(|| uid.clone()));
             entry.node().inspect(|node| self.fleet.load(node, &entry.pod));
             entry.note = None;
             self.agenda.retractions.extend((entry.pod.told && entry.pod.gate.is_none()).then(|| uid.clone()));
@@ -247,13 +252,14 @@ impl State {
         if let Some(account) = self.accounts.get_mut(queue) {
             if role == Role::Waiting {
                 let key = entry.arrival_key();
-                for set in [&mut account.waiting, &mut account.expirable, &mut account.untold] {
-                    set.remove(&key);
-                }
+                account.waiting.remove(&key);
+                account.expirable.remove(&key);
+                entry.booking.untold = account.untold.remove(&key);
                 single.then(|| account.withdraw(&entry.order()));
             } else if role.is_charged() {
                 account.used.subtract(charge);
                 account.running.remove(uid);
+                account.unplaced.remove(uid);
                 entry.node().inspect(|node| self.fleet.unload(node, &entry.pod));
             }
         }
@@ -310,6 +316,7 @@ impl State {
             ready: role == Role::Waiting && self.obstacle_in(entry, gang.as_deref()).is_none(),
             gang,
             single: false,
+            untold: false,
         }
     }
 
@@ -354,8 +361,8 @@ impl State {
         };
         if self.is_taken(entry) {
             Some(Obstacle::Leaving)
-        } else if pod.other_gates {
-            Some(Obstacle::OtherGate)
+        } else if let Some(gate) = &pod.other_gate {
+            Some(Obstacle::OtherGate(gate.clone()))
         } else if let Some(wanted) = pod.claims.iter().find(missing) {
             Some(Obstacle::Claim(wanted.clone()))
         } else if let Some(HoldReason::Refused(message)) = entry.hold.as_ref().map(|hold| &hold.why) {

@@ -93,10 +93,9 @@ impl State {
         if old.map(|old| (&old.spec, &old.broken)) == new.map(|new| (&new.spec, &new.broken)) {
             return;
         }
-        if let Some(pool) = old.and_then(|old| old.spec.pool.as_ref()) {
-            self.members.entry(pool.clone()).or_default().remove(id);
-            self.members.retain(|_, queues| !queues.is_empty());
-            self.agenda.touch(Subject::Pool(pool.clone()));
+        // The pods of a deleted Queue still take its pool's room, so it stays a member until they have ended.
+        if new.is_some() {
+            self.leave_pool(id);
         }
         if let Some(pool) = new.and_then(|new| new.spec.pool.clone()) {
             self.members.entry(pool).or_default().insert(id.clone());
@@ -111,6 +110,23 @@ impl State {
         let account = self.accounts.entry(id.clone()).or_default();
         account.untold.extend(account.waiting.iter().take(RETOLD).cloned());
         self.agenda.touch(Subject::Queue(id.clone()));
+    }
+
+    /// The pool that a queue's usage counts in, even if the Queue has been deleted.
+    pub fn pool_name(&self, id: &Id) -> Option<&Name> {
+        match self.catalog.queues.get(id) {
+            Some(queue) => queue.spec.pool.as_ref(),
+            None => self.members.iter().find(|(_, queues)| queues.contains(id)).map(|(pool, _)| pool),
+        }
+    }
+
+    pub fn leave_pool(&mut self, id: &Id) {
+        self.members.retain(|pool, queues| {
+            if queues.remove(id) {
+                self.agenda.touch(Subject::Pool(pool.clone()));
+            }
+            !queues.is_empty()
+        });
     }
 
     fn job_changed(&mut self, id: &Id, [old, new]: [Option<&Job>; 2]) {

@@ -29,6 +29,8 @@ pub struct Site {
     pub node: Option<Node>,
     /// The requests of the pods that are on it, or expected there.
     pub load: Amounts,
+    /// The part of that which is only expected.
+    pub expected: Amounts,
     pub pods: HashSet<Name>,
     pub tracker: Option<Tracker>,
     /// The resourceVersion that our last write was based on, and when that was sent.
@@ -134,6 +136,9 @@ impl Fleet {
     pub(super) fn load(&mut self, name: &Name, pod: &PodRecord) {
         let site = self.sites.entry(name.clone()).or_default();
         site.load.add(&pod.requests);
+        if pod.node.is_none() {
+            site.expected.add(&pod.requests);
+        }
         site.pods.insert(pod.uid.clone());
         self.changed = true;
     }
@@ -141,6 +146,9 @@ impl Fleet {
     pub(super) fn unload(&mut self, name: &Name, pod: &PodRecord) {
         let Some(site) = self.sites.get_mut(name) else { return };
         site.load.subtract(&pod.requests);
+        if pod.node.is_none() {
+            site.expected.subtract(&pod.requests);
+        }
         site.pods.remove(&pod.uid);
         self.changed = true;
         self.prune(name);

@@ -44,6 +44,8 @@ pub struct Gang {
     /// By uid, with its controller's uid. Outlives the pod while the gang is at work.
     succeeded: BTreeMap<Name, Option<Name>>,
     lost: Vec<Lost>,
+    /// When a member last stopped running.
+    last_ran: Moment,
     /// We did not see it start, and cannot know what it lost.
     unseen: bool,
     /// The members of its unit, and the unit's place.
@@ -136,7 +138,9 @@ impl State {
         };
         gang.members.remove(&entry.pod.uid);
         gang.ready.remove(&entry.arrival_key());
-        gang.running.remove(&entry.pod.uid);
+        if gang.running.remove(&entry.pod.uid) {
+            gang.last_ran = self.now;
+        }
         if let (Some(order), Some(account)) = (gang.unit.take(), self.accounts.get_mut(&entry.booking.queue)) {
             account.withdraw(&order);
         }
@@ -147,7 +151,8 @@ impl State {
     pub(super) fn member_moved(&mut self, uid: &Name, old: &Booking, new: &Booking) {
         let Some(gang) = old.gang.as_deref().and_then(|key| self.gangs.get_mut(key)) else { return };
         match (old.role, new.role) {
-            (Role::Running, Role::Leaving | Role::Ended) => {
+            // Back to waiting means that its release was refused. Lending its room out would leave the gang split.
+            (Role::Running, Role::Leaving | Role::Ended | Role::Waiting) => {
                 gang.lost.push(Lost { uid: uid.clone(), charge: old.charge.clone(), at: self.now })
             }
             (Role::Leaving, Role::Running) => gang.lost.retain(|lost| lost.uid != *uid),
@@ -182,22 +187,24 @@ impl State {
     /// The members that count as done. A finished run that left its pods behind does not make the next one complete.
     fn done(&self, gang: &Gang, size: usize) -> usize {
         let active = || self.pods(gang.running.iter().chain(gang.ready.iter().map(|(_, uid)| uid)).take(size));
-        let mut by_owner: BTreeMap<_, usize> = BTreeMap::new();
-        for entry in active() {
-            let counted = self.catalog.job_of(&entry.pod).map_or(0, |job| job.succeeded as usize);
-            by_owner.insert(entry.pod.profile.owner.as_ref().map(|owner| &owner.uid), counted);
-        }
+        // A Job's own count holds after its pods are deleted.
+        let jobs: BTreeMap<_, _> = active()
+            .filter_map(|entry| self.catalog.job_of(&entry.pod))
+            .map(|job| (&job.uid, job.succeeded as usize))
+            .collect();
         let (mut seen, mut others) = (BTreeMap::<_, usize>::new(), 0);
         for (uid, owner) in &gang.succeeded {
-            if by_owner.contains_key(&owner.as_ref()) {
-                *seen.entry(owner.as_ref()).or_default() += 1;
+            if let Some(job) = owner.as_ref().filter(|owner| jobs.contains_key(owner)) {
+                *seen.entry(job).or_default() += 1;
             } else if !self.pod(uid).and_then(|entry| self.catalog.job_of(&entry.pod)).is_some_and(|job| job.failed) {
                 others += 1;
             }
         }
         let own: usize =
-            by_owner.iter().map(|(owner, counted)| seen.get(owner).map_or(*counted, |seen| *seen.max(counted))).sum();
-        own + others % size.max(1)
+            jobs.iter().map(|(job, counted)| seen.get(job).map_or(*counted, |seen| *seen.max(counted))).sum();
+        let left_over =
+            gang.running.is_empty() && gang.ready.first().is_some_and(|(arrival, _)| *arrival < gang.last_ran);
+        own + if left_over { others } else { others % size.max(1) }
     }
 
     pub(super) fn form_gang(&mut self, key: &GangKey) {

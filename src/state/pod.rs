@@ -25,7 +25,8 @@ pub struct PodRecord {
     pub phase: Phase,
     /// The position of our gate.
     pub gate: Option<u16>,
-    pub other_gates: bool,
+    /// The first gate that is not ours.
+    pub other_gate: Option<Name>,
     /// When its grace period ends.
     pub deleting: Option<Moment>,
     pub node: Option<Name>,
@@ -177,7 +178,13 @@ impl Recorder {
                 _ => Phase::Live,
             },
             gate: gate.map(|index| u16::try_from(index).unwrap_or(u16::MAX)),
-            other_gates: spec.scheduling_gates.as_ref().is_some_and(|gates| gates.len() > usize::from(gate.is_some())),
+            other_gate: spec
+                .scheduling_gates
+                .iter()
+                .flatten()
+                .map(|gate| &gate.name)
+                .find(|name| &***name != names::GATE)
+                .cloned(),
             deleting: meta.deletion_timestamp,
             node: pod.node_name().map(|node| self.names.share(node.clone())),
             arrival: time(names::ARRIVAL).or(meta.creation_timestamp).unwrap_or_default(),

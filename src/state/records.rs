@@ -107,6 +107,8 @@ pub struct Queue {
 impl Queue {
     pub(super) fn read(json: &str, raw: &Parts<Value, Value>) -> Self {
         let Custom::<QueueSpec, _> { mut spec, status, broken } = Custom::read(json, raw);
+        let weightless = || Undecodable { field: "spec.weight".into(), problem: "must be more than 0".into() };
+        let broken = broken.or_else(|| (spec.weight <= 0.0).then(weightless));
         if broken.is_some() {
             // Its pods must neither slip into another queue nor drop out of its pool's usage.
             spec.selector = Option::deserialize(&raw.spec["selector"]).unwrap_or_default();

@@ -1,0 +1,19 @@
+//! The one cryptography provider of the process.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions, crypto::CryptoProvider};
+
+/// ring builds with only a C compiler. rustls deprecates it for having no post-quantum key exchange.
+#[allow(deprecated)]
+pub fn provider() -> Arc<CryptoProvider> {
+    static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    RING.clone()
+}
+
+/// Starts a client's or a server's configuration, given its `builder_with_provider`.
+pub fn configure<S: ConfigSide>(
+    builder: fn(Arc<CryptoProvider>) -> ConfigBuilder<S, WantsVersions>,
+) -> Result<ConfigBuilder<S, WantsVerifier>, rustls::Error> {
+    builder(provider()).with_safe_default_protocol_versions()
+}
