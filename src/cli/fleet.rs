@@ -9,15 +9,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    connection::{CORE, Connection, Failure, escape, meta, path, read, text},
+    connection::{CORE, Connection, Failure, escape, meta, path, text},
     output::Tone,
+    snapshot::fill,
 };
 use crate::{
     api::{
-        Name,
-        meta::{Condition, List},
-        names,
-        pod::Taint,
+        Name, names,
         pressure_policy::{Mode, PressurePolicySpec},
         time::Moment,
     },
@@ -27,7 +25,7 @@ use crate::{
         summary::{self, Averages, Psi},
         tracker::Verdict,
     },
-    quota::quantity::Quantity,
+    state::{State, kind::Kind},
 };
 
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(5);
@@ -90,13 +88,14 @@ pub fn tone(state: Verdict) -> Tone {
 /// Every node, or the one named, without readings.
 pub async fn nodes(cluster: &Connection, name: Option<&str>) -> Result<Vec<Node>, Failure> {
     let policies = cluster.list_if_allowed(&path(names::API_VERSION, None, "pressurepolicies")).await?;
-    let policies: Vec<_> =
-        policies.iter().filter_map(|policy| Some((meta(policy).name, read(&policy["spec"])?))).collect();
     let nodes = match name {
         Some(name) => vec![cluster.get(&format!("{}/{}", path(CORE, None, "nodes"), escape(name))).await?],
         None => cluster.list(&path(CORE, None, "nodes")).await?,
     };
-    Ok(nodes.iter().map(|node| Node::new(node, &policies)).collect())
+    let mut state = State::default();
+    fill(&mut state, Kind::PressurePolicy, &policies);
+    fill(&mut state, Kind::Node, &nodes);
+    Ok(nodes.iter().filter_map(|node| Node::new(&state, node)).collect())
 }
 
 /// Adds the readings that can be had, and to each other node why it has none.
@@ -110,29 +109,25 @@ pub async fn measure(cluster: &Connection, nodes: &mut [Node]) {
 }
 
 impl Node {
-    /// `policies` are in order of name, as the API server lists them.
-    fn new(object: &Value, policies: &[(Name, PressurePolicySpec)]) -> Self {
-        let (meta, status) = (meta(object), &object["status"]);
-        let conditions: List<Condition> = read(&status["conditions"]).unwrap_or_default();
-        let condition = conditions.of(names::STALLED_CONDITION);
-        let taints: List<Taint> = read(&object["spec"]["taints"]).unwrap_or_default();
-        let policy = policies.iter().find(|(_, policy)| policy.node_selector.0.matches(meta.labels()));
-        let rule = policy.map(|(_, policy)| policy.clone()).unwrap_or_default();
-        Self {
-            name: meta.name.clone(),
-            state: condition.and_then(|condition| Verdict::named(&condition.reason)).unwrap_or(Verdict::Unknown),
+    fn new(state: &State, object: &Value) -> Option<Self> {
+        let name = meta(object).name;
+        let node = state.fleet.node(&name)?;
+        let (condition, (policy, rule)) = (node.condition.as_ref(), state.catalog.pressure_policy(node));
+        Some(Self {
+            name,
+            state: node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict),
             since: condition.and_then(|condition| condition.last_transition_time),
             reason: condition.map_or("stallgate has not judged it yet".into(), |condition| condition.message.clone()),
-            closed: taints.iter().any(|taint| taint.key == names::STALLED_TAINT),
-            avoided: taints.iter().any(|taint| taint.key == names::PRESSURED_TAINT),
-            policy: policy.map(|(name, _)| name.clone()),
+            closed: node.closing_taint().is_some(),
+            avoided: node.taints.iter().any(|taint| taint.key == names::PRESSURED_TAINT),
+            policy: policy.map(|id| id.name.clone()),
             mode: rule.mode,
             readings: None,
             no_readings: None,
-            rule,
-            kernel: text(&status["nodeInfo"]["kernelVersion"]).to_owned(),
-            cpus: read(&status["capacity"]["cpu"]).map(Quantity::as_f64),
-        }
+            rule: rule.clone(),
+            kernel: text(&object["status"]["nodeInfo"]["kernelVersion"]).to_owned(),
+            cpus: node.cpus,
+        })
     }
 
     /// What it means for new pods.

@@ -7,6 +7,7 @@ use super::{
     files::{join, schema::SCHEMAS},
     output,
 };
+use crate::server::metrics::describe;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +62,7 @@ fn reference() -> String {
     page += "\n## Metrics\n\nServed at `/metrics` on `--metrics-listen`. Node, queue and pool gauges come from the leader only.\n";
     page + &table(
         ["Name", "Type", "Meaning"],
-        metrics().into_iter().map(|[name, kind, help]| [code(&name), kind, help]),
+        describe().into_iter().map(|(name, kind, help)| [code(&name), kind.into(), help.into()]),
     )
 }
 
@@ -77,12 +78,8 @@ fn surface() -> String {
     for (kind, schema) in SCHEMAS.iter() {
         lines.extend(fields(schema, "").into_iter().map(|(path, _)| format!("field {kind} {path}")));
     }
-    lines.extend(metrics().into_iter().map(|[name, ..]| format!("metric {name}")));
+    lines.extend(describe().into_iter().map(|(name, ..)| format!("metric {name}")));
     lines.join("\n") + "\n"
-}
-
-fn metrics() -> Vec<[String; 3]> {
-    Vec::new()
 }
 
 /// Every field under `schema`, parents first.

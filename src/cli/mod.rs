@@ -2,6 +2,7 @@
 //!
 //! The commands share `connection` for the cluster, `files` for what they read and `output` for what they print.
 
+pub(crate) mod check;
 mod completions;
 mod connection;
 mod dashboard;
@@ -14,9 +15,13 @@ mod install;
 mod nodes;
 mod output;
 mod queues;
+mod release;
 mod replay;
 pub(crate) mod serve;
+mod snapshot;
+mod target;
 mod uninstall;
+mod why;
 
 use std::{
     io,
@@ -78,12 +83,18 @@ enum Command {
     Nodes(nodes::Args),
     /// Show each queue's usage and backlog, and the pools
     Queues(queues::Args),
+    /// Say why work has not started and when it will, or why a node is in its state
+    Why(why::Args),
+    /// Judge workloads against policies and queues in files, with no cluster
+    Check(check::Args),
     /// Run recorded kubelet Summaries through a pressure policy, with no cluster
     Replay(replay::Args),
     /// Find what is wrong with this install, and give the fix
     Doctor(doctor::Args),
     /// Serve a live, read-only page of the fleet and the queues on this machine
     Dashboard(dashboard::Args),
+    /// Let one pod or gang through, whatever the quota says
+    Release(release::Args),
     /// Turn another system's queues into Queues and Pools
     Import(import::Args),
     /// Remove the webhooks and every gate, taint and condition of ours
@@ -102,7 +113,7 @@ pub fn run() -> ExitCode {
     let _ = (*crate::cluster::crypto::provider()).clone().install_default();
     let Cli { command, common } =
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
-    let reads_only_files = matches!(command, Command::Replay(_) | Command::Import(_));
+    let reads_only_files = matches!(command, Command::Check(_) | Command::Replay(_) | Command::Import(_));
     dispatch(command, &common).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return CLOSED_PIPE.into();
@@ -138,6 +149,9 @@ fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
         Command::Queues(args) => connected(common, async |cluster| queues::run(&args, common, cluster).await)?,
         Command::Dashboard(args) => connected(common, async |cluster| dashboard::run(&args, common, cluster).await)?,
         Command::Uninstall(args) => connected(common, async |cluster| uninstall::run(&args, common, cluster).await)?,
+        Command::Why(args) => connected(common, async |cluster| why::run(&args, common, cluster).await)?,
+        Command::Release(args) => connected(common, async |cluster| release::run(&args, common, cluster).await)?,
+        Command::Check(args) => return check::run(&args, common),
         Command::Doctor(_) => return connected(common, async |cluster| doctor::run(common, cluster).await),
     }
     Ok(ExitCode::SUCCESS)

@@ -125,6 +125,13 @@ pub fn field(label: &str, text: &str) -> String {
     format!("  {label:<9} {}\n", clean(text))
 }
 
+/// The first few of `names`.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    let shown: Vec<_> = names.iter().take(5).map(AsRef::as_ref).collect();
+    let more = (names.len() > shown.len()).then(|| format!(" and {} more", names.len() - shown.len()));
+    shown.join(", ") + &more.unwrap_or_default()
+}
+
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into())
 }

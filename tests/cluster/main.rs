@@ -1,6 +1,9 @@
 //! stallgate's real binary against a real control plane, one module for each behaviour.
 
+mod airflow;
 mod chart;
+mod cli;
+mod dashboard;
 mod defaults;
 mod native;
 mod pools;

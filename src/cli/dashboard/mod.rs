@@ -3,6 +3,7 @@
 //! The page shows what the user's credentials can read, so no other site may: the Host header is checked against DNS
 //! rebinding, and the page loads nothing from elsewhere.
 
+mod line;
 mod state;
 
 use std::{cell::RefCell, convert::Infallible, net::Ipv4Addr, time::Duration};

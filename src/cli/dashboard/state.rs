@@ -8,6 +8,7 @@ use std::{
 
 use serde::Serialize;
 
+use super::line::{self, Waiting};
 use crate::{
     api::{Name, names},
     cli::{
@@ -38,7 +39,7 @@ pub struct State {
     queues: Option<Vec<Shown<Queue>>>,
     pools: Vec<Shown<Pool>>,
     queues_error: Option<String>,
-    waiting: Vec<serde_json::Value>,
+    waiting: Vec<Waiting>,
 }
 
 /// Unix seconds, the verdict, and the pressure if it could be read.
@@ -106,7 +107,9 @@ pub async fn follow_queues(cluster: &Connection, state: &RefCell<State>) {
     let namespace = state.borrow().namespace.clone();
     let refresh = async || {
         let Report { queues, pools } = Report::fetch(cluster, namespace.as_deref()).await?;
+        let waiting = line::fetch(cluster, &queues).await?;
         let mut state = state.borrow_mut();
+        state.waiting = waiting;
         let queue =
             |queue: Queue| Shown { bars: bars(&queue.status.used, &queue.quota, &queue.guaranteed), item: queue };
         let pool = |pool: Pool| Shown {

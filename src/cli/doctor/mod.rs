@@ -12,7 +12,7 @@ use super::{
     Common,
     connection::{Connection, Failure},
     fleet, install,
-    output::{self, Tone, clean, paint},
+    output::{self, Tone, clean, paint, some_of},
 };
 use crate::api::count;
 
@@ -63,13 +63,6 @@ fn problem(message: impl Into<String>, fix: impl Into<String>) -> Finding {
 /// `findings`, or if there are none, that all is well.
 fn or_ok(findings: Vec<Finding>, message: impl Into<String>) -> Findings {
     Ok(if findings.is_empty() { vec![ok(message)] } else { findings })
-}
-
-/// The first few of `names`.
-fn some_of(names: &[impl AsRef<str>]) -> String {
-    let shown: Vec<_> = names.iter().take(5).map(AsRef::as_ref).collect();
-    let more = (names.len() > shown.len()).then(|| format!(" and {} more", names.len() - shown.len()));
-    shown.join(", ") + &more.unwrap_or_default()
 }
 
 pub async fn run(common: &Common, cluster: &Connection) -> anyhow::Result<ExitCode> {

@@ -2,11 +2,13 @@
 
 use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
 use crate::{
+    admission::advice,
     api::{Name, count, names, workload},
     cli::{
         connection::{CORE, Connection, Failure, meta, path, text, unless},
-        queues::Report,
+        snapshot::fill,
     },
+    state::{State, kind::Kind},
 };
 
 const WORKLOAD_GATES: [&str; 6] = [
@@ -18,14 +20,10 @@ const WORKLOAD_GATES: [&str; 6] = [
     "WorkloadWithJob",
 ];
 
-async fn labelled(cluster: &Connection, value: &str) -> Result<Vec<Name>, Failure> {
-    let selected = format!("{}?labelSelector={}={value}", path(CORE, None, "namespaces"), names::ENABLED);
+pub async fn enabled(cluster: &Connection) -> Result<Vec<Name>, Failure> {
+    let selected = format!("{}?labelSelector={}=true", path(CORE, None, "namespaces"), names::ENABLED);
     let live = cluster.list_where(&selected, |namespace| namespace["status"]["phase"] != "Terminating").await?;
     Ok(live.iter().map(|namespace| meta(namespace).name).collect())
-}
-
-pub async fn enabled(cluster: &Connection) -> Result<Vec<Name>, Failure> {
-    labelled(cluster, "true").await
 }
 
 pub async fn workload_api(cluster: &Connection) -> Findings {
@@ -54,19 +52,42 @@ pub async fn workload_api(cluster: &Connection) -> Findings {
     Ok(found)
 }
 
+/// The leader's own advice, worked out here since the leader may be what is wrong.
 pub async fn queues(cluster: &Connection) -> Findings {
-    let report = Report::fetch(cluster, None).await?;
-    let (enabled, audited) = (enabled(cluster).await?, labelled(cluster, "audit").await?);
-    let quotas = cluster.list(&path(CORE, None, "resourcequotas")).await?;
-    let mut found = Vec::new();
-    for queue in report.queues.iter().filter(|q| !enabled.contains(&q.namespace) && !audited.contains(&q.namespace)) {
-        found.push(problem(
-            format!("Queue {}/{} limits nothing, as its namespace is not enabled", queue.namespace, queue.name),
-            format!("kubectl label namespace {} {}=true", queue.namespace, names::ENABLED),
-        ));
+    let mut state = State::default();
+    let kinds = [Kind::Namespace, Kind::Node, Kind::PriorityClass, Kind::ResourceQuota];
+    for kind in kinds.into_iter().chain(Kind::all().filter(|kind| kind.is_ours())) {
+        fill(&mut state, kind, &cluster.list(&kind.collection(None, "")).await?);
     }
-    let _ = quotas;
-    or_ok(found, format!("{} in {}", count(report.queues.len(), "Queue"), count(enabled.len(), "enabled namespace")))
+    let (catalog, mut found) = (&state.catalog, Vec::new());
+    let mut add = |level, object: String, advice: Vec<String>| {
+        found.extend(advice.iter().map(|advice| {
+            // Advice is written as "what is wrong; the fix".
+            let (wrong, fix) = advice.split_once("; ").unwrap_or((advice, "correct it with kubectl edit"));
+            finding(level, format!("{object}: {wrong}"), fix)
+        }));
+    };
+    for (id, queue) in catalog.queues.iter() {
+        let advice = advice::queue(&state, id, queue, catalog.enablement(&id.namespace));
+        let (mild, grave) = advice
+            .into_iter()
+            .partition(|advice| advice.starts_with("guaranteed ") || advice.starts_with("it is guaranteed"));
+        add(Level::Problem, format!("Queue {id}"), grave);
+        add(Level::Warning, format!("Queue {id}"), mild);
+    }
+    for (id, pool) in catalog.pools.iter() {
+        add(Level::Warning, format!("Pool {}", id.name), advice::pool(&state, &id.name, pool));
+    }
+    for (id, policy) in catalog.workload_policies.iter() {
+        add(Level::Warning, format!("WorkloadPolicy {}", id.name), advice::workload_policy(&state, policy));
+    }
+    for (id, policy) in catalog.pressure_policies.iter() {
+        add(Level::Warning, format!("PressurePolicy {}", id.name), advice::pressure_policy(&state, policy));
+    }
+    or_ok(
+        found,
+        format!("nothing is wrong with {}, or with any Pool or policy", count(catalog.queues.iter().count(), "Queue")),
+    )
 }
 
 pub async fn kueue(cluster: &Connection) -> Findings {

@@ -5,7 +5,10 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::{Document, join};
-use crate::api::{definitions, names};
+use crate::{
+    api::{definitions, names, time::Span},
+    cli::connection::{each, text},
+};
 
 /// Each of our kinds, and its OpenAPI schema.
 pub static SCHEMAS: LazyLock<[(String, Value); 4]> = LazyLock::new(|| {
@@ -45,6 +48,15 @@ fn walk(value: &Value, schema: &Value, path: &str) -> Result<(), (String, String
         (Some(size), _, Some(most)) if size > most => Err((path.to_owned(), format!("must be at most {most}{unit}"))),
         _ => Ok(()),
     };
+    let broken =
+        each(&schema["x-kubernetes-validations"]).find(|rule| holds(text(&rule["rule"]), value) == Some(false));
+    if let Some(rule) = broken.filter(|_| !value.is_null()) {
+        return Err((path.to_owned(), text(&rule["message"]).to_owned()));
+    }
+    let alternatives: Vec<_> = each(&schema["anyOf"]).filter_map(|option| option["required"][0].as_str()).collect();
+    if !alternatives.is_empty() && alternatives.iter().all(|field| value[field].is_null()) {
+        return Err((path.to_owned(), format!("set {}", alternatives.join(" or "))));
+    }
     match value {
         Value::Number(number) => bounded(number.as_f64(), "minimum", "maximum", ""),
         Value::String(text) if schema["pattern"].is_null() => {
@@ -66,5 +78,38 @@ fn walk(value: &Value, schema: &Value, path: &str) -> Result<(), (String, String
             }
         }),
         _ => Ok(()),
+    }
+}
+
+/// Our few CEL rules, by their text. `None` for one that is not known here.
+fn holds(rule: &str, value: &Value) -> Option<bool> {
+    let has = |field| !value[field].is_null();
+    Some(match rule {
+        "duration(self) > duration('0s')" => text(value).parse() != Ok(Span::default()),
+        "has(self.capacity) || has(self.nodeSelector)" => has("capacity") || has("nodeSelector"),
+        "has(self.resourceClaimName) != has(self.resourceClaimTemplateName)" => {
+            has("resourceClaimName") != has("resourceClaimTemplateName")
+        }
+        "(self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) || size(self.values) == 0)" => {
+            matches!(text(&value["operator"]), "Exists" | "DoesNotExist") == each(&value["values"]).next().is_none()
+        }
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(schema: &Value) -> Vec<&str> {
+        let inner = schema.as_object().into_iter().flat_map(|fields| fields.values()).flat_map(rules);
+        each(&schema["x-kubernetes-validations"]).map(|rule| text(&rule["rule"])).chain(inner).collect()
+    }
+
+    #[test]
+    fn every_rule_of_the_crds_is_known() {
+        let all: Vec<_> = SCHEMAS.iter().flat_map(|(_, schema)| rules(schema)).collect();
+        assert!(!all.is_empty());
+        all.iter().for_each(|rule| assert!(holds(rule, &Value::Null).is_some(), "teach `holds` this rule: {rule}"));
     }
 }

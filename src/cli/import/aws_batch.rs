@@ -172,7 +172,11 @@ impl Import {
     fn read(&mut self, sources: &[Source]) -> anyhow::Result<(Vec<JobQueue>, Vec<Environment>)> {
         let (mut queues, mut environments) = (BTreeMap::new(), BTreeMap::new());
         for source in sources {
-            for document in source.documents()? {
+            let documents = source.documents()?;
+            if documents.is_empty() {
+                bail!("{} is empty; {NOT_BATCH}", source.name);
+            }
+            for document in documents {
                 let has = |key| document.value.get(key).is_some_and(|value| !value.is_null());
                 // With --query the CLI prints the bare items.
                 let described = match () {

@@ -1,0 +1,254 @@
+//! `stallgate check`: policies and workloads in, verdicts out, through the webhooks' own code.
+
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::bail;
+use serde_json::{Value, json};
+
+use super::{
+    Common,
+    connection::{each, meta, read, text},
+    files::{Document, Source, join, schema},
+    output::{self, Tone, clean, field, paint},
+};
+use crate::{
+    api::{
+        names,
+        workload::{self, Native},
+    },
+    offline::Core,
+    quota::amounts::Amounts,
+    state::{kind::Kind, records::Enablement},
+};
+
+/// Kinds that the webhooks meet only through the Jobs or pods that they make.
+const MAKERS: [(&str, &str); 5] = [
+    ("batch", "CronJob"),
+    ("apps", "Deployment"),
+    ("apps", "StatefulSet"),
+    ("apps", "DaemonSet"),
+    ("apps", "ReplicaSet"),
+];
+/// The same files give the same output, arrival stamps included.
+const NOW: Duration = Duration::ZERO;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits 1 if anything is refused, and 2 on bad input. A namespace that the files do not define counts as \
+enabled.
+
+Examples:
+  stallgate check -f queue.yaml -f job.yaml
+  kubectl get queues,limitranges -n team-a -o yaml | stallgate check -n team-a -f - job.yaml
+  stallgate check -f manifests/examples/training-in-one-rack.yaml -o json"
+)]
+pub struct Args {
+    /// Files or directories of YAML or JSON. - is standard input
+    #[arg(short, long, required = true, num_args = 1.., value_name = "FILE")]
+    filename: Vec<PathBuf>,
+    /// The version of scheduling.k8s.io that the cluster serves. By default, that of any Workload or PodGroup in the files
+    #[arg(long, value_name = "VERSION", value_parser = Native::BEST_FIRST.map(Native::version))]
+    workload_api: Option<String>,
+}
+
+#[derive(Default)]
+struct Checked {
+    verdicts: Vec<Value>,
+    /// About the other objects.
+    warnings: Vec<String>,
+    policies: Vec<Value>,
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> anyhow::Result<ExitCode> {
+    let sources = Source::read_all(&args.filename)?;
+    let checked = check(&sources, common.namespace.as_deref(), args.workload_api.as_deref())?;
+    checked.warnings.iter().for_each(|warning| output::tell(&format!("warning: {warning}")));
+    output::show(common.output, &checked.verdicts, || checked.text())?;
+    Ok(if checked.verdicts.iter().all(|verdict| verdict["allowed"] == true) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// What `check -f - -o json` prints for this input.
+pub(crate) fn bytes(input: &[u8]) -> Result<Value, String> {
+    let checked = Source::new("<stdin>", input).and_then(|source| check(&[source], None, None));
+    checked.map(|checked| checked.verdicts.into()).map_err(|error| clean(&format!("{error:#}")))
+}
+
+fn check(sources: &[Source], namespace: Option<&str>, workload_api: Option<&str>) -> anyhow::Result<Checked> {
+    let mut documents = Vec::new();
+    for source in sources {
+        documents.extend(source.documents()?);
+    }
+    if documents.is_empty() {
+        bail!("the input has no objects");
+    }
+    documents.iter_mut().try_for_each(|document| prepare(document, namespace.unwrap_or("default")))?;
+    let (workloads, others): (Vec<_>, Vec<_>) = documents.iter().partition(|document| is_workload(document));
+    let mut core = Core::default();
+    let native = workloads.iter().filter(|document| kind(document).is_some_and(Kind::is_native));
+    core.serve_workloads(workload_api.or(native.map(|document| group_and_version(document).1).next()));
+    for document in &others {
+        core.apply(&document.value, NOW).map_err(|error| locate(document, &error))?;
+    }
+
+    let mut checked = Checked::default();
+    let knows_nodes = others.iter().any(|document| kind(document) == Some(Kind::Node));
+    for document in others.iter().filter(|document| schema::is_ours(document)) {
+        let verdict = core.admit(&document.value, NOW).map_err(|error| locate(document, &error))?;
+        // Nothing can be said of a live pool's room without its nodes.
+        let warnings = each(&verdict["warnings"]).map(text).filter(|it| knows_nodes || !it.contains("matches no node"));
+        checked.warnings.extend(warnings.map(|warning| format!("{}: {warning}", title(&verdict))));
+        checked.policies.extend((document.kind() == "WorkloadPolicy").then(|| document.value.clone()));
+    }
+    for document in workloads {
+        let mut verdict = core.admit(&document.value, NOW).map_err(|error| locate(document, &error))?;
+        let namespace = meta(&document.value).namespace;
+        if core.state.catalog.enablement(&namespace) == Enablement::Off {
+            checked.warnings.push(format!(
+                "{}: its Namespace lacks {}=true, so no queue or default applies",
+                title(&verdict),
+                names::ENABLED
+            ));
+        }
+        let made = meta(&verdict["object"]);
+        let credits = made.annotation(names::DEFAULTED).unwrap_or_default().split(',');
+        verdict["defaults"] = credits.filter_map(|credit| credit.split_once('=')).collect();
+        checked.verdicts.push(verdict);
+    }
+    let unread = others.iter().filter(|document| kind(document).is_none());
+    let unread: BTreeSet<_> = unread.map(|it| format!("{} ({})", it.kind(), text(&it.value["apiVersion"]))).collect();
+    if !unread.is_empty() {
+        checked.warnings.push(format!("not judged, and left out: {}", Vec::from_iter(unread).join(", ")));
+    }
+    Ok(checked)
+}
+
+fn group_and_version<'a>(document: &'a Document<'_>) -> (&'a str, &'a str) {
+    let api_version = text(&document.value["apiVersion"]);
+    api_version.rsplit_once('/').unwrap_or(("", api_version))
+}
+
+fn kind(document: &Document<'_>) -> Option<Kind> {
+    Kind::find(group_and_version(document).0, document.kind())
+}
+
+fn is_workload(document: &Document<'_>) -> bool {
+    kind(document).is_some_and(|kind| matches!(kind, Kind::Pod | Kind::Job) || kind.is_native())
+        || MAKERS.contains(&(group_and_version(document).0, document.kind()))
+}
+
+/// Refuses what the API server would before any webhook saw it, and fills in the namespace as kubectl would.
+fn prepare(document: &mut Document<'_>, namespace: &str) -> anyhow::Result<()> {
+    let alike = Kind::all().find(|kind| kind.name().eq_ignore_ascii_case(document.kind()));
+    let (group, version) = group_and_version(document);
+    match alike {
+        _ if document.kind().is_empty() => {
+            return Err(document.fault("kind", "missing; this is not a Kubernetes object"));
+        }
+        // Another project's kind of the same name has a group of its own.
+        Some(meant) if version.is_empty() || (kind(document).is_none() && !group.contains('.')) => {
+            let problem = format!("write apiVersion: {} and kind: {}", meant.api_version(None), meant.name());
+            return Err(document.fault("apiVersion", problem));
+        }
+        _ if version.is_empty() => return Err(document.fault("apiVersion", "missing")),
+        _ => {}
+    }
+    let is_workload = is_workload(document);
+    if let Some((field, problem)) =
+        misspelling(&document.value["spec"], "spec").filter(|_| is_workload || schema::is_ours(document))
+    {
+        return Err(document.fault(&field, problem));
+    }
+    if schema::is_ours(document) {
+        schema::validate(document)?;
+    }
+    if !is_workload && kind(document).is_none() {
+        return Ok(());
+    }
+    let found = document.decode::<crate::api::meta::Named>()?.metadata;
+    if found.name.is_empty() && found.generate_name.is_empty() {
+        return Err(document.fault("metadata.name", "missing"));
+    }
+    if is_workload && !document.value["spec"].is_object() && group != workload::GROUP {
+        return Err(document.fault("spec", "missing, or not a map; check its indentation"));
+    }
+    if kind(document) == Some(Kind::Namespace) {
+        // The API server adds this label, and policies select on it.
+        json_patch::merge(
+            &mut document.value,
+            &json!({"metadata": {"labels": {"kubernetes.io/metadata.name": found.name}}}),
+        );
+    }
+    let is_namespaced = found.namespace.is_empty() && kind(document).is_none_or(Kind::is_namespaced);
+    if let Some(metadata) = document.value["metadata"].as_object_mut().filter(|_| is_namespaced) {
+        metadata.insert("namespace".into(), json!(namespace));
+    }
+    Ok(())
+}
+
+/// Two spellings that circulate in guides. The API server drops or refuses them before a webhook could put them right.
+fn misspelling(value: &Value, path: &str) -> Option<(String, &'static str)> {
+    if let Some(items) = value.as_array() {
+        return items.iter().enumerate().find_map(|(index, item)| misspelling(item, &format!("{path}[{index}]")));
+    }
+    if let Some(topology) = value["schedulingPolicy"].get("topology") {
+        let field = if topology.get("topologyKey").is_some() { "topology.topologyKey" } else { "topology" };
+        let fix =
+            "not in the Kubernetes API; write schedulingConstraints.topology: [{key: KEY}] beside schedulingPolicy";
+        return Some((format!("{path}.schedulingPolicy.{field}"), fix));
+    }
+    if let Some(index) = each(&value["resourceClaims"]).position(|claim| claim.get("source").is_some()) {
+        let fix =
+            "not in the Kubernetes API; write resourceClaimTemplateName or resourceClaimName directly beside name";
+        return Some((format!("{path}.resourceClaims[{index}].source"), fix));
+    }
+    value.as_object()?.iter().find_map(|(key, inner)| misspelling(inner, &join(path, key)))
+}
+
+/// The core's errors name the field, in the object that the webhook saw.
+fn locate(document: &Document<'_>, error: &str) -> anyhow::Error {
+    let error = error.split_once(" cannot be read: ").map_or(error, |(_, cause)| cause);
+    let Some((field, problem)) = error.split_once(": ").filter(|(field, _)| !field.contains(' ')) else {
+        return document.fault("", error);
+    };
+    let template = match document.kind() {
+        "CronJob" => "spec.jobTemplate",
+        _ if kind(document).is_none() => "spec.template",
+        _ => "",
+    };
+    document.fault(&join(template, field), problem)
+}
+
+fn title(verdict: &Value) -> String {
+    let slash = if text(&verdict["namespace"]).is_empty() { "" } else { "/" };
+    format!("{} {}{slash}{}", text(&verdict["kind"]), text(&verdict["namespace"]), text(&verdict["name"]))
+}
+
+impl Checked {
+    fn text(&self) -> String {
+        if self.verdicts.is_empty() {
+            return "The input is valid, and has no workload to judge.\n".into();
+        }
+        self.verdicts.iter().map(|verdict| self.describe(verdict)).collect()
+    }
+
+    fn describe(&self, verdict: &Value) -> String {
+        let outcome =
+            if verdict["allowed"] == true { paint("allowed", Tone::Good) } else { paint("refused", Tone::Bad) };
+        let mut lines = vec![("reason", text(&verdict["message"]).to_owned())];
+        let charge = read::<Amounts>(&verdict["charge"]).filter(|charge| !charge.is_empty());
+        lines.extend(charge.map(|charge| ("charge", charge.to_string())));
+        for (setting, by) in verdict["defaults"].as_object().into_iter().flatten() {
+            let policy = self.policies.iter().find(|policy| policy["metadata"]["name"] == *by);
+            let value = policy.and_then(|policy| policy["spec"][setting].as_str()).map(|value| format!(" {value}"));
+            let kind = if policy.is_some() { "WorkloadPolicy " } else { "" };
+            lines.push(("default", format!("{setting}{}, from {kind}{}", value.unwrap_or_default(), text(by))));
+        }
+        lines.extend(each(&verdict["warnings"]).map(|warning| ("warning", text(warning).to_owned())));
+        let lines = lines.iter().filter(|(_, line)| !line.is_empty()).map(|(label, line)| field(label, line));
+        format!("{}: {outcome}\n{}", clean(&title(verdict)), lines.collect::<String>())
+    }
+}

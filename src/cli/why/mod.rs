@@ -1,0 +1,31 @@
+//! `stallgate why`.
+
+mod node;
+mod work;
+
+use super::{
+    Common,
+    connection::Connection,
+    target::{self, Target},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "For work it needs only the rights of the stock view role in the namespace.
+
+Examples:
+  stallgate why job/train -n team-a
+  stallgate why pod/web-7d9c -o json
+  stallgate why node/n1")]
+pub struct Args {
+    #[command(flatten)]
+    target: target::Args,
+}
+
+pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
+    let target = args.target.target()?;
+    cluster.require_install().await?;
+    match &target {
+        Target::Node(name) => node::run(name, common, cluster).await,
+        _ => work::run(&target, common, cluster).await,
+    }
+}

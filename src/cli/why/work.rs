@@ -1,0 +1,270 @@
+//! Why a pod, a Job or a gang has not started, and when it will.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::Serialize;
+
+use crate::{
+    api::{
+        Name, count,
+        meta::Id,
+        names,
+        pod::Pod,
+        pool::{Member, PoolStatus},
+        time::Span,
+    },
+    cli::{
+        Common,
+        connection::{CORE, Connection, Failure, escape, meta, path, read, text, unless},
+        output::{self, Tone, clean, field, paint, some_of},
+        snapshot::Snapshot,
+        target::Target,
+    },
+    plan::explain,
+    quota::{amounts::Amounts, forecast::Estimate, limits::Limits, share},
+    state::{
+        books::{Entry, Role},
+        pod::Phase,
+    },
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    namespace: Name,
+    object: String,
+    /// How many of its pods are in each stage.
+    pods: BTreeMap<&'static str, usize>,
+    #[serde(flatten)]
+    waiting: Option<Waiting>,
+    /// What holds it up, or ended it, outside the queue.
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Waiting {
+    queue: Name,
+    position: Option<usize>,
+    of: usize,
+    waited_seconds: u64,
+    reason: String,
+    message: String,
+    needs: Amounts,
+    usage: String,
+    ahead: Vec<String>,
+    holders: Vec<Holder>,
+    pool: Option<Name>,
+    /// Empty for a user who may not read the Pool.
+    pool_shares: Vec<Member>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    estimate: Option<Start>,
+}
+
+#[derive(Serialize)]
+struct Holder {
+    name: String,
+    holds: Amounts,
+}
+
+#[derive(Serialize)]
+struct Start {
+    seconds: u64,
+    basis: &'static str,
+}
+
+pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
+    let snapshot = Snapshot::load(cluster, &cluster.namespace).await?;
+    let pods = snapshot.pods_of(target)?;
+    let mut waiting = snapshot.next_of(&pods).and_then(|entry| Waiting::new(&snapshot, entry));
+    if let Some(Waiting { pool: Some(pool), pool_shares, .. }) = &mut waiting {
+        let pool = cluster.get(&format!("{}/{}", path(names::API_VERSION, None, "pools"), escape(pool))).await;
+        let status = unless(&[403, 404], pool)?.and_then(|pool| read::<PoolStatus>(&pool["status"]));
+        *pool_shares = status.unwrap_or_default().queues;
+    }
+    let mut stages = BTreeMap::new();
+    pods.iter().for_each(|entry| *stages.entry(stage(entry)).or_default() += 1);
+    let first_of_each = stages.keys().filter_map(|wanted| pods.iter().find(|entry| stage(entry) == *wanted));
+    let mut notes: Vec<_> = first_of_each.filter_map(|entry| note(&snapshot, entry)).collect();
+    if let Target::Job(name) = target {
+        notes.extend(job_note(cluster, &snapshot, name, &pods).await?);
+    }
+    let report =
+        Report { namespace: snapshot.namespace.clone(), object: target.to_string(), pods: stages, waiting, notes };
+    output::show(common.output, &report, || report.text(matches!(target, Target::Pod(_))))
+}
+
+fn stage(entry: &Entry) -> &'static str {
+    match entry.pod.phase {
+        Phase::Succeeded => "succeeded",
+        Phase::Failed => "failed",
+        Phase::Live if entry.pod.deleting.is_some() => "terminating",
+        Phase::Live if entry.pod.gate.is_some() => "waiting",
+        Phase::Live if entry.pod.node.is_none() => "unscheduled",
+        Phase::Live => "started",
+    }
+}
+
+fn note(snapshot: &Snapshot, entry: &Entry) -> Option<String> {
+    let object = snapshot.object(entry);
+    let scheduler = || Some(read::<Pod>(object)?.status.conditions.of("PodScheduled")?.message.clone());
+    let note = match stage(entry) {
+        "waiting" if entry.booking.role == Role::Stray => {
+            "is gated in a namespace that is no longer enabled; a running leader lifts that, as does `stallgate release`".into()
+        }
+        "unscheduled" if entry.pod.other_gates => "is not held by stallgate, but by another controller's gate".into(),
+        "unscheduled" => format!("is not held by stallgate; the scheduler says: {}", scheduler().unwrap_or("nothing yet".into())),
+        "failed" => format!("failed: {}: {}", object["status"]["reason"].as_str()?, text(&object["status"]["message"])),
+        "started" => format!("is on node {}", entry.pod.node.as_ref()?),
+        _ => return None,
+    };
+    Some(format!("pod/{} {note}", entry.pod.id.name))
+}
+
+/// Why a Job has fewer pods than it wants.
+async fn job_note(
+    cluster: &Connection,
+    snapshot: &Snapshot,
+    name: &str,
+    pods: &[&Entry],
+) -> Result<Option<String>, Failure> {
+    let Some(job) = snapshot.state.catalog.jobs.get(&Id::new(&snapshot.namespace, name)) else { return Ok(None) };
+    let live = pods.iter().filter(|entry| entry.pod.phase == Phase::Live).count();
+    let note = match () {
+        () if job.ended => {
+            if job.failed {
+                "the Job has failed"
+            } else {
+                "the Job has ended"
+            }
+        }
+        () if job.requeue.is_some() => {
+            "stallgate took the Job back; it is resumed, and queues again, once its pods are going"
+        }
+        () if job.suspended => "the Job is suspended, and not by stallgate; set spec.suspend to false to run it",
+        () if live >= job.width() as usize => return Ok(None),
+        () => {
+            let events = path(CORE, Some(&snapshot.namespace), "events");
+            let refusals =
+                format!("{events}?fieldSelector=reason=FailedCreate,involvedObject.uid={}", escape(&job.uid));
+            let latest = cluster
+                .list_if_allowed(&refusals)
+                .await?
+                .into_iter()
+                .max_by_key(|event| meta(event).creation_timestamp);
+            return Ok(
+                latest.map(|event| format!("the Job controller could not create a pod: {}", text(&event["message"])))
+            );
+        }
+    };
+    Ok(Some(note.into()))
+}
+
+impl Waiting {
+    fn new(snapshot: &Snapshot, entry: &Entry) -> Option<Self> {
+        let found = explain::explain(&snapshot.state, entry)?;
+        let cause = snapshot.cause(entry, &found.wait);
+        let quota =
+            snapshot.state.catalog.queues.get(&found.queue).map(|queue| queue.quota.clone()).unwrap_or_default();
+        let mut holders: Vec<_> =
+            found.holders.into_iter().map(|(name, holds)| Holder { name, holds: capped(&holds, &quota) }).collect();
+        holders.sort_by(|a, b| share::dominant(&b.holds, &quota).total_cmp(&share::dominant(&a.holds, &quota)));
+        let pool = snapshot.pool(&found.queue).cloned();
+        let estimate = match found.estimate {
+            Some(Estimate::Pace(time)) if cause.is_local || matches!(&*cause.reason, "PoolFull" | "Reserved") => {
+                Some((time, "pace"))
+            }
+            // Deadlines free the quota, and say nothing of the pool.
+            Some(Estimate::Deadlines(time)) if cause.is_local => Some((time, "deadlines")),
+            _ => None,
+        };
+        Some(Self {
+            usage: quota.usage(&snapshot.state.accounts.get(&found.queue)?.used),
+            queue: found.queue.name,
+            position: found.position,
+            of: found.units,
+            waited_seconds: found.waited.as_secs(),
+            reason: cause.reason,
+            message: cause.message,
+            needs: capped(&found.cost, &quota),
+            ahead: found.ahead,
+            holders,
+            pool,
+            pool_shares: Vec::new(),
+            estimate: estimate.map(|(time, basis)| Start { seconds: time.as_secs_f64().ceil() as u64, basis }),
+        })
+    }
+
+    fn text(&self) -> String {
+        let list =
+            |label, items: Vec<String>| if items.is_empty() { String::new() } else { field(label, &some_of(&items)) };
+        let ahead = self.ahead.chunk_by(PartialEq::eq).map(|same| match same.len() {
+            1 => same[0].clone(),
+            pods => format!("{} ({})", same[0], count(pods, "pod")),
+        });
+        let mut text = field("reason", &format!("{}: {}", self.reason, self.message))
+            + &field("needs", &self.needs.to_string())
+            + &field("quota", &self.usage)
+            + &list(
+                "held by",
+                self.holders.iter().map(|holder| format!("{} ({})", holder.name, holder.holds)).collect(),
+            )
+            + &list("ahead", ahead.collect());
+        if let Some(pool) = &self.pool {
+            let shares: Vec<_> =
+                self.pool_shares.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect();
+            text += &field(
+                "pool",
+                &if shares.is_empty() { pool.to_string() } else { format!("{pool}: {}", some_of(&shares)) },
+            );
+        }
+        if let Some(Start { seconds, basis }) = &self.estimate {
+            let time = Span::about(Duration::from_secs(*seconds));
+            text += &field(
+                "estimate",
+                &match *basis {
+                    "pace" => format!("starts in about {time}, if the queue keeps its recent pace"),
+                    _ => format!(
+                        "has its quota within {time}, going by deadlines, unless work of higher priority arrives"
+                    ),
+                },
+            );
+        }
+        text
+    }
+}
+
+/// The part of `amounts` that `quota` caps; all of it, if that is nothing.
+fn capped(amounts: &Amounts, quota: &Limits) -> Amounts {
+    let part: Amounts =
+        amounts.iter().filter(|(key, _)| quota.0.stated(key).is_some()).map(|(key, n)| (key.clone(), n)).collect();
+    if part.is_empty() { amounts.clone() } else { part }
+}
+
+impl Report {
+    fn text(&self, is_one_pod: bool) -> String {
+        let stages =
+            self.pods.iter().map(|(stage, pods)| if is_one_pod { (*stage).into() } else { format!("{pods} {stage}") });
+        let stages =
+            Some(stages.collect::<Vec<_>>().join(", ")).filter(|stages| !stages.is_empty()).unwrap_or("no pods".into());
+        let object = paint(&self.object, Tone::Strong);
+        let mut text = match &self.waiting {
+            None => format!("{object} is not waiting in a queue: {stages}\n"),
+            Some(waiting) => {
+                let place = waiting
+                    .position
+                    .map_or("not in line yet".into(), |position| format!("position {position} of {}", waiting.of));
+                let waited = Span::about(Duration::from_secs(waiting.waited_seconds));
+                let queue = if waiting.queue.is_empty() {
+                    String::new()
+                } else {
+                    format!(" in queue {}", clean(&waiting.queue))
+                };
+                let pods = if is_one_pod { String::new() } else { field("pods", &stages) };
+                format!("{object} has waited {waited}{queue}: {place}\n{pods}{}", waiting.text())
+            }
+        };
+        self.notes.iter().for_each(|note| text += &field("note", note));
+        text
+    }
+}

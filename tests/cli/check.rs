@@ -1,0 +1,136 @@
+//! `check`: verdicts, defaults, and files as people save them.
+
+use lab::{build, build::Edit};
+use serde_json::{Value, json};
+
+use crate::{Run, as_saved, assert_has, file, run};
+
+const TEAM: &str = "tests/cli/data/team.yaml";
+
+fn check(input: impl AsRef<[u8]>) -> Run {
+    run(&["check", "-f", "-", "-o", "json"], input)
+}
+
+fn with_team(objects: &[Value]) -> Run {
+    run(&["check", "-f", TEAM, "-", "-o", "json"], json!(objects).to_string())
+}
+
+#[test]
+fn a_verdict_has_the_charge_and_each_default_with_its_policy() {
+    let checked = run(&["check", "-f", TEAM, "-n", "team", "-o", "json"], "");
+    let [job] = &checked.json().as_array().unwrap().clone()[..] else { panic!("{}", checked.out) };
+    assert_eq!(
+        json!([checked.code, job["kind"], job["namespace"], job["name"], job["allowed"]]),
+        json!([0, "Job", "team", "train", true])
+    );
+    assert_eq!(job["charge"], json!({"cpu": "6", "memory": "4Gi", "pods": "4"}));
+    assert_eq!(job["defaults"], json!({"gang": "training", "topologyKey": "training"}));
+    assert_eq!(job["object"]["spec"]["template"]["metadata"]["annotations"]["stallgate.dev/gang-size"], "4");
+    let text = run(&["check", "-f", TEAM], "").out;
+    assert_has(
+        &text,
+        &["Job default/train: allowed", "6 cpu", "topologyKey example.com/rack, from WorkloadPolicy training"],
+    );
+}
+
+#[test]
+fn a_refusal_exits_1_and_the_rest_is_still_judged() {
+    let unknown = build::pod("", "lost", "1").label("stallgate.dev/queue", "nowhere");
+    let future = build::pod("", "small", "1").pod_spec(json!({"fieldOfTheFuture": [1]}));
+    let cron = json!({"spec": {"jobTemplate": {"spec": build::indexed_job("", "x", 9, "1")["spec"]}}});
+    let cron = build::object("batch/v1", "CronJob", "", "nightly").merge(cron);
+    let checked =
+        with_team(&[build::pod("", "huge", "9"), unknown, future, cron, build::object("v1", "ConfigMap", "", "c")]);
+    let verdicts = checked.json();
+    let allowed: Value = verdicts.as_array().unwrap().iter().map(|verdict| verdict["allowed"].clone()).collect();
+    assert_eq!((checked.code, allowed), (1, json!([true, false, false, true, false])));
+    assert_has(&verdicts[1]["message"].to_string(), &["9 cpu", "8"]);
+    assert_has(&verdicts[2]["message"].to_string(), &["nowhere"]);
+    assert_eq!(verdicts[3]["object"]["spec"]["fieldOfTheFuture"], json!([1]));
+    assert_eq!(verdicts[3]["object"]["spec"]["schedulingGates"], json!([{"name": "stallgate.dev/queue"}]));
+    assert_has(&checked.err, &["ConfigMap"]);
+}
+
+#[test]
+fn the_files_decide_whether_a_namespace_is_enabled_and_groups_are_native() {
+    let off = with_team(&[build::object("v1", "Namespace", "", "default"), build::pod("", "huge", "9")]);
+    assert_eq!(off.code, 0);
+    assert_has(&off.err, &["not enabled"]);
+    let native = run(&["check", "-f", TEAM, "--workload-api", "v1beta1", "-o", "json"], "").json();
+    assert!(native[0]["object"]["spec"]["template"]["spec"]["schedulingGroup"]["podGroupName"].is_string(), "{native}");
+}
+
+#[test]
+fn the_form_of_the_file_does_not_matter() {
+    let yaml = file(TEAM);
+    let objects = lab::documents(&yaml);
+    let forms = [
+        format!("# a comment\n---\n---\n{}\n---\n# nothing\n", yaml.replace("---", "---\n\n--- # next")),
+        yaml.replace("cpu: 1.5", "cpu: 1.50"),
+        format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": objects})).replace("  ", "\t"),
+        objects.iter().map(|object| format!("{object:#}")).collect(),
+        objects.iter().map(|object| format!("{object}\n---\n")).collect(),
+    ];
+    let clean = check(&yaml).json();
+    for (index, form) in forms.map(String::into_bytes).into_iter().chain(as_saved(&yaml)).enumerate() {
+        assert_eq!(check(form).json(), clean, "form {index}");
+    }
+}
+
+#[test]
+fn an_error_gives_the_file_the_line_and_the_field() {
+    for (good, bad, want) in [
+        (
+            "cpu: 1.5",
+            "cpu: lots",
+            "<stdin>:24: spec.template.spec.containers[0].resources.requests.cpu: \"lots\" is not a",
+        ),
+        ("16Gi", "16GB", "<stdin>:6: spec.quota.memory: \"16GB\" is not a quantity"),
+        ("  quota:", "  qouta:", "<stdin>:6: spec.qouta: unknown field"),
+        ("  quota:", "  maxWait: 0s\n  quota:", "<stdin>:6: spec.maxWait: must be longer than 0s"),
+        ("  quota:", "  weight: 0\n  quota:", "<stdin>:6: spec.weight: must be at least"),
+        ("jobs: Indexed", "jobs: All", "<stdin>:33: spec.gang.jobs: unknown variant"),
+        ("kind: Queue", "kind: Queues", "<stdin>:2: kind: unknown kind"),
+        ("batch/v1", "v1", "<stdin>:8: apiVersion: write apiVersion: batch/v1"),
+        ("  name: train\n", "  labels: {}\n", "<stdin>:10: metadata.name: missing"),
+        ("  parallelism: 4", "\tparallelism: 4", "<stdin>:15: not valid YAML"),
+        ("  parallelism: 4", "  completions: 5", "<stdin>:15: not valid YAML: duplicate"),
+    ] {
+        assert_has(check(file(TEAM).replace(good, bad)).failure(2), &[want]);
+    }
+    let list = json!({"kind": "List", "items": [build::pod("", "a", "1"), build::pod("", "b", "-1")]});
+    let line = format!("{list:#}").lines().position(|line| line.contains("\"-1\"")).unwrap() + 1;
+    assert_has(check(format!("{list:#}")).failure(2), &[&format!("<stdin>:{line}: spec.containers[0].resources")]);
+    assert_has(check(b"kind: Pod\n# caf\xe9\n").failure(2), &["<stdin>:2: this is not UTF-8"]);
+    assert_has(check("just words").failure(2), &["<stdin>:1: expected YAML or JSON objects"]);
+    assert_has(check("").failure(2), &["no objects"]);
+}
+
+#[test]
+fn the_two_spellings_from_guides_get_the_right_one() {
+    let topology =
+        json!({"spec": {"schedulingPolicy": {"gang": {"minCount": 2}, "topology": {"topologyKey": "rack"}}}});
+    let group = build::object("scheduling.k8s.io/v1alpha2", "PodGroup", "", "g").merge(topology);
+    assert_has(
+        with_team(&[group]).failure(2),
+        &["spec.schedulingPolicy.topology.topologyKey", "schedulingConstraints.topology"],
+    );
+    let source = json!({"resourceClaims": [{"name": "gpu", "source": {"resourceClaimTemplateName": "t"}}]});
+    let job = build::job("", "j", 1, "1").pod_spec(source);
+    assert_has(with_team(&[job]).failure(2), &["spec.template.spec.resourceClaims[0].source", "directly beside name"]);
+}
+
+#[test]
+fn what_import_writes_and_every_example_pass() {
+    let imported =
+        run(&["import", "aws-batch", "tests/cli/data/job-queues.json", "tests/cli/data/compute-environments.json"], "");
+    let job = |cpu| build::job("", "j", 1, cpu).label("stallgate.dev/queue", "high-priority");
+    let codes = ["64", "65"].map(|cpu| check(format!("{}---\n{}", imported.out, job(cpu))).code);
+    assert_eq!(codes, [0, 1]);
+    for example in std::fs::read_dir(lab::repository().join("manifests/examples")).unwrap() {
+        let checked = run(&["check", "-f", example.unwrap().path().to_str().unwrap()], "");
+        assert_eq!(checked.code, 0, "{}{}", checked.out, checked.err);
+    }
+    let by_namespace = run(&["check", "-f", "manifests/examples/training-in-one-rack.yaml"], "");
+    assert_has(&by_namespace.out, &["topologyKey example.com/rack, from WorkloadPolicy"]);
+}

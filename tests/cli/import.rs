@@ -1,0 +1,69 @@
+//! `import aws-batch`. The two files in `data/` are made up, in the shape that the AWS CLI prints.
+
+use serde_json::{Value, json};
+
+use crate::{Run, as_saved, assert_has, file, run};
+
+const QUEUES: &str = "tests/cli/data/job-queues.json";
+const ENVIRONMENTS: &str = "tests/cli/data/compute-environments.json";
+
+fn import(args: &[&str], input: impl AsRef<[u8]>) -> Run {
+    run(&[&["import", "aws-batch"], args].concat(), input)
+}
+
+fn specs(objects: &[Value]) -> Value {
+    let name = |object: &Value| format!("{}/{}", object["kind"], object["metadata"]["name"]).replace('"', "");
+    objects.iter().map(|object| (name(object), object["spec"].clone())).collect()
+}
+
+#[test]
+fn caps_priorities_and_states_carry_over_and_the_rest_is_listed() {
+    let imported = import(&[QUEUES, ENVIRONMENTS, "-n", "batch"], "");
+    let objects = lab::documents(&imported.out);
+    let want = json!({
+        "Pool/gpu": {"capacity": {"cpu": 96}},
+        "Pool/on-demand": {"capacity": {"cpu": 320}},
+        "Queue/high-priority": {"pool": "on-demand", "priority": 10, "quota": {"cpu": 64}, "maxWait": "4h"},
+        "Queue/legacy": {"pool": "on-demand", "priority": 1, "quota": {"cpu": 256}, "state": "Closed"},
+        "Queue/nightly": {"pool": "on-demand", "priority": 1, "quota": {"cpu": 320}},
+        "Queue/render": {"pool": "gpu", "priority": 5, "quota": {"cpu": 96}, "state": "Paused"},
+    });
+    assert_eq!(specs(&objects), want);
+    assert!(objects.iter().all(|object| (object["kind"] == "Queue") == (object["metadata"]["namespace"] == "batch")));
+    let notes = ["named high-priority", "fair-share policy teams", "type SPOT", "instanceTypes", "order of preference"];
+    assert_has(&imported.err, &notes);
+    assert_has(&imported.out, &notes);
+    assert_eq!(import(&[QUEUES, ENVIRONMENTS, "-n", "batch", "-o", "json"], "").json()["items"], json!(objects));
+}
+
+#[test]
+fn the_form_and_order_of_the_files_do_not_matter() {
+    let both = file(ENVIRONMENTS) + &file(QUEUES);
+    let queried = file(QUEUES).parse::<Value>().unwrap()["jobQueues"].to_string() + &file(ENVIRONMENTS);
+    let clean = import(&[QUEUES, ENVIRONMENTS], "").out;
+    for (index, form) in as_saved(&both).into_iter().chain([queried.into_bytes()]).enumerate() {
+        assert_eq!(import(&["-"], form).out, clean, "form {index}");
+    }
+}
+
+#[test]
+fn names_are_made_valid_and_stay_distinct() {
+    let long = "x".repeat(100);
+    let queues = ["A_b", "a-b", "_", &long, &format!("{long}y")].map(|name| json!({"jobQueueName": name}));
+    let imported = import(&["-", "-o", "json"], json!({"jobQueues": queues}).to_string());
+    let names =
+        imported.json()["items"].as_array().unwrap().iter().map(|q| q["metadata"]["name"].clone()).collect::<Value>();
+    assert_eq!(names, json!(["a-b", "batch", "a-b-2", long[..63], format!("{}-2", &long[..61])]));
+    assert_has(&imported.err, &["its Queue is unlimited"]);
+}
+
+#[test]
+fn what_is_missing_or_wrong_is_named() {
+    assert_has(&import(&[QUEUES], "").err, &["compute environment on-demand is not in the input"]);
+    let wrong = file(QUEUES).replace("\"priority\": 10", "\"priority\": \"high\"");
+    assert_has(import(&["-"], wrong).failure(2), &["<stdin>:8: jobQueues[0].priority: invalid type"]);
+    assert_has(import(&["-"], "{\"jobDefinitions\": []}").failure(2), &["describe-job-queues"]);
+    assert_has(import(&["-"], "{\"jobQueues\": []}").failure(2), &["check the region"]);
+    assert_has(import(&["-", ENVIRONMENTS], "").failure(2), &["<stdin> is empty"]);
+    assert_has(import(&["nothing.json"], "").failure(2), &["cannot read nothing.json"]);
+}

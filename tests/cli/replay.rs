@@ -1,0 +1,124 @@
+//! Every recording gets the verdict that its scenario deserves.
+
+use serde_json::{Value, json};
+
+use crate::{as_saved, assert_has, file, run};
+
+const QUOTED: &[&str] = &["--policy", "manifests/examples/often-quoted.yaml"];
+
+fn recording(name: &str) -> String {
+    file(&format!("tests/data/kubelet/{name}"))
+}
+
+fn series(name: &str) -> String {
+    recording(&format!("series/{name}.jsonl"))
+}
+
+fn replay(input: impl AsRef<[u8]>, flags: &[&str]) -> Value {
+    run(&[&["replay", "-", "-o", "json"], flags].concat(), input).json()
+}
+
+fn states(report: &Value) -> Vec<&str> {
+    report["states"].as_array().unwrap().iter().map(|period| period["state"].as_str().unwrap()).collect()
+}
+
+/// The kernel's own counters, a row for `some` and one for `full` each second, as a kubelet would report them.
+fn blip() -> String {
+    let csv = recording("kernel-memory-blip.csv");
+    let rows: Vec<Vec<&str>> = csv.lines().skip(1).map(|row| row.split(',').collect()).collect();
+    let line = |row: &[&str]| {
+        let [avg10, avg60, avg300, total] = [2, 3, 4, 5].map(|column| row[column].parse::<Value>().unwrap());
+        json!({"avg10": avg10, "avg60": avg60, "avg300": avg300, "total": total})
+    };
+    let summary = |pair: &[Vec<&str>]| {
+        let time = jiff::Timestamp::from_second(pair[0][0].parse().unwrap()).unwrap();
+        let psi = json!({pair[0][1]: line(&pair[0]), pair[1][1]: line(&pair[1])});
+        format!("{}\n", json!({"node": {"nodeName": "blip", "memory": {"time": time, "psi": psi}}}))
+    };
+    rows.chunks(2).map(summary).collect()
+}
+
+#[test]
+fn a_real_shortage_closes_the_node_and_its_end_reopens_it() {
+    let report = replay(series("node-shortage"), &["--cpus", "2"]);
+    let [closed] = &report["closed"].as_array().unwrap()[..] else { panic!("{report}") };
+    assert!(closed["from"].as_u64().unwrap().abs_diff(110) <= 10, "{closed}");
+    assert!(closed["until"].as_u64().unwrap().abs_diff(240) <= 10, "{closed}");
+    let text = run(&["replay", "-"], series("node-shortage")).out;
+    assert_has(&text, &["psi-node: closed from ", "Stalled", "memory.full.avg10 was", "CPU pressure is left out"]);
+}
+
+#[test]
+fn nothing_else_closes_it() {
+    let names = ["pod-at-own-limit", "memory-qos-burst", "decay-after-shortage", "cpu-throttled", "cpu-oversubscribed"];
+    for (name, input) in names.map(|name| (name, series(name))).into_iter().chain([("blip", blip())]) {
+        assert_eq!(replay(input, &["--cpus", "2"])["closed"], json!([]), "{name}");
+    }
+}
+
+#[test]
+fn contention_is_pressure_and_throttling_is_not() {
+    assert!(states(&replay(series("cpu-oversubscribed"), &["--cpus", "2"])).contains(&"Pressured"));
+    assert_eq!(states(&replay(series("cpu-throttled"), &["--cpus", "2"])), ["Calm"]);
+    assert_eq!(states(&replay(series("cpu-oversubscribed"), &[])), ["Calm"]);
+}
+
+#[test]
+fn a_node_without_psi_is_unknown() {
+    for (name, why) in [("psi-disabled", "all zero"), ("cgroup-v1", "all zero"), ("gate-off", "no PSI")] {
+        let report = replay(recording(&format!("summary-{name}.json")), &[]);
+        assert_eq!((states(&report), &report["closed"]), (vec!["Unknown"], &json!([])), "{name}");
+        assert_has(report["states"][0]["reason"].as_str().unwrap(), &[why]);
+    }
+}
+
+#[test]
+fn the_often_quoted_rule_closes_healthy_nodes() {
+    assert_eq!(replay(blip(), QUOTED)["closed"], json!([{"from": 67, "until": 270}]));
+    for name in ["pod-at-own-limit", "memory-qos-burst", "node-shortage"] {
+        let closed = &replay(series(name), QUOTED)["closed"];
+        assert!(closed[0]["from"].is_u64() && closed[0]["until"].is_null(), "{name} is closed to the end: {closed}");
+    }
+}
+
+#[test]
+fn the_form_of_the_file_does_not_matter() {
+    let lines = series("node-shortage");
+    let documents: Vec<Value> = lines.lines().map(|line| line.parse().unwrap()).collect();
+    let indented: String = documents.iter().map(|document| format!("{document:#}")).collect();
+    let forms = [indented, format!("{:#}", json!(documents)), lines.replace('\n', "\n\n")].map(String::into_bytes);
+    let clean = replay(&lines, &[]);
+    for (index, form) in forms.into_iter().chain(as_saved(&lines)).enumerate() {
+        assert_eq!(replay(form, &[]), clean, "form {index}");
+    }
+}
+
+#[test]
+fn a_gap_is_unknown_and_no_part_of_a_grace() {
+    let sample = |time: &str| {
+        let psi = json!({"full": {"avg10": 9}});
+        json!({"node": {"memory": {"time": format!("2026-01-01T00:{time}Z"), "psi": psi}}}).to_string()
+    };
+    let report = replay(["00:00", "00:30", "10:00", "11:00"].map(sample).concat(), &[]);
+    assert_eq!(states(&report), ["Calm", "Unknown", "Calm", "Stalled"]);
+    assert_eq!(report["closed"], json!([{"from": 660, "until": null}]));
+}
+
+#[test]
+fn bad_input_names_the_line_and_the_cause() {
+    let good = series("cpu-throttled").lines().next().unwrap().to_owned();
+    let other = good.replace("psi-node", "other");
+    for (input, want) in [
+        (String::new(), "<stdin> has no Summaries"),
+        (format!("{good}\n{}", &good[..200]), "<stdin>:2: not valid JSON: the file ends in the middle"),
+        (format!("{good}\n{good}\nError from server\n"), "<stdin>:3: not valid JSON"),
+        (format!("{good}\n{{\"kind\": \"Status\"}}"), "<stdin>:2: not a kubelet's Summary: missing field `node`"),
+        (format!("{good}\n{other}"), "pick one of other, psi-node with --node"),
+    ] {
+        assert_has(run(&["replay", "-"], input).failure(2), &[want]);
+    }
+    assert_eq!(replay(format!("{good}\n{other}"), &["--node", "other"])["samples"], 1);
+    let policy = "apiVersion: stallgate.dev/v1alpha1\nkind: PressurePolicy\nspec:\n  gate:\n    grase: 5s\n";
+    let misspelt = run(&["replay", "tests/data/kubelet/summary.json", "--policy", "-"], policy);
+    assert_has(misspelt.failure(2), &["<stdin>:5: spec.gate.grase: unknown field", "grace"]);
+}

@@ -1,0 +1,141 @@
+//! `queues`, `release`, `doctor` and `uninstall`.
+
+use lab::{Lab, NAMESPACE, NodeSpec, Stats, Value, build, build::Edit, json};
+
+use super::{User, expect, full_queue, report};
+
+pub fn queues_are_watched(lab: &Lab) {
+    full_queue(lab, "watched", "2");
+    let watch = lab.spawn("watch", &mut lab.cli(&["queues", "--watch", "-n", "watched"]));
+    lab.wait_until("the table is shown", 60, || watch.log().contains("RUNNING"));
+    lab.api.create(&build::pod("watched", "next", "1")).ok();
+    lab.wait_until("the change is shown", 60, || watch.log().contains("pod/next"));
+    watch.kill();
+    let queue = &report(&mut lab.cli(&["queues", "-n", "watched"]))["queues"][0];
+    assert_eq!(json!([queue["quota"], queue["used"]["cpu"], queue["waiting"]]), json!([{"cpu": "2"}, "2", 1]));
+}
+
+pub fn a_unit_is_released(lab: &Lab) {
+    full_queue(lab, "urgent", "2");
+    for name in ["a", "b"] {
+        lab.api.create(&build::pod("urgent", name, "1").gang("pair", 2)).ok();
+    }
+    lab.api.create(&build::pod("urgent", "other", "1")).ok();
+    expect(&mut User::new(lab, "urgent", "edit").cli(&["release", "pod/b"]), 1, &["nothing was released"]);
+
+    let releaser = User::new(lab, "urgent", "stallgate-releaser");
+    expect(&mut releaser.cli(&["release", "pod/b"]), 0, &["pod/a released\npod/b released\n"]);
+    lab.wait_until("the gang runs", 60, || lab.pods.count("urgent", |pod| pod.phase == "Running") == 3);
+    assert!(lab.pods.get("urgent", "other").unwrap().gated);
+    let marks = &lab.api.get("Pod", "urgent", "a").ok()["metadata"]["annotations"];
+    assert_eq!(marks["stallgate.dev/released-by"], "system:serviceaccount:urgent:stallgate-releaser");
+    expect(&mut releaser.cli(&["release", "pod/b"]), 1, &["not waiting"]);
+}
+
+/// The smallest stand-in for Kueue's own definition.
+fn local_queues() -> Value {
+    let version =
+        json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let names = json!({"kind": "LocalQueue", "plural": "localqueues"});
+    let spec = json!({"group": "kueue.x-k8s.io", "scope": "Namespaced", "names": names, "versions": [version]});
+    build::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "localqueues.kueue.x-k8s.io")
+        .merge(json!({"spec": spec}))
+}
+
+pub fn doctor_finds_each_fault(lab: &Lab) {
+    let blind = NodeSpec::new("blind").taint("example.com/none", "NoSchedule");
+    let blind = lab.add_node(blind.stats(Stats::recorded("summary-psi-disabled.json")));
+    lab.api.patch("Node", "", "blind/status", &json!({"status": {"nodeInfo": {"kernelVersion": "5.4.0-9"}}})).ok();
+    lab.namespace("forgotten", json!({}));
+    lab.api.create(&build::queue("forgotten", "default", json!({}))).ok();
+    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "c"}]}});
+    let agent = json!({"spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}});
+    lab.api
+        .create(&build::object("apps/v1", "DaemonSet", "forgotten", "agent").merge(agent).node_selector("no", "node"))
+        .ok();
+    lab.enabled_namespace("clash");
+    lab.api.create(&build::queue("clash", "default", json!({}))).ok();
+    lab.api
+        .create(&build::object("v1", "ResourceQuota", "clash", "old").merge(json!({"spec": {"hard": {"cpu": 4}}})))
+        .ok();
+    lab.api.create(&local_queues()).ok();
+    let theirs = build::object("kueue.x-k8s.io/v1beta2", "LocalQueue", "clash", "q");
+    let path = "/apis/kueue.x-k8s.io/v1beta2/namespaces/clash/localqueues";
+    lab.wait_until("LocalQueues are served", 30, || lab.api.call("POST", path, "application/json", &theirs).is_ok());
+    lab.wait_until("the node is judged", 60, || blind.verdict().0 == "Unknown");
+
+    let findings = report(&mut lab.cli(&["doctor"]));
+    for (check, level, message, fix) in [
+        ("psi", "problem", "blind: the kubelet's PSI is all zero", "psi=1"),
+        ("queues", "problem", "forgotten is not enabled", "kubectl label namespace forgotten"),
+        ("queues", "problem", "ResourceQuota old", "move cpu"),
+        ("kueue", "problem", "LocalQueues in clash", "one of the two"),
+        ("daemonsets", "problem", "forgotten/agent", "stallgate.dev/stalled"),
+        ("memory-qos", "warning", "blind (5.4.0-9)", "MemoryQoS"),
+    ] {
+        let has = |finding: &Value, field: &str, part| finding[field].as_str().is_some_and(|text| text.contains(part));
+        let is_it = |it: &Value| {
+            it["check"] == check && it["level"] == level && has(it, "message", message) && has(it, "fix", fix)
+        };
+        assert!(findings.as_array().unwrap().iter().any(is_it), "no {level} about {message:?} in {findings:#}");
+    }
+    expect(&mut lab.cli(&["doctor"]), 1, &["PROBLEM", "fix: "]);
+}
+
+/// With the server down, and with only the rights that the chart gives its hook.
+pub fn uninstall_leaves_nothing(lab: &Lab) {
+    for (name, annotations) in [("ours", json!({"stallgate.dev/requeue": "{\"generation\":1}"})), ("theirs", json!({}))]
+    {
+        let job = json!({"metadata": {"annotations": annotations}, "spec": {"suspend": true}});
+        lab.api.create(&build::job("forgotten", name, 1, "1").merge(job)).ok();
+    }
+    let shipped = lab::documents(&std::fs::read_to_string(lab::repository().join("manifests/install.yaml")).unwrap());
+    let deployment = shipped.into_iter().find(|object| object["kind"] == "Deployment").unwrap();
+    lab.api.create(&deployment).ok();
+    expect(&mut lab.cli(&["doctor"]), 1, &["no answer from /validate", "take no new pods", "there is no leader"]);
+    expect(&mut lab.cli(&["uninstall"]), 1, &["--yes"]);
+    assert!(lab.pods.get("leaving", "waits").unwrap().gated);
+
+    let hook = hook_kubeconfig(lab);
+    let uninstall = || lab.cli(&["uninstall", "--yes", "--namespace", NAMESPACE, "--kubeconfig", &hook]);
+    expect(
+        &mut uninstall(),
+        0,
+        &["deleted mutatingwebhookconfigurations/stallgate", "nodes untainted: 1", "Jobs handed back: 1"],
+    );
+    lab.wait_for_pod("leaving", "waits", "runs", |pod| pod.phase == "Running");
+    assert_eq!(lab.pods.count("", |pod| pod.gated && !pod.ended()), 0);
+    for object in ["Node", "Pod"].into_iter().flat_map(|kind| lab.api.list(kind, "")) {
+        let marks =
+            json!([object["spec"]["taints"], object["spec"]["schedulingGates"], object["status"]["conditions"]]);
+        assert!(!marks.to_string().contains("\"stallgate.dev/"), "{}: {marks}", object["metadata"]["name"]);
+    }
+    assert_eq!(lab.api.get("Node", "", "calm").ok()["spec"]["taints"][0]["key"], "example.com/other");
+    let suspended =
+        ["ours", "theirs"].map(|name| lab.api.get("Job", "forgotten", name).ok()["spec"]["suspend"] == true);
+    assert_eq!(suspended, [false, true]);
+    assert_eq!(lab.api.get("Deployment", NAMESPACE, "stallgate").ok()["spec"]["replicas"], 0);
+    assert_eq!(lab.api.get("Lease", NAMESPACE, "stallgate").code, 404);
+    assert!(lab.api.create(&build::pod("leaving", "new", "1")).ok()["spec"]["schedulingGates"].is_null());
+    let nothing =
+        json!({"deleted": [], "stopped": false, "gates": 0, "taints": 0, "conditions": 0, "jobs": 0, "warnings": []});
+    assert_eq!(report(&mut uninstall()), nothing);
+}
+
+fn hook_kubeconfig(lab: &Lab) -> String {
+    let Some(helm) = lab::programs::find("helm") else {
+        lab::notice("SKIPPED: helm is not on PATH, so uninstall runs as the administrator and not as the chart's hook");
+        return lab.kubeconfig();
+    };
+    let render = ["template", "stallgate", "manifests/chart", "-n", NAMESPACE, "-s", "templates/uninstall-hook.yaml"];
+    let rendered = lab.command(helm, &render).current_dir(lab::repository()).output().unwrap();
+    for object in
+        lab::documents(&String::from_utf8(rendered.stdout).unwrap()).iter().filter(|object| object["kind"] != "Job")
+    {
+        lab.api.create(object).ok();
+    }
+    let token = lab.token(NAMESPACE, "stallgate-uninstall");
+    let hook = lab.api.with_token(&token);
+    lab.wait_until("the hook has its rights", 30, || hook.get("Deployment", NAMESPACE, "stallgate").is_ok());
+    lab.kubeconfig_with("hook", &token)
+}

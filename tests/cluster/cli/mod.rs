@@ -1,0 +1,97 @@
+//! The commands that talk to a cluster, through the life of one install.
+
+mod admin;
+mod why;
+
+use std::process::Command;
+
+use lab::{Lab, NodeSpec, Stats, Value, build, build::Edit, json};
+
+/// The exit code, and standard output followed by standard error.
+fn run(command: &mut Command) -> (i32, String) {
+    let output = command.env_remove("COLUMNS").output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn expect(command: &mut Command, code: i32, parts: &[&str]) -> String {
+    let (got, text) = run(command);
+    eprintln!("$ {:?}\n{text}", command.get_args().collect::<Vec<_>>());
+    assert_eq!(got, code, "{text}");
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+    text
+}
+
+#[track_caller]
+fn report(command: &mut Command) -> Value {
+    let output = command.args(["-o", "json"]).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+/// The command line of an account that holds one ClusterRole in one namespace.
+struct User<'a> {
+    lab: &'a Lab,
+    namespace: &'a str,
+    kubeconfig: String,
+}
+
+impl<'a> User<'a> {
+    fn new(lab: &'a Lab, namespace: &'a str, role: &str) -> Self {
+        lab.api.create(&build::object("v1", "ServiceAccount", namespace, role)).ok();
+        let grant = json!({"roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": role}]});
+        lab.api
+            .create(&build::object("rbac.authorization.k8s.io/v1", "RoleBinding", namespace, role).merge(grant))
+            .ok();
+        let kubeconfig = lab.kubeconfig_with(&format!("{namespace}-{role}"), &lab.token(namespace, role));
+        let user = Self { lab, namespace, kubeconfig };
+        lab.wait_until(&format!("{role} may list queues"), 30, || run(&mut user.cli(&["queues"])).0 == 0);
+        user
+    }
+
+    fn cli(&self, args: &[&str]) -> Command {
+        self.lab.cli(&[&["--kubeconfig", &self.kubeconfig, "-n", self.namespace], args].concat())
+    }
+}
+
+/// A namespace whose queue of `cpu` is filled by the pod `holder`.
+fn full_queue(lab: &Lab, namespace: &str, cpu: &str) {
+    lab.enabled_namespace(namespace);
+    lab.queue(namespace, "default", json!({"quota": {"cpu": cpu}}));
+    lab.api.create(&build::pod(namespace, "holder", cpu).pod_spec(json!({"activeDeadlineSeconds": 600}))).ok();
+    lab.wait_for_pod(namespace, "holder", "runs", |pod| pod.phase == "Running");
+}
+
+#[test]
+fn the_command_line_explains_and_repairs_a_cluster() {
+    let lab = Lab::start(crate::options());
+    for args in [&["nodes"][..], &["queues"], &["why", "pod/a"], &["doctor"], &["dashboard", "--port", "0"]] {
+        assert_eq!(expect(&mut lab.cli(args), 1, &["not installed", "install.yaml"]).lines().count(), 1);
+    }
+    lab.add_node(NodeSpec::new("calm").cpu("64").label("rack", "r1").taint("example.com/other", "PreferNoSchedule"));
+    let stalled = lab.add_node(NodeSpec::new("stalled").stats(Stats::memory_stall(9.0).faster(20.0)));
+    lab.install();
+    lab.api.create(&build::pressure_policy("all", json!({"mode": "Enforce"}))).ok();
+    let replica = lab.start_stallgate(&["--poll-interval", "500ms", "--shutdown-delay", "0s"]);
+    lab.enabled_namespace("healthy");
+    expect(
+        &mut lab.cli(&["doctor"]),
+        0,
+        &["reaches /mutate and /validate", "holds the Lease", "2 of 2 nodes", "0 problems"],
+    );
+    lab.wait_until("the stalled node is closed", 60, || stalled.is_closed());
+
+    lab.scenarios(&[
+        ("a tenant learns its place", &|| why::a_tenant_learns_its_place(&lab)),
+        ("a tenant learns of the pool", &|| why::a_tenant_learns_of_the_pool(&lab)),
+        ("a gang learns of its rack", &|| why::a_gang_learns_of_its_rack(&lab)),
+        ("a node is explained", &|| why::a_node_is_explained(&lab)),
+        ("queues are watched", &|| admin::queues_are_watched(&lab)),
+        ("a unit is released", &|| admin::a_unit_is_released(&lab)),
+        ("doctor finds each fault", &|| admin::doctor_finds_each_fault(&lab)),
+    ]);
+    full_queue(&lab, "leaving", "1");
+    lab.api.create(&build::pod("leaving", "waits", "1")).ok();
+    lab.stop(&replica);
+    admin::uninstall_leaves_nothing(&lab);
+}

@@ -1,0 +1,88 @@
+//! `why` and `nodes`.
+
+use lab::{Lab, build, build::Edit, json};
+
+use super::{User, expect, full_queue, report};
+
+pub fn a_tenant_learns_its_place(lab: &Lab) {
+    full_queue(lab, "line", "4");
+    let tenant = User::new(lab, "line", "view");
+    lab.api.create(&build::pod("line", "first", "3")).ok();
+    lab.api.create(&build::indexed_job("line", "train", 2, "1").gang("train", 2)).ok();
+    lab.api.create(&build::pod("line", "lonely", "1").gang("pair", 2)).ok();
+    lab.api.create(&build::job("line", "later", 1, "1").merge(json!({"spec": {"suspend": true}}))).ok();
+    lab.wait_until("the gang's pods exist", 60, || lab.pods.count("line", |pod| pod.gated) == 4);
+
+    let first = ["position 1 of 2", "short by 3 cpu", "pod/holder (4 cpu)", "estimate  has its quota within"];
+    expect(&mut tenant.cli(&["why", "first"]), 0, &first);
+    let train = report(&mut tenant.cli(&["why", "job.batch/train"]));
+    let found = json!([train["position"], train["reason"], train["needs"], train["ahead"], train["pods"]]);
+    assert_eq!(found, json!([2, "Quota", {"cpu": "2"}, ["pod/first"], {"waiting": 2}]));
+    assert!(train["estimate"].is_null(), "the pod ahead has no deadline, and the queue no pace: {train}");
+    expect(&mut tenant.cli(&["why", "gang", "pair"]), 0, &["not in line yet", "1 of 2 members"]);
+    expect(&mut tenant.cli(&["why", "job/later"]), 0, &["no pods", "suspended, and not by stallgate"]);
+    expect(&mut tenant.cli(&["why", "pod/holder"]), 0, &["not waiting", "on node calm"]);
+    expect(&mut tenant.cli(&["why", "pod/none"]), 1, &["no pod/none in namespace line"]);
+    for args in [&["nodes"][..], &["queues", "-A"]] {
+        assert_eq!(expect(&mut tenant.cli(args), 1, &["cannot list", "ask an administrator"]).lines().count(), 1);
+    }
+    if lab.api.serves("PodGroup") {
+        let group = build::object(&lab.api.version_of("PodGroup"), "PodGroup", "line", "native");
+        lab.api.create(&group.merge(json!({"spec": {"schedulingPolicy": {"gang": {"minCount": 3}}}}))).ok();
+        lab.api
+            .create(&build::pod("line", "member", "1").pod_spec(json!({"schedulingGroup": {"podGroupName": "native"}})))
+            .ok();
+        expect(&mut tenant.cli(&["why", "podgroup/native"]), 0, &["1 of 3 members"]);
+    }
+}
+
+pub fn a_tenant_learns_of_the_pool(lab: &Lab) {
+    lab.api.create(&build::pool("shared", json!({"capacity": {"cpu": 4}}))).ok();
+    for (namespace, stays_gated) in [("early", false), ("late", true)] {
+        lab.enabled_namespace(namespace);
+        lab.queue(namespace, "default", json!({"pool": "shared"}));
+        lab.api.create(&build::pod(namespace, "work", "3")).ok();
+        lab.wait_for_pod(namespace, "work", "settles", |pod| pod.gated == stays_gated);
+    }
+    let tenant = User::new(lab, "late", "view");
+    lab.wait_until("the leader has spoken", 60, || report(&mut tenant.cli(&["why", "work"]))["reason"] == "PoolFull");
+    assert!(!expect(&mut tenant.cli(&["why", "work"]), 0, &["short by 2 cpu in pool shared"]).contains("early"));
+    lab.wait_until("the pool has a status", 60, || lab.api.get("Pool", "", "shared").body["status"]["waiting"] == 1);
+    expect(&mut lab.cli(&["why", "work", "-n", "late"]), 0, &["early/default 75%"]);
+    expect(&mut lab.cli(&["queues", "-A"]), 0, &["NAMESPACE", "POOL", "cpu 3/4", "early/default 75%"]);
+}
+
+pub fn a_gang_learns_of_its_rack(lab: &Lab) {
+    lab.enabled_namespace("racked");
+    lab.queue("racked", "default", json!({}));
+    let job = build::indexed_job("racked", "wide", 2, "40").gang("wide", 2);
+    lab.api.create(&job.pod_annotation("stallgate.dev/topology-key", "rack")).ok();
+    let tenant = User::new(lab, "racked", "view");
+    lab.wait_until("the leader has spoken", 60, || {
+        report(&mut tenant.cli(&["why", "job/wide"]))["reason"] == "NoDomain"
+    });
+    expect(&mut tenant.cli(&["why", "job/wide"]), 0, &["no rack has room for the whole gang"]);
+}
+
+pub fn a_node_is_explained(lab: &Lab) {
+    let table = expect(&mut lab.cli(&["nodes"]), 0, &["MEMORY"]);
+    let row = table.lines().find(|line| line.starts_with("stalled")).unwrap();
+    assert!(["Stalled", "closed", " 9.0 ", "memory.full.avg10 was 9"].iter().all(|part| row.contains(part)), "{row}");
+    let parts = ["closed to new pods", "all: Enforce", "memory.full.avg10 above 5% for 1m", "9.0 / 9.0 / 9.0", "POD "];
+    expect(&mut lab.cli(&["why", "node/stalled"]), 0, &parts);
+    expect(&mut lab.cli(&["why", "node/none"]), 1, &["not found"]);
+
+    // As a plugin, for a user who may list nodes and not reach their kubelets.
+    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_stallgate"), lab.dir().join("kubectl-stallgate")).unwrap();
+    for command in [
+        "create clusterrole nodes --verb=list --resource=nodes",
+        "create serviceaccount watcher -n healthy",
+        "create clusterrolebinding nodes --clusterrole=nodes --serviceaccount=healthy:watcher",
+    ] {
+        expect(&mut lab.kubectl(&command.split(' ').collect::<Vec<_>>()), 0, &[]);
+    }
+    let kubeconfig = lab.kubeconfig_with("watcher", &lab.token("healthy", "watcher"));
+    let mut plugin = lab.kubectl(&["stallgate", "nodes", "--kubeconfig", &kubeconfig]);
+    expect(plugin.env("PATH", lab.dir()), 0, &["memory.full.avg10 was 9", "No live figures", "nodes/proxy"]);
+    expect(lab.kubectl(&["stallgate", "--help"]).env("PATH", lab.dir()), 0, &["Usage: kubectl stallgate"]);
+}
