@@ -753,8 +753,10 @@ spec:
                 description: Its share of a busy pool, relative to the other queues.
                 format: double
                 maximum: 1000000.0
-                minimum: 0.0001
                 type: number
+                x-kubernetes-validations:
+                - message: must be more than 0
+                  rule: self > 0.0
             type: object
           status:
             nullable: true

@@ -1,5 +1,4 @@
 //! Decides whether Kubernetes work may start, and where it may not go. `docs/architecture.md` is the map.
-#![allow(dead_code)]
 
 mod admission;
 mod api;

@@ -78,12 +78,14 @@ fn default_pod(site: &Site<'_>, request: &Request<'_>, verdict: &mut Verdict) ->
     }
     let (meta, defaults) = (pod.meta(), Defaults::of(site, pod.meta().labels()));
     let exempt = opted_out(meta) || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
-    if exempt || !(defaults.concern_any_pod() || pod.group_name().is_some() || meta.labels().get(names::GANG).is_some())
-    {
+    if exempt || !defaults::concern(site, &pod, &defaults)? {
         return Ok((None, pod));
     }
     let mut editor = Editor::new(request.object()?);
     defaults::pod(site, &mut editor, &pod, &defaults)?;
+    if editor.patch.is_empty() {
+        return Ok((Some(editor), pod));
+    }
     let edited = Pod::deserialize(&editor.object)
         .map_err(|error| Undecodable { field: String::new(), problem: error.to_string() })?;
     Ok((Some(editor), edited))

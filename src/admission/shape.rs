@@ -4,9 +4,13 @@ pub const MOST_DEPTH: usize = 100;
 pub const MOST_VALUES: usize = 200_000;
 
 pub fn check(body: &[u8]) -> Result<(), String> {
-    // `[` and `{` differ in one bit. A body with so few of them cannot nest too deeply, whatever its strings hold.
-    let opening = |chunk: &[u8]| usize::from(chunk.iter().fold(0u8, |sum, byte| sum + u8::from(byte | 0x20 == b'{')));
-    if body.len() <= MOST_VALUES && body.chunks(128).map(opening).sum::<usize>() <= MOST_DEPTH {
+    // `[` and `{` differ in one bit, and each is two before its closer. A body with so few of them that are not closed at once
+    // cannot nest too deeply, whatever its strings hold.
+    let opens = |(byte, next): (&u8, &u8)| u8::from(byte | 0x20 == b'{') & u8::from(*next != byte.wrapping_add(2));
+    let opening =
+        |(chunk, shifted): (&[u8], &[u8])| usize::from(chunk.iter().zip(shifted).map(opens).fold(0, u8::wrapping_add));
+    let pairs = body.chunks(128).zip(body.get(1..).unwrap_or_default().chunks(128));
+    if body.len() <= MOST_VALUES && pairs.map(opening).sum::<usize>() < MOST_DEPTH {
         return Ok(());
     }
     let (mut at, mut depth, mut values) = (0, 0usize, 0usize);

@@ -16,8 +16,10 @@ use crate::{
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
-/// A page is held whole while it is read, and pods can be large.
-const PAGE: usize = 250;
+/// A page is held whole while it is read, so its length follows the size of the items so far.
+const PAGE_BYTES: usize = 2 << 20;
+const PAGE_ITEMS: (usize, usize) = (20, 500);
+const FIRST_PAGE: usize = 100;
 
 #[derive(Clone)]
 pub struct Api(kube::Client);
@@ -158,14 +160,15 @@ impl Api {
             resource_version: String,
             r#continue: String,
         }
-        let mut rest = String::new();
+        let (mut rest, mut limit) = (String::new(), FIRST_PAGE);
         loop {
-            let answer = self.get(&format!("{collection}?limit={PAGE}{rest}"), LIST_TIMEOUT).await?;
+            let answer = self.get(&format!("{collection}?limit={limit}{rest}"), LIST_TIMEOUT).await?;
             let page: Page<'_> = serde_json::from_str(answer.text()?).map_err(|error| Failure::unknown(&error))?;
             page.items.iter().for_each(|item| each(item.get()));
             if page.metadata.r#continue.is_empty() {
                 return Ok(page.metadata.resource_version);
             }
+            limit = (PAGE_BYTES * page.items.len() / answer.body.len()).clamp(PAGE_ITEMS.0, PAGE_ITEMS.1);
             // The token is URL-safe base64.
             rest = format!("&continue={}", page.metadata.r#continue);
         }

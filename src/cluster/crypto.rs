@@ -2,12 +2,22 @@
 
 use std::sync::{Arc, LazyLock};
 
-use rustls::{ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions, crypto::CryptoProvider};
+use rustls::{
+    ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions,
+    crypto::{
+        CryptoProvider,
+        ring::{self, kx_group},
+    },
+};
 
 /// ring builds with only a C compiler. rustls deprecates it for having no post-quantum key exchange.
 #[allow(deprecated)]
 pub fn provider() -> Arc<CryptoProvider> {
-    static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
+    static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        // The default order starts with P-384, whose handshake costs ten times as much, on every poll of every kubelet.
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+        Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+    });
     RING.clone()
 }
 

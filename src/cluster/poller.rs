@@ -74,18 +74,22 @@ async fn follow(hub: Arc<Hub>, kubelets: Arc<Kubelets>, node: Name, interval: Du
 }
 
 async fn poll(hub: &Hub, kubelets: &Kubelets, name: &str, patience: Duration) -> Poll {
-    let (endpoint, short) = {
+    let (endpoint, gate, short) = {
         let state = hub.read();
         let node = state.fleet.node(name);
         let policy = node.map(|node| state.catalog.pressure_policy(node).1);
         (
             node.and_then(|node| node.kubelet.clone()),
+            policy.map(|policy| policy.gate.clone()).unwrap_or_default(),
             policy.is_some_and(|policy| policy.score.weights.io.0 == 0.0 && policy.gate.full.io.is_none()),
         )
     };
     match timeout(patience, kubelets.summary(name, endpoint.as_ref(), short)).await {
         Ok(Ok(body)) => Poll::Answered(
-            str::from_utf8(&body).map_err(|_| Unusable::Garbage("it is not text".into())).and_then(summary::sample),
+            str::from_utf8(&body)
+                .map_err(|_| Unusable::Garbage("it is not text".into()))
+                .and_then(|json| summary::polled(json, &gate))
+                .map(Box::new),
         ),
         Ok(Err(why)) => Poll::Failed(why),
         Err(_) => Poll::Failed(format!("the kubelet timed out: no answer within {}", Span(patience))),

@@ -61,7 +61,7 @@ impl Watcher {
         let (kind, native) = (self.kind, self.hub.read().catalog.native);
         let (path, mut backoff) = (kind.collection(native, ""), BACKOFF.0);
         if kind.is_native() && native.is_none() {
-            self.swap_in(Vec::new(), epoch);
+            self.serve_none(epoch);
             return std::future::pending().await;
         }
         loop {
@@ -75,7 +75,7 @@ impl Watcher {
                 // A watch that ends at once must not be opened again in a tight loop.
                 Ok(()) => {}
                 Err(failure) if failure.is(404) && lists && kind.is_optional() && !kind.is_native() => {
-                    self.swap_in(Vec::new(), epoch);
+                    self.serve_none(epoch);
                     sleep(UNSERVED).await;
                 }
                 Err(failure) => {
@@ -103,18 +103,24 @@ impl Watcher {
         (object, version)
     }
 
-    fn swap_in(&self, objects: Vec<Object>, epoch: u64) {
-        self.hub.with(|state, _| state.replace(self.kind, objects));
+    fn serve_none(&self, epoch: u64) {
+        self.hub.with(|state, _| state.replace(self.kind, Vec::new()));
         self.hub.set_listed(self.kind, epoch);
     }
 
     async fn list(&mut self, path: &str, epoch: u64) -> Result<(), Failure> {
-        let (api, mut objects) = (self.hub.api.clone(), Vec::new());
-        let version = api.list(path, |json| objects.push(self.decode(json).0)).await?;
+        let (hub, in_place, mut objects) = (self.hub.clone(), self.kind == Kind::Pod, Vec::new());
+        in_place.then(|| hub.with(|state, _| state.begin_pod_list()));
+        let each = |json: &str| {
+            let (object, _) = self.decode(json);
+            if in_place { hub.with(|state, _| state.put(object)) } else { objects.push(object) }
+        };
+        let version = hub.api.list(path, each).await?;
         if version.is_empty() {
             return Err(Failure::Unknown("the list has no resourceVersion".into()));
         }
-        self.swap_in(objects, epoch);
+        hub.with(|state, _| if in_place { state.end_pod_list() } else { state.replace(self.kind, objects) });
+        hub.set_listed(self.kind, epoch);
         self.version = version;
         Ok(())
     }

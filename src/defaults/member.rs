@@ -14,6 +14,16 @@ use crate::{
     state::{kind::Kind, view::Lookup},
 };
 
+/// Whether [`pod`] could have anything to set or to say.
+pub fn concern(site: &Site<'_>, pod: &Pod, defaults: &Defaults<'_>) -> Result<bool, Lookup> {
+    let meta = pod.meta();
+    let needs_topology = meta.labels().get(names::GANG).is_some() && meta.annotation(names::TOPOLOGY_KEY).is_none();
+    Ok(defaults.concern_any_pod()
+        || (needs_topology && defaults.topology_key.is_some())
+        || group_of(site, pod)?
+            .is_some_and(|group| !group.resource_claims.is_empty() || group.priority_class_name.is_some()))
+}
+
 pub fn pod(site: &Site<'_>, editor: &mut Editor, pod: &Pod, defaults: &Defaults<'_>) -> Result<(), Lookup> {
     let group = group_of(site, pod)?;
     own(site, editor, "", defaults, group)?;

@@ -12,7 +12,7 @@ pub use self::{
     editor::Editor,
     group::{pod_group, workload},
     job::{TEMPLATE, job},
-    member::{pod, template_of},
+    member::{concern, pod, template_of},
     policy::Defaults,
 };
 use crate::{

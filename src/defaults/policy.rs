@@ -47,7 +47,7 @@ impl<'a> Defaults<'a> {
     }
 
     /// Whether there is anything here for a pod that is in no gang.
-    pub fn concern_any_pod(&self) -> bool {
+    pub(super) fn concern_any_pod(&self) -> bool {
         self.priority_class.is_some() || self.claims.is_some()
     }
 

@@ -47,7 +47,7 @@ pub async fn run(term: Arc<Term>, take_back: TakeBack) {
         }
         victim.pods.iter().for_each(|_| hub.metrics.taken_back.count([reason]));
     };
-    let work: Vec<_> = victims.iter().map(|victim| each(victim)).collect();
+    let work: Vec<_> = victims.iter().map(&each).collect();
     stream::iter(work).buffer_unordered(AT_ONCE).count().await;
 }
 

@@ -44,7 +44,7 @@ pub(super) fn chores(state: &mut State, id: &Id) -> Vec<Write> {
     let (mut writes, mut lingering, mut missing) = (Vec::new(), false, None);
     for Made { kind, id, present, body, holds_devices } in job.plan.iter().flat_map(|plan| made(state, id, plan)) {
         // A group's devices stay allocated until it is deleted, so a take-back would not free them.
-        let wanted = !job.ended && !(taken_back && holds_devices);
+        let wanted = !(job.ended || (taken_back && holds_devices));
         match (present, body) {
             (None, Ok(body)) if wanted => {
                 let create = Write::new(

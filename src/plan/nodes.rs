@@ -83,7 +83,7 @@ pub fn judge(state: &mut State, now: Moment, most: usize) -> Vec<Write> {
         .any(|(candidate, mark, ..)| candidate.has == Mark::Closed && *mark != Mark::Closed && candidate.schedulable);
     state.fleet.needs_judging = !due.is_empty();
     due.retain(|(_, mark, pending, .., write)| {
-        !pending && !(opening && *mark == Mark::Closed && write.what == "taint")
+        !(*pending || (opening && *mark == Mark::Closed && write.what == "taint"))
     });
     due.sort_by_key(|(candidate, mark, ..)| candidate.has == *mark);
     let send = |(.., name, version, write): (_, _, _, Name, _, _)| {

@@ -210,8 +210,11 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// The victims' pods with the terms of their return, and the words for their Events.
-fn choose(state: &State, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<(Vec<Name>, Requeue)>, String)> {
+/// A victim's pods, and the terms of their return.
+type Chosen = (Vec<Name>, Requeue);
+
+/// The victims, and the words for their Events.
+fn choose(state: &State, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<Chosen>, String)> {
     let (trial, picker) = (Trial::new(state, scope), Picker::new(state, scope));
     let (mut wanted, mut claimants, mut stopped, mut victims) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
     for (queue, unit) in claims(state, scope).0 {

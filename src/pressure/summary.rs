@@ -1,14 +1,19 @@
 //! Reads a kubelet's `/stats/summary`.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde::{Deserialize, de::IgnoredAny};
 
-use super::attribution::{self, Consumer};
+use super::{
+    attribution::{self, Consumer},
+    tracker::CLEAR_AT,
+};
 use crate::api::{
     meta::{List, decode},
-    pressure_policy::Window,
+    pressure_policy::{Gate, Window},
     time::Moment,
 };
+
+/// Memory pressure up to this moves a score by a third of a point at most, whoever causes it.
+const NEGLIGIBLE: f64 = 1.0;
 
 /// Percent of time stalled. `total` is in microseconds.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
@@ -47,7 +52,7 @@ pub struct Sample {
     /// Zero in the short form of the Summary.
     pub io: Psi,
     pub cores_used: Option<f64>,
-    /// The containers that wait for memory. Empty while the node has no memory pressure.
+    /// The containers that wait for memory. Empty while the node has no memory pressure to speak of.
     pub stalling: Vec<Consumer>,
 }
 
@@ -62,21 +67,30 @@ pub enum Unusable {
 }
 
 #[derive(Deserialize)]
-struct Summary<'a> {
-    #[serde(borrow)]
-    node: Node<'a>,
-    #[serde(borrow)]
-    pods: Option<&'a RawValue>,
+struct Outline {
+    node: Node,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Node<'a> {
+struct Node {
     cpu: Option<Block>,
     memory: Option<Block>,
     io: Option<Block>,
-    #[serde(borrow)]
-    system_containers: Option<&'a RawValue>,
+}
+
+/// `Other` is the type of a pod's cpu and io, which attribution has no use for.
+#[derive(Deserialize)]
+#[serde(bound = "Other: Deserialize<'de>")]
+struct Consumers<Other> {
+    node: System,
+    #[serde(default)]
+    pods: List<PodStats<Other>>,
+}
+
+#[derive(Deserialize)]
+struct System {
+    #[serde(default, rename = "systemContainers")]
+    containers: List<ContainerStats>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -90,14 +104,16 @@ pub(super) struct Block {
     pub working_set_bytes: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct PodStats {
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PodStats<Other = IgnoredAny> {
+    #[serde(default)]
     pub pod_ref: PodRef,
+    #[serde(default)]
     pub containers: List<ContainerStats>,
-    pub cpu: Option<Block>,
     pub memory: Option<Block>,
-    pub io: Option<Block>,
+    cpu: Option<Other>,
+    io: Option<Other>,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,16 +130,33 @@ pub(super) struct ContainerStats {
     pub memory: Option<Block>,
 }
 
-fn part<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Result<List<T>, Unusable> {
-    decode(raw.map_or("null", RawValue::get)).map_err(|error| Unusable::Garbage(error.to_string()))
-}
-
-fn outline(json: &str) -> Result<Summary<'_>, Unusable> {
+fn read<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Unusable> {
     decode(json).map_err(|error| Unusable::Garbage(error.to_string()))
 }
 
+/// A kubelet writes the node first, and the pods after it are nine tenths of the text.
+fn leading_node(json: &str) -> Option<Node> {
+    let inside = json.trim().strip_prefix('{')?.strip_suffix('}')?;
+    let value = inside.trim_start().strip_prefix("\"node\"")?.trim_start().strip_prefix(':')?;
+    Node::deserialize(&mut serde_json::Deserializer::from_str(value)).ok()
+}
+
 pub fn sample(json: &str) -> Result<Sample, Unusable> {
-    let Summary { node, pods } = outline(json)?;
+    // A file can be cut short anywhere, so all of it is read.
+    complete(read::<Outline>(json)?.node, json, 0.0)
+}
+
+/// Reads the pods only if the node's memory pressure is enough for its cause to matter under `gate`.
+pub fn polled(json: &str, gate: &Gate) -> Result<Sample, Unusable> {
+    let negligible = gate.full.memory.map_or(NEGLIGIBLE, |threshold| NEGLIGIBLE.min(threshold.0 * CLEAR_AT));
+    complete(
+        leading_node(json).map_or_else(|| read::<Outline>(json).map(|outline| outline.node), Ok)?,
+        json,
+        negligible,
+    )
+}
+
+fn complete(node: Node, json: &str, negligible: f64) -> Result<Sample, Unusable> {
     let blocks = [node.cpu, node.memory, node.io].map(Option::unwrap_or_default);
     if blocks.iter().all(|block| block.psi.is_none()) {
         return Err(Unusable::Absent);
@@ -139,9 +172,13 @@ pub fn sample(json: &str) -> Result<Sample, Unusable> {
     }
     let time =
         blocks[1].time.or(blocks[0].time).ok_or_else(|| Unusable::Garbage("node.memory.time is missing".into()))?;
-    // Most of a Summary is its pods, and on a calm node nothing needs them.
-    let calm = [memory.some, memory.full].iter().all(|line| line.avg10.max(line.avg60).max(line.avg300) == 0.0);
-    let stalling = if calm { Vec::new() } else { attribution::stalling(&part(pods)?, &part(node.system_containers)?) };
+
+    let calm = [memory.some, memory.full].iter().all(|line| line.avg10.max(line.avg60).max(line.avg300) <= negligible);
+    let stalling = if calm {
+        Vec::new()
+    } else {
+        read::<Consumers<_>>(json).map(|all| attribution::stalling(&all.pods, &all.node.containers))?
+    };
     Ok(Sample {
         time,
         cpu,
@@ -166,7 +203,7 @@ pub struct PodReading {
 
 pub fn pod_readings(json: &str) -> Result<Vec<PodReading>, Unusable> {
     let some = |block: Option<Block>| block.and_then(|block| block.psi).unwrap_or_default().some.avg10;
-    let reading = |pod: &PodStats| PodReading {
+    let reading = |pod: &PodStats<Block>| PodReading {
         pod: format!("{}/{}", pod.pod_ref.namespace, pod.pod_ref.name),
         cpu: some(pod.cpu),
         memory: some(pod.memory),
@@ -179,5 +216,23 @@ pub fn pod_readings(json: &str) -> Result<Vec<PodReading>, Unusable> {
             .chain([pod.memory])
             .any(attribution::at_limit),
     };
-    Ok(part(outline(json)?.pods)?.iter().map(reading).collect())
+    Ok(read::<Consumers<_>>(json)?.pods.iter().map(reading).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poll_reads_what_a_full_pass_would() {
+        let shortage = include_str!("../../tests/data/kubelet/series/pod-at-own-limit.jsonl");
+        for json in shortage.lines().chain([include_str!("../../tests/data/kubelet/summary.json")]) {
+            assert!(leading_node(json).is_some());
+            let (quick, mut full) = (polled(json, &Gate::default()).unwrap(), sample(json).unwrap());
+            if full.memory.some.avg10.max(full.memory.some.avg60).max(full.memory.some.avg300) <= NEGLIGIBLE {
+                full.stalling.clear();
+            }
+            assert_eq!(quick, full);
+        }
+    }
 }

@@ -87,7 +87,7 @@ fn nanos(whole: &str, fraction: &str, exponent: i64, shift: u32) -> u128 {
     let (mut carry, mut inexact) = (0, false);
     for digit in digits().rev().chain(std::iter::repeat(0)).take(below.min(length + 20)) {
         let product = (digit << shift) + carry;
-        inexact |= product % 10 != 0;
+        inexact |= !product.is_multiple_of(10);
         carry = product / 10;
     }
     digits()

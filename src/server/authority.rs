@@ -120,7 +120,7 @@ impl Authority {
                 .map_err(|_| rcgen::Error::Time)
         };
         let service = format!("{}.{}.svc", names::INSTALL, self.namespace);
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
+        let (key, mut params) = (KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, CertificateParams::default());
         let cert = match signer {
             None => {
                 let id = crate::state::books::fingerprint(key.public_key_raw());

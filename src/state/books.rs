@@ -37,6 +37,8 @@ pub struct Entry {
     pub landing: Option<Name>,
     /// What it was last told.
     pub note: Option<Box<Note>>,
+    /// The last list that had it.
+    pub(super) listing: u32,
 }
 
 /// Keeps a pod out of planning for a while.
@@ -149,8 +151,15 @@ impl State {
         let uid = pod.uid.clone();
         let Some(known) = self.pods.get(&uid) else {
             self.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(uid.clone());
-            let entry =
-                Entry { pod, booking: Booking::default(), releasing: None, hold: None, landing: None, note: None };
+            let entry = Entry {
+                pod,
+                booking: Booking::default(),
+                releasing: None,
+                hold: None,
+                landing: None,
+                note: None,
+                listing: self.listing,
+            };
             self.enter(Box::new(entry), None);
             return self.count_overflow(&uid);
         };

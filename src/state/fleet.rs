@@ -68,7 +68,7 @@ impl Default for Fleet {
 
 #[derive(Debug)]
 pub enum Poll {
-    Answered(Result<Sample, Unusable>),
+    Answered(Result<Box<Sample>, Unusable>),
     Failed(String),
 }
 

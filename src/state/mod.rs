@@ -57,6 +57,9 @@ pub struct State {
     /// The counters last sent in each status, in case a write is lost.
     pub totals: HashMap<(Kind, Id), [u64; 2]>,
     pods: HashMap<Name, Box<Entry>>,
+    /// Numbers the lists of pods.
+    listing: u32,
+    has_listed: bool,
     by_namespace: HashMap<Name, HashSet<Name>>,
     by_job: HashMap<Name, BTreeSet<Name>>,
     /// Pods without a node, by name: a Binding may carry no uid.
@@ -83,6 +86,9 @@ impl State {
 
     /// An object that cannot be read leaves its last good record in place.
     pub fn put(&mut self, object: Object) {
+        if let Some(known) = self.pods.get_mut(&object.uid).filter(|_| object.kind == Kind::Pod) {
+            known.listing = self.listing;
+        }
         match object.record {
             Ok(Record::Pod(pod)) => self.put_pod(*pod),
             Ok(record) => self.change(object.kind, &object.id, Some(record)),
@@ -104,23 +110,35 @@ impl State {
 
     /// Swaps in a complete list.
     pub fn replace(&mut self, kind: Kind, objects: Vec<Object>) {
-        let first = kind == Kind::Pod && self.pods.is_empty();
         if kind == Kind::Pod {
-            let listed: HashSet<&str> = objects.iter().map(|object| &*object.uid).collect();
-            let gone: BTreeSet<_> = self.pods.keys().filter(|uid| !listed.contains(&***uid)).cloned().collect();
-            gone.iter().for_each(|uid| self.remove_pod(uid));
-        } else {
-            let listed: HashSet<&Id> = objects.iter().map(|object| &object.id).collect();
-            let known = if kind == Kind::Node {
-                self.fleet.nodes().map(|(name, ..)| catalog::global(name)).collect()
-            } else {
-                self.catalog.ids(kind)
-            };
-            known.iter().filter(|id| !listed.contains(id)).for_each(|id| self.change(kind, id, None));
+            self.begin_pod_list();
+            objects.into_iter().for_each(|object| self.put(object));
+            return self.end_pod_list();
         }
+        let listed: HashSet<&Id> = objects.iter().map(|object| &object.id).collect();
+        let nodes = || self.fleet.nodes().map(|(name, ..)| catalog::global(name)).collect();
+        let known = if kind == Kind::Node { nodes() } else { self.catalog.ids(kind) };
+        known.iter().filter(|id| !listed.contains(id)).for_each(|id| self.change(kind, id, None));
         objects.into_iter().for_each(|object| self.put(object));
-        if first {
+    }
+
+    /// Pods are too many to hold twice, so a list of them is put in as it arrives. Nothing may be planned until it has ended.
+    pub fn begin_pod_list(&mut self) {
+        self.listing = self.listing.wrapping_add(1);
+    }
+
+    /// Removes the pods that the list did not have.
+    pub fn end_pod_list(&mut self) {
+        let gone: BTreeSet<_> = self
+            .pods
+            .values()
+            .filter(|entry| entry.listing != self.listing)
+            .map(|entry| entry.pod.uid.clone())
+            .collect();
+        gone.iter().for_each(|uid| self.remove_pod(uid));
+        if !std::mem::replace(&mut self.has_listed, true) {
             self.gangs.values_mut().for_each(Gang::lacks_history);
+            self.agenda.gangs.extend(self.gangs.keys().cloned());
         }
     }
 
