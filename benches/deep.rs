@@ -19,7 +19,8 @@ use crate::{
     report::{Report, Series, Target, Unit, percentile},
 };
 
-const SLOTS: usize = 20;
+/// As many as get a condition, which makes them dearer. They are counted whole, and the handovers are of those behind.
+const SLOTS: usize = 500;
 const HANDOVERS_A_ROUND: usize = 40;
 const PACE: Duration = Duration::from_millis(100);
 /// Longer than any write of stallgate's is put off.
@@ -27,10 +28,10 @@ const QUIET: Duration = Duration::from_secs(6);
 
 struct Depth {
     handover: Series,
-    /// For each pod, while it joins the queue.
-    writes_joining: f64,
-    /// For each pod that leaves, all that its release causes: those behind it move up.
-    writes_leaving: f64,
+    /// For each pod: all that was written, and the rest of the backlog at the rate of `each_handover`.
+    writes: f64,
+    /// Writes that a release causes, those to the pods that move up included.
+    each_handover: f64,
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -39,12 +40,10 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let shallow = measure(&lab, 100, rounds)?;
     let deep = measure(&lab, waiting, rounds)?;
 
-    let writes = Series::new(Unit::Count, [deep.writes_joining + deep.writes_leaving]);
-    report.row(format!("API writes for each pod, {waiting} waiting"), &writes).target(Target::AtMost(3.0));
-    report.note(format!(
-        "With {waiting} waiting, a pod costs {:.2} writes to join the queue and {:.2} to leave it; with 100, {:.2} and {:.2}.",
-        deep.writes_joining, deep.writes_leaving, shallow.writes_joining, shallow.writes_leaving
-    ));
+    let count = |writes| Series::new(Unit::Count, [writes]);
+    report.row(format!("API writes for each pod, {waiting} waiting"), &count(deep.writes)).target(Target::AtMost(3.0));
+    let row = report.row(format!("API writes for each handover, {waiting} waiting"), &count(deep.each_handover));
+    row.beside("100 waiting", &count(shallow.each_handover));
     let row = report.row(format!("Median handover, {waiting} waiting"), &deep.handover);
     row.beside("100 waiting", &shallow.handover).target(Target::Within(2.0));
     let peak = Series::new(Unit::Mebibytes, [Meter(stallgate.pid).peak_memory()?]);
@@ -52,33 +51,38 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The backlog passes through `waiting` halfway.
+/// The backlog passes through `waiting` halfway through the handovers.
 fn measure(lab: &Lab, waiting: usize, rounds: usize) -> Result<Depth> {
     let (namespace, prefix) = (&format!("depth-{waiting}"), &format!("pod-{waiting}-"));
     let handovers = rounds * HANDOVERS_A_ROUND;
-    let total = SLOTS + handovers.max(waiting + handovers / 2);
+    let behind = handovers.max(waiting + handovers / 2);
+    let total = SLOTS + behind;
+    let set_quota = |pods| lab.queue(namespace, "default", json!({"quota": {"pods": pods}, "maxWaiting": total}));
+    let started = || lab.pods.firsts(namespace, |pod| pod.phase == "Running");
     lab.enabled_namespace(namespace);
-    lab.queue(namespace, "default", json!({"quota": {"cpu": SLOTS}, "maxWaiting": total}));
+    // With no quota at all a pod could never fit, and would be refused.
+    set_quota(1);
 
     let before = writes::so_far(lab);
-    lab::in_parallel(8, total, |index| {
-        drop(lab.api.create(&build::pod(namespace, &format!("{prefix}{index}"), "1")).ok())
-    });
-    let joined = writes::settled(lab, QUIET)?;
+    let pod = |index| build::pod(namespace, &format!("{prefix}{index}"), "100m");
+    lab::in_parallel(8, total, |index| drop(lab.api.create(&pod(index)).ok()));
+    writes::settled(lab, QUIET)?;
+    set_quota(SLOTS);
+    until("the front of the queue to run", || Ok(started().len() >= SLOTS))?;
+    let filled = writes::settled(lab, QUIET)?;
 
-    let started = || lab.pods.firsts(namespace, |pod| pod.phase == "Running");
     for ended in 0..handovers {
         let oldest = lab.wait_for("a pod runs", 60, || started().into_iter().nth(ended));
         lab.finish_pod(namespace, &oldest.name, 0);
         sleep(PACE);
     }
     until("the last handover", || Ok(started().len() >= SLOTS + handovers))?;
-    let left = writes::settled(lab, QUIET)?;
+    let each_handover = (writes::settled(lab, QUIET)? - filled) / handovers as f64;
 
     let times = pods::handovers(lab, prefix, SLOTS)?;
     Ok(Depth {
         handover: Series::new(Unit::Millis, times.chunks(HANDOVERS_A_ROUND).map(|round| percentile(round, 0.5))),
-        writes_joining: (joined - before) / total as f64,
-        writes_leaving: (left - joined) / handovers as f64,
+        writes: (filled - before + each_handover * behind as f64) / total as f64,
+        each_handover,
     })
 }

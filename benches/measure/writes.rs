@@ -1,6 +1,9 @@
 //! Counts one ServiceAccount's writes by the API server's own books, through a FlowSchema that matches only them.
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use lab::Lab;
@@ -35,11 +38,14 @@ pub fn so_far(lab: &Lab) -> f64 {
 
 /// The count once it has stood for `quiet`, so that deferred writes are not left out.
 pub fn settled(lab: &Lab, quiet: Duration) -> Result<f64> {
-    let mut count = so_far(lab);
+    let (mut count, mut changed) = (so_far(lab), Instant::now());
     until("the writes to stop", || {
-        sleep(quiet);
-        let before = std::mem::replace(&mut count, so_far(lab));
-        Ok(count == before)
+        // Each reading costs the API server tens of milliseconds.
+        sleep(quiet / 4);
+        if std::mem::replace(&mut count, so_far(lab)) != count {
+            changed = Instant::now();
+        }
+        Ok(changed.elapsed() >= quiet)
     })?;
     Ok(count)
 }
