@@ -21,12 +21,9 @@ pub fn steady_cluster(options: &Options) -> Result<Cluster> {
     let nodes = options.nodes();
     let cluster = Cluster::start(Size { nodes, backlog: false, env_bytes: 0 })?;
     until("a poll of every kubelet", || Ok(cluster.kubelets.polls() >= nodes as u64))?;
-    until("every node to be Calm", || Ok(calm_nodes(&cluster) == nodes))?;
+    let read = || Ok(cluster.metric("stallgate_kubelet_polls_total", "\"ok\"") >= nodes as f64);
+    until("every answer to be read", read)?;
     Ok(cluster)
-}
-
-fn calm_nodes(cluster: &Cluster) -> usize {
-    cluster.metric("stallgate_nodes", "Calm") as usize
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -41,9 +38,15 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         let polls = cluster.kubelets.polls() - polls;
         ensure!(polls as f64 >= 0.95 * nodes as f64, "only {polls} of {nodes} kubelets were polled in an interval");
     }
-    let all = cluster.metric("stallgate_kubelet_polls_total", "");
-    let good = cluster.metric("stallgate_kubelet_polls_total", "\"ok\"");
-    ensure!(good >= all && calm_nodes(&cluster) == nodes, "only {good} of {all} polls succeeded");
+    for outcome in ["failed", "unusable"] {
+        let polls = cluster.metric("stallgate_kubelet_polls_total", outcome);
+        ensure!(polls == 0.0, "{polls} polls had the outcome {outcome}");
+    }
+    let verdicts = cluster.metric("stallgate_api_writes_total", "condition");
+    ensure!(
+        verdicts == 0.0,
+        "{verdicts} verdicts were written, so the simulated Nodes' condition is not stallgate's for calm"
+    );
     let work = format!("Polling {nodes} kubelets of 30 pods, {} KiB each", cluster.kubelets.summary_bytes() >> 10);
     report.row(work, &Series::new(Unit::Cores, cores)).target(Target::AtMost(0.5));
     Ok(())

@@ -11,11 +11,15 @@ use std::{
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::StreamExt;
 use http::{Method, Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, Incoming};
 use serde_json::{Value, json};
-use tokio::{sync::Notify, time::Instant};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 use super::objects::Collection;
 
@@ -67,7 +71,7 @@ impl Api {
         let last = path.rsplit('/').next().unwrap_or("");
         let (status, body) = match (head.method, self.collections.get(last)) {
             (method, _) if path.contains("/leases") => self.lease(&method, &body)?,
-            (Method::GET, Some(_)) if query.contains_key("watch") => (200, self.watch(last)),
+            (Method::GET, Some(_)) if query.contains_key("watch") => (200, self.watch(last, &query)?),
             (Method::GET, Some(collection)) => (200, self.page(last, collection, &query)?),
             (Method::GET, None) => (404, whole(failure(404, "NotFound"))),
             (Method::POST, _) if last == "token" => {
@@ -103,20 +107,25 @@ impl Api {
         Ok(Full::from(page + "]}").boxed_unsync())
     }
 
-    fn watch(&self, name: &str) -> Body {
+    fn watch(&self, name: &str, query: &HashMap<&str, &str>) -> Result<Body> {
+        let length = query.get("timeoutSeconds").map_or(Ok(1800), |seconds| seconds.parse())?;
         let expired = self.expiry.clone().notified_owned();
-        self.state().watched.insert(name.to_owned(), Some(Instant::now()));
+        self.state().watched.entry(name.to_owned()).or_default().get_or_insert_with(Instant::now);
         let gone = async move {
-            expired.await;
-            Ok(Frame::data(format!("{}\n", json!({"type": "ERROR", "object": failure(410, "Expired")})).into()))
+            timeout(Duration::from_secs(length), expired).await.ok()?;
+            Some(Ok(Frame::data(format!("{}\n", json!({"type": "ERROR", "object": failure(410, "Expired")})).into())))
         };
-        StreamBody::new(futures::stream::once(gone)).boxed_unsync()
+        Ok(StreamBody::new(futures::stream::once(gone).filter_map(async |frame| frame)).boxed_unsync())
     }
 
     fn lease(&self, method: &Method, body: &[u8]) -> Result<(u16, Body)> {
         let mut state = self.state();
         if method != Method::GET {
             let mut lease: Value = serde_json::from_slice(body)?;
+            if state.lease.is_none() {
+                // A new leader lists the pods again. Until it has, it must not count as having caught up.
+                state.watched.insert("pods".to_owned(), None);
+            }
             state.revision += 1;
             lease["metadata"]["resourceVersion"] = state.revision.to_string().into();
             state.lease = Some(lease);

@@ -110,9 +110,13 @@ impl Cluster {
         let expected = [self.size.running(), self.size.waiting()].map(|pods| pods as f64);
         let what = format!("the queues' gauges to show {expected:?} running and waiting pods");
         let counted = || {
+            // A scrape of this size is not free, and would count as stallgate's work.
+            if !self.api.is_watched() {
+                return Ok(false);
+            }
             let text = self.status.get("/metrics").message();
             let gauges = ["stallgate_queue_running_pods", "stallgate_queue_waiting_pods"];
-            Ok(gauges.map(|gauge| metrics::sum(&text, gauge, "")) == expected && self.api.is_watched())
+            Ok(gauges.map(|gauge| metrics::sum(&text, gauge, "")) == expected)
         };
         self.stallgate.until(&what, counted)
     }

@@ -256,9 +256,12 @@ fn nodes(size: Size, kubelets: &Kubelets) -> Collection {
         });
         let room = json!({"cpu": "64", "memory": "256Gi", "ephemeral-storage": "500Gi", "pods": "110"});
         let condition = |kind, status, reason| json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": THEN});
+        // As an earlier leader left it. Writes are forgotten here, so any other verdict would be written for ever.
+        let mut calm = condition("stallgate.dev/Stalled", "False", "Calm");
+        calm["message"] = "no sustained stall or pressure".into();
         json!({"metadata": metadata, "spec": {}, "status": {
             "capacity": room, "allocatable": room, "images": images,
-            "conditions": [condition("Ready", "True", "KubeletReady"), condition("stallgate.dev/Stalled", "False", "Calm")],
+            "conditions": [condition("Ready", "True", "KubeletReady"), calm],
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port(index)}},
         }})
