@@ -19,7 +19,7 @@ const INTERVAL: Duration = Duration::from_secs(10);
 /// A cluster in which all pods run and every node has been read, so that nothing but polling goes on.
 pub fn steady_cluster(options: &Options) -> Result<Cluster> {
     let nodes = options.nodes();
-    let cluster = Cluster::start(Size { nodes, backlog: false, env_bytes: 0 })?;
+    let cluster = Cluster::start(Size { nodes, backlog: false, env_bytes: 0 }, &[])?;
     until("a poll of every kubelet", || Ok(cluster.kubelets.polls() >= nodes as u64))?;
     let read = || Ok(cluster.metric("stallgate_kubelet_polls_total", "\"ok\"") >= nodes as f64);
     until("every answer to be read", read)?;

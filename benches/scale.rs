@@ -23,10 +23,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let full = Size { nodes: options.nodes(), backlog: true, env_bytes: 0 };
     let sizes = [full, Size { nodes: full.nodes / 10, ..full }, Size { env_bytes: ENV_BYTES, ..full }];
     let mut runs: [Vec<Run>; 3] = Default::default();
-    for _ in 0..options.rounds(3) {
-        for (size, runs) in sizes.iter().zip(&mut runs) {
-            runs.push(once(*size)?);
-        }
+    for ((size, rounds), runs) in sizes.into_iter().zip([2, 3, 1]).zip(&mut runs) {
+        *runs = (0..options.rounds(rounds)).map(|_| once(size)).collect::<Result<_>>()?;
     }
     let figures =
         |unit, figure: fn(&Run) -> f64| runs.each_ref().map(|runs| Series::new(unit, runs.iter().map(figure)));
@@ -51,7 +49,8 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 fn once(size: Size) -> Result<Run> {
-    let mut cluster = Cluster::start(size)?;
+    // Each kubelet is polled once. Steady polling costs nodes times seconds, and has a benchmark of its own.
+    let mut cluster = Cluster::start(size, &["--poll-interval", "24h"])?;
     let relist = cluster.relist()?.as_secs_f64();
     let meter = cluster.stallgate.meter();
     let ready = cluster.ready_after.as_secs_f64();

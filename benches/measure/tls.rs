@@ -15,7 +15,8 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use lab::pki::{Authority, Pair};
+use lab::pki::Pair;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::server::NoServerSessionStorage;
 use tempfile::TempDir;
 use tokio::{net::TcpListener, task::JoinSet};
@@ -31,10 +32,21 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn new() -> Result<Self> {
-        let (authority, dir) = (Authority::new("benchmarks"), TempDir::new()?);
-        let pair = authority.issue(&["127.0.0.1"]);
+        // As kubelets make for themselves. rcgen's default, P-384, takes many times as long to verify.
+        let new_key = || KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256);
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "benchmarks");
+        let (authority, key) = (CertifiedIssuer::self_signed(authority, new_key()?)?, new_key()?);
+        let cert = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+        let dir = TempDir::new()?;
         let write = |name: &str, pem: String| fs::write(dir.path().join(name), pem).map(|()| dir.path().join(name));
-        Ok(Self { ca: authority.pem, cert: write("tls.crt", pair.cert)?, key: write("tls.key", pair.key)?, dir })
+        Ok(Self {
+            ca: authority.pem(),
+            cert: write("tls.crt", cert.pem())?,
+            key: write("tls.key", key.serialize_pem())?,
+            dir,
+        })
     }
 }
 

@@ -50,7 +50,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// Returns once stallgate leads and has counted every pod.
-    pub fn start(size: Size) -> Result<Self> {
+    pub fn start(size: Size, flags: &[&str]) -> Result<Self> {
         let certificates = Certificates::new()?;
         let acceptor = tls::acceptor(&certificates.cert, &certificates.key)?;
         // One thread leaves the other cores to stallgate.
@@ -72,7 +72,7 @@ impl Cluster {
 
         let (address, metrics) = (free_address()?, free_address()?);
         let mut command = Command::new(crate::STALLGATE);
-        command.env("KUBECONFIG", &kubeconfig).arg("serve");
+        command.env("KUBECONFIG", &kubeconfig).arg("serve").args(flags);
         command.args(["--listen", &address.to_string(), "--metrics-listen", &metrics.to_string()]);
         command.arg("--tls-cert").arg(&certificates.cert).arg("--tls-key").arg(&certificates.key);
         let (status, start) = (Http::new(metrics.port(), None), Instant::now());
