@@ -24,7 +24,7 @@ fn chapter(title: &str) {
 
 /// Runs stallgate's command line, and prints it with its output.
 fn show(lab: &Lab, args: &[&str]) {
-    let output = lab.cli(args).output().expect("the stallgate binary");
+    let output = lab.cli(args).env("KUBECONFIG", lab.relayed_kubeconfig()).output().expect("the stallgate binary");
     assert!(output.status.success(), "stallgate {args:?} failed: {}", String::from_utf8_lossy(&output.stderr));
     println!("\n        $ stallgate {}", args.join(" "));
     String::from_utf8_lossy(&output.stdout).lines().for_each(|line| println!("        {line}"));
@@ -85,7 +85,7 @@ fn stay_up(lab: &Lab, own: &Node) -> ! {
     lab.api.patch("Node", "", &format!("{}/status", own.name), &status).ok();
     println!("\nThe cluster stays up until Ctrl-C, and {} now reports this machine's own /proc/pressure.", own.name);
     println!("A pod runs until it is deleted, or for the seconds in its annotation {}.\n", lab::build::RUN_FOR);
-    println!("  export KUBECONFIG={}", lab.kubeconfig());
+    println!("  export KUBECONFIG={}", lab.relayed_kubeconfig());
     println!("  {BINARY} nodes");
     println!("  {} get queues,pods -A", lab::programs::require("kubectl").display());
     loop {

@@ -61,8 +61,10 @@ pub fn gang(lab: &Lab) {
     lab.finish_pod("ml", "notebook", 0);
     lab.wait_until("the gang runs", 60, || members().iter().all(is_running));
     let nodes: BTreeSet<_> = members().into_iter().filter_map(|pod| pod.node).collect();
-    let rack = |node: &String| lab.api.get("Node", "", node).ok()["metadata"]["labels"]["example.com/rack"].to_string();
-    let racks: BTreeSet<_> = nodes.iter().map(rack).collect();
+    let rack = |node: &String| {
+        lab.api.get("Node", "", node).ok()["metadata"]["labels"]["example.com/rack"].as_str().map(str::to_owned)
+    };
+    let racks: BTreeSet<_> = nodes.iter().filter_map(rack).collect();
     assert_eq!(racks.len(), 1, "the gang is spread over {racks:?}");
     say(format!(
         "The notebook ends. All 4 start, on {}, in rack {}.",
@@ -92,9 +94,11 @@ pub fn pool(lab: &Lab) {
     lab.wait_until("each has its guarantee", 60, || [cpus("research"), cpus("ads")] == [4, 4]);
     say("ads submits 4 CPUs of Jobs. After reclaimAfter, two of research's Jobs go back into their queue.");
     lab.wait_until("the two wait again", 60, || lab.pods.count("research", |pod| pod.gated && !pod.deleted) == 2);
-    lab.wait_until("the queues report it", 60, || {
-        let used = |tenant| lab.api.get("Queue", tenant, "default").ok()["status"]["used"]["cpu"].clone();
-        ["research", "ads"].map(used) == ["4", "4"]
+    lab.wait_until("the statuses, which are written every few seconds, have caught up", 60, || {
+        let status = |kind, namespace, name| lab.api.get(kind, namespace, name).ok()["status"].take();
+        let (research, pool) = (status("Queue", "research", "default"), status("Pool", "", "shared"));
+        let is_even = pool["queues"].as_array().is_some_and(|queues| queues.iter().all(|it| it["share"] == 50));
+        is_even && research["waiting"] == 2 && status("Queue", "ads", "default")["used"]["cpu"] == "4"
     });
     show(lab, &["queues", "-A"]);
 

@@ -50,7 +50,7 @@ fn a_bad_kubelet_is_unknown_with_its_reason_and_harms_no_other_node() {
 
 fn the_nodes_command_shows(lab: &Lab, rows: &[(&str, &str)]) {
     let print = |args: &[&str]| {
-        let output = lab.cli(args).output().unwrap();
+        let output = lab.cli(args).env("KUBECONFIG", lab.relayed_kubeconfig()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };

@@ -86,7 +86,8 @@ impl Target<'_> {
     fn bounds_large_bodies(&self) {
         let (body, together, codes) = (padded(7 * MIB), Barrier::new(200), Mutex::new(BTreeMap::new()));
         // A connection that has had a request answered may sit idle while the others are opened.
-        let wires: Vec<_> = (0..200).map(|_| Mutex::new(self.open())).inspect(|wire| drop(wire.lock().unwrap().review())).collect();
+        let wires: Vec<_> =
+            (0..200).map(|_| Mutex::new(self.open())).inspect(|wire| drop(wire.lock().unwrap().review())).collect();
         lab::in_parallel(200, 200, |index| {
             together.wait();
             let code = wires[index].lock().unwrap().post(&body).map(|answer| answer.code);

@@ -13,7 +13,7 @@ use std::{
 use serde_json::Value;
 
 use crate::{
-    Api, Node, Pods, Process,
+    Api, Node, Pods, Process, Relay,
     control_plane::ControlPlane,
     pki::Authority,
     programs,
@@ -141,6 +141,12 @@ impl Lab {
             true => path.display().to_string(),
             false => self.kubeconfig_with("admin", &self.plane.token("admin")),
         }
+    }
+
+    /// The same through a [`Relay`], for what reads a kubelet through `nodes/proxy`, as `stallgate nodes` does.
+    pub fn relayed_kubeconfig(&self) -> String {
+        let (_, port) = Relay::start(self);
+        self.plane.kubeconfig(&format!("admin-{port}"), port, &self.plane.token("admin"))
     }
 
     /// Writes a kubeconfig that holds `token`, and gives its path.
