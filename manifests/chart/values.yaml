@@ -47,7 +47,7 @@ service:
   # A fixed address, for a scheduler that runs on the host's network and cannot resolve Service names.
   clusterIP: ""
 
-# No CPU limit: throttling would delay every pod's creation.
+# No CPU limit: throttling would delay every pod's creation. Memory grows with the number of pods in the cluster.
 resources:
   requests: {cpu: 100m, memory: 128Mi}
   limits: {memory: 512Mi}
