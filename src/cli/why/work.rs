@@ -112,7 +112,7 @@ fn note(snapshot: &Snapshot, entry: &Entry) -> Option<String> {
         "waiting" if entry.booking.role == Role::Stray => {
             "is gated in a namespace that is no longer enabled; a running leader lifts that, as does `stallgate release`".into()
         }
-        "unscheduled" if entry.pod.other_gates => "is not held by stallgate, but by another controller's gate".into(),
+        "unscheduled" if entry.pod.other_gate.is_some() => "is not held by stallgate, but by another controller's gate".into(),
         "unscheduled" => format!("is not held by stallgate; the scheduler says: {}", scheduler().unwrap_or("nothing yet".into())),
         "failed" => format!("failed: {}: {}", object["status"]["reason"].as_str()?, text(&object["status"]["message"])),
         "started" => format!("is on node {}", entry.pod.node.as_ref()?),
