@@ -9,6 +9,8 @@ use super::{
 };
 use crate::{
     api::{
+        Name,
+        marks::{self, GroupPlan},
         meta::{Id, Meta},
         names,
         pod::{ClaimRef, Pod},
@@ -17,7 +19,7 @@ use crate::{
     },
     defaults::{Site, template_of},
     quota::{amounts::Key, charge},
-    state::{catalog::global, kind::Kind, view::Source},
+    state::{catalog::global, kind::Kind, records::Node, view::Source},
 };
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {
@@ -33,9 +35,8 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Res
     if pod.meta().controller().is_none() {
         missing_claims(site, &pod.spec.resource_claims, warnings)?;
         let requests = charge::requests(pod);
-        let holds = |node: &crate::state::records::Node| {
-            [Key::Cpu, Key::Memory].iter().all(|key| requests.get(key) <= node.allocatable.get(key))
-        };
+        let holds =
+            |node: &Node| [Key::Cpu, Key::Memory].iter().all(|key| requests.get(key) <= node.allocatable.get(key));
         if state.fleet.nodes().next().is_some() && !state.fleet.nodes().any(|(_, node, _)| holds(node)) {
             warnings.push(format!(
                 "no node is large enough for {requests}; once released, the pod holds its quota until one is added"
@@ -52,8 +53,7 @@ pub(super) fn job(
     warnings: &mut Vec<String>,
 ) -> Result<(), Stop> {
     let (spec, template, view) = (&job.spec, &job.spec.template, site.view);
-    let plan =
-        crate::api::marks::read::<crate::api::marks::GroupPlan>(&job.metadata, names::GROUP_PLAN).unwrap_or_default();
+    let plan = marks::read::<GroupPlan>(&job.metadata, names::GROUP_PLAN).unwrap_or_default();
     let made_by_us = |claim: &&ClaimRef| !plan.native && plan.claims.iter().any(|planned| planned.name == claim.name);
     let claims: Vec<_> =
         template.spec.resource_claims.iter().filter(|claim| !made_by_us(claim)).chain(&plan.claims).cloned().collect();
@@ -187,7 +187,7 @@ fn differing_claims(group: &str, spec: &GroupSpec, pod: &Pod, warnings: &mut Vec
 
 fn missing_claims(site: &Site<'_>, claims: &[ClaimRef], warnings: &mut Vec<String>) -> Result<(), Stop> {
     for claim in claims {
-        let id = |name: &crate::api::Name| Id::new(site.namespace, name.clone());
+        let id = |name: &Name| Id::new(site.namespace, name.clone());
         let (kind, name) = match (&claim.resource_claim_template_name, &claim.resource_claim_name) {
             (Some(name), _)
                 if site.view.lacks(Kind::ResourceClaimTemplate, &id(name), |all| &all.claim_templates)? =>

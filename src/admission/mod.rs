@@ -6,12 +6,13 @@ mod extender;
 mod hazards;
 mod mutate;
 mod placement;
+mod price;
 mod queueing;
 pub mod review;
 mod shape;
 mod validate;
 
-pub use self::queueing::price;
+pub use self::price::price;
 use self::review::{Request, Review, Stop, Verdict};
 use crate::{
     api::{meta::decode, one_line},

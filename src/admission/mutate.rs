@@ -5,7 +5,6 @@ use serde::Deserialize;
 use super::review::{Request, Stop, Verdict};
 use crate::{
     api::{
-        labels::NO_LABELS,
         meta::Undecodable,
         names,
         patch::{self, ANNOTATIONS, LABELS, Patch},
@@ -31,11 +30,7 @@ pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdic
     if enablement == Enablement::Off {
         return Ok(());
     }
-    let site = Site {
-        view,
-        namespace: &request.namespace,
-        namespace_labels: namespace.map_or(&NO_LABELS, |found| &found.labels),
-    };
+    let site = Site::new(view, &request.namespace, namespace);
 
     let (mut editor, mut pod) = (None, None);
     match (kind, native) {

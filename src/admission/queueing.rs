@@ -2,10 +2,10 @@
 //!
 //! Clients retry a 403 that says "exceeded quota", so only a full backlog uses those words.
 
-use super::review::Stop;
+use super::{price, review::Stop};
 use crate::{
     api::{
-        count,
+        Name, count,
         marks::{self, GroupPlan},
         meta::{Id, Named},
         names,
@@ -19,6 +19,7 @@ use crate::{
         amounts::{Amounts, Key},
         charge,
         limits::Limits,
+        quantity::Quantity,
     },
     state::{
         State,
@@ -28,36 +29,6 @@ use crate::{
         view::{Lookup, Route},
     },
 };
-
-/// What a pod costs by itself, and what its claims cost once, however many pods share them.
-pub fn price(state: &State, namespace: &crate::api::Name, pod: &Pod, plan: Option<&GroupPlan>) -> (Amounts, Amounts) {
-    let catalog = &state.catalog;
-    let group = pod.group_name().and_then(|name| catalog.groups.get(&Id::new(namespace, name.clone())));
-    let (mut own, mut shared) = (charge::charge(pod), Amounts::default());
-    let mut counted = Vec::new();
-    for claim in pod.spec.resource_claims.iter() {
-        let planned = plan.and_then(|plan| plan.claims.iter().find(|planned| planned.name == claim.name));
-        let template = planned.unwrap_or(claim).resource_claim_template_name.as_ref();
-        let devices = match (template, &claim.resource_claim_name) {
-            (Some(name), _) => {
-                catalog.claim_templates.get(&Id::new(namespace, name.clone())).map(|template| &template.devices)
-            }
-            (None, Some(name)) if !counted.contains(&name) => {
-                counted.push(name);
-                catalog.claims.get(&Id::new(namespace, name.clone())).map(|claim| &claim.devices)
-            }
-            _ => None,
-        };
-        // A group that is not known yet may share any of them.
-        let of_group = group
-            .map_or(pod.group_name().is_some() && plan.is_none_or(|plan| plan.workload.is_some()), |group| {
-                group.spec.resource_claims.contains(claim)
-            });
-        let is_shared = claim.resource_claim_name.is_some() || planned.is_some() || of_group;
-        devices.inspect(|devices| if is_shared { shared.add(devices) } else { own.add(devices) });
-    }
-    (catalog.aliases.priced(own), catalog.aliases.priced(shared))
-}
 
 struct Target<'a> {
     id: Id,
@@ -136,7 +107,7 @@ impl Target<'_> {
 }
 
 /// The name and size of the pod's gang, if it is in one that is released whole.
-fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p crate::api::Name, u32)>, Stop> {
+fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p Name, u32)>, Stop> {
     if let Some(gang) = pod.gang().map_err(Stop::Refuse)? {
         return Ok(Some(gang));
     }
@@ -174,7 +145,7 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
         }
         // Members may differ in size, so only what has arrived is certain.
         let mut certain = fellows.iter().fold(cost.clone(), |sum, entry| sum.plus(&entry.booking.charge));
-        *certain.slot(&Key::Pods) = crate::quota::quantity::Quantity::units(size.into());
+        *certain.slot(&Key::Pods) = Quantity::units(size.into());
         target.must_fit(&what, &certain)?;
         let alike =
             target.never_fits(&format!("if all its pods are like this one, {what}"), &own.times(size).plus(&shared));

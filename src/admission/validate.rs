@@ -6,7 +6,6 @@ use super::{
 };
 use crate::{
     api::{
-        labels::NO_LABELS,
         meta::{Id, decode},
         pod::Pod,
         workload::Native,
@@ -49,11 +48,7 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     if enablement == Enablement::Off {
         return Ok(());
     }
-    let site = Site {
-        view,
-        namespace: &request.namespace,
-        namespace_labels: namespace.map_or(&NO_LABELS, |found| &found.labels),
-    };
+    let site = Site::new(view, &request.namespace, namespace);
     let audit = enablement == Enablement::Audit;
     let judged = match (kind, pod) {
         (_, Some(pod)) if request.creates() => {

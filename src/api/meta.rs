@@ -153,7 +153,7 @@ pub fn decode<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Undecodable> {
         let text = error.to_string();
         // A position in JSON that the user never saw misleads, unless the syntax itself is at fault.
         let problem = text.rsplit_once(" at line ").filter(|_| error.is_data()).map_or(&*text, |(problem, _)| problem);
-        Undecodable { field: field.unwrap_or_default(), problem: super::one_line(problem, 300) }
+        Undecodable { field: super::one_line(&field.unwrap_or_default(), 300), problem: super::one_line(problem, 300) }
     })
 }
 

@@ -16,8 +16,11 @@ pub use self::{
     policy::Defaults,
 };
 use crate::{
-    api::{Name, labels::Labels},
-    state::view::View,
+    api::{
+        Name,
+        labels::{Labels, NO_LABELS},
+    },
+    state::{records::Namespace, view::View},
 };
 
 /// Where an object is being created.
@@ -26,4 +29,10 @@ pub struct Site<'a> {
     pub view: View<'a>,
     pub namespace: &'a Name,
     pub namespace_labels: &'a Labels,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(view: View<'a>, namespace: &'a Name, record: Option<&'a Namespace>) -> Self {
+        Self { view, namespace, namespace_labels: record.map_or(&NO_LABELS, |found| &found.labels) }
+    }
 }

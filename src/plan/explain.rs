@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{pick::Picker, room::Scope, wait::Wait};
 use crate::{
-    api::{Name, meta::Id},
+    api::{Name, meta::Id, queue::QueueState},
     quota::{
         amounts::Amounts,
         forecast::{self, Estimate, Work},
@@ -105,7 +105,7 @@ fn out_of_line(state: &State, entry: &Entry) -> Wait {
 }
 
 fn held_by_queue(state: &State, entry: &Entry, queue: &Queue, unit: &Unit) -> Option<Wait> {
-    if queue.spec.state == crate::api::queue::QueueState::Paused {
+    if queue.spec.state == QueueState::Paused {
         return Some(Wait::QueuePaused { broken: queue.broken.as_ref().map(ToString::to_string) });
     }
     let account = state.accounts.get(&entry.booking.queue)?;

@@ -16,7 +16,7 @@ use crate::{
     state::{
         State,
         agenda::Subject,
-        books::Role,
+        books::{Entry, Role},
         kind::Kind,
         pod::Phase,
         records::{Job, Provenance},
@@ -170,7 +170,7 @@ fn owned(body: Value, kind: Kind, native: Option<Native>, id: &Id, job: &action:
 /// Resumes as soon as the old pods are going. The shorter a Job is ours, the less its owner's own suspension can be missed.
 fn resume(state: &State, subject: &action::Subject, job: &Job, mark: &Requeue, group_lingers: bool) -> Option<Write> {
     let ours = job.suspended && !job.ended && job.generation <= mark.generation.saturating_add(1);
-    let stays = |entry: &crate::state::books::Entry| {
+    let stays = |entry: &Entry| {
         entry.pod.phase == Phase::Live && entry.pod.deleting.is_none() && entry.booking.role != Role::Ended
     };
     if ours && (!job.stopped || group_lingers || state.pods_of_job(&job.uid).any(stays)) {

@@ -22,8 +22,9 @@ use crate::{
     state::{
         State,
         agenda::Subject,
-        books::{Entry, HoldReason, Note, Obstacle, fingerprint},
+        books::{Entry, HoldReason, Note, fingerprint},
         pod::Client,
+        standing::Obstacle,
     },
 };
 

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::{
     api::{Name, count, time::Moment},
     quota::limits::Shortfall,
-    state::{books::Obstacle, pod::Wanted},
+    state::{pod::Wanted, standing::Obstacle},
 };
 
 #[derive(Clone, Debug, PartialEq)]

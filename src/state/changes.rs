@@ -10,7 +10,7 @@ use super::{
     records::{Job, Provenance, Queue},
 };
 use crate::{
-    api::{Name, meta::Id},
+    api::{Name, meta::Id, time::Moment},
     quota::devices::{Aliases, class_key},
 };
 
@@ -149,7 +149,7 @@ impl State {
         }
     }
 
-    pub fn keep_guarantee(&mut self, queue: Id, until: crate::api::time::Moment) {
+    pub fn keep_guarantee(&mut self, queue: Id, until: Moment) {
         self.comebacks.retain(|_, end| *end > self.now);
         if until > self.now {
             self.agenda.remind(until, Subject::Queue(queue.clone()));

@@ -44,6 +44,8 @@ pub struct Gang {
     /// By uid, with its controller's uid. Outlives the pod while the gang is at work.
     succeeded: BTreeMap<Name, Option<Name>>,
     lost: Vec<Lost>,
+    /// It has had all its members. From then on no one is owed a release for having arrived early.
+    was_whole: bool,
     /// When a member last stopped running.
     last_ran: Moment,
     /// We did not see it start, and cannot know what it lost.
@@ -221,6 +223,8 @@ impl State {
         let vacant = size.saturating_sub(gang.running.len() + done);
         self.review_losses(&mut gang, if started_with.is_some() && counts_successes { vacant } else { 0 }, timeout);
 
+        gang.was_whole = started_with.is_some() && (gang.was_whole || vacant == 0);
+
         let ready = self.pods(gang.ready.iter().map(|(_, uid)| uid));
         let mut core: Vec<_> = ready.take(if whole { usize::MAX } else { vacant }).collect();
         gang.lacks = if started_with.is_some() { 0 } else { vacant.saturating_sub(core.len()) };
@@ -230,7 +234,7 @@ impl State {
             let mut lost: Vec<_> = gang.lost.iter().collect();
             let mut owed = |entry: &&Entry| {
                 let replaced = lost.iter().position(|lost| entry.booking.charge.is_within(&lost.charge));
-                (entry.pod.arrival <= cut && vacant > 0) || replaced.map(|index| lost.remove(index)).is_some()
+                (entry.pod.arrival <= cut && !gang.was_whole) || replaced.map(|index| lost.remove(index)).is_some()
             };
             if whole {
                 finishing = core.iter().all(&mut owed);

@@ -18,6 +18,7 @@ pub mod object;
 pub mod placement;
 pub mod pod;
 pub mod records;
+pub mod standing;
 pub mod view;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};

@@ -154,3 +154,16 @@ fn a_member_whose_release_is_refused_keeps_its_room() {
     cluster.core.refused(releases[1]["uid"].as_str().unwrap(), cluster.now);
     assert_eq!(cluster.wait(60), ["g1"]);
 }
+
+#[test]
+fn a_member_that_held_itself_back_cannot_ride_on_a_started_gang() {
+    let mut cluster = Cluster::new(json!({"quota": {"cpu": 4}, "overtakeFor": "1h"}));
+    let stowaway = member("g", 0, 2, 3).spec(json!({"schedulingGates": [{"name": "example.com/own"}]}));
+    assert_eq!(cluster.submit([pod("first", 2)]), ["first"]);
+    assert_eq!(cluster.submit([stowaway, member("g", 1, 2, 1), member("g", 2, 2, 1)]), ["g1", "g2"]);
+
+    assert_eq!(cluster.submit([pod("urgent", 2).spec(json!({"priority": 10}))]), NOTHING);
+    cluster.edit("Pod", "g0", json!({"spec": {"schedulingGates": [{"name": "stallgate.dev/queue"}]}}));
+    assert_eq!(cluster.delete("Pod", "g1"), NOTHING);
+    assert_eq!(cluster.end("first", "Succeeded"), ["urgent"]);
+}
