@@ -14,8 +14,8 @@ use rustls::{
 #[allow(deprecated)]
 pub fn provider() -> Arc<CryptoProvider> {
     static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-        // The default order starts with P-384, whose handshake costs ten times as much, on every poll of every kubelet.
-        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+        // rustls prefers P-384 wherever it is offered, and that handshake costs ten times as much. Every Go peer has these two.
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
         Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
     });
     RING.clone()
