@@ -37,9 +37,10 @@ pub fn a_closed_node_shrinks_the_pool(lab: &Lab) {
     assert_eq!(team.pods(waiting).len(), 2, "nothing is released into the lost room");
 
     stalling.play(Stats::calm().faster(60.0));
-    team.has(0, waiting);
-    team.has(4, running);
+    team.until("Node", &stalling.name, "reopens", |node| !node["spec"].to_string().contains("stallgate.dev/stalled"));
     capacity_is(team, "4");
+    team.until("Queue", "default", "refills", |queue| queue["status"]["waiting"] == 0);
+    team.has(4, running);
 }
 
 pub fn only_what_open_nodes_have_free_counts(lab: &Lab) {
