@@ -93,7 +93,7 @@ fn an_error_gives_the_file_the_line_and_the_field() {
         ("kind: Queue", "kind: Queues", "<stdin>:2: kind: unknown kind"),
         ("batch/v1", "v1", "<stdin>:8: apiVersion: write apiVersion: batch/v1"),
         ("  name: train\n", "  labels: {}\n", "<stdin>:10: metadata.name: missing"),
-        ("  parallelism: 4", "\tparallelism: 4", "<stdin>:15: not valid YAML"),
+        ("  parallelism: 4", "\tparallelism: 4", "<stdin>:15: not valid YAML: indent with spaces"),
         ("  parallelism: 4", "  completions: 5", "<stdin>:15: not valid YAML: duplicate"),
     ] {
         assert_has(check(file(TEAM).replace(good, bad)).failure(2), &[want]);

@@ -63,6 +63,9 @@ fn forty_mapped_tasks_pass_through_a_queue_of_four() {
             ("AIRFLOW__CORE__LOAD_EXAMPLES", "false"),
             // Three times the quota, so that only the queue can be what holds tasks to four.
             ("AIRFLOW__CORE__PARALLELISM", "12"),
+            // Twelve workers start at once, on SQLite and perhaps two cores.
+            ("AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT", "180"),
+            ("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", &*format!("sqlite:///{}/airflow.db?timeout=180", home.display())),
             ("PYTHONDONTWRITEBYTECODE", "1"),
         ]);
         command

@@ -64,7 +64,7 @@ pub async fn queues(cluster: &Connection) -> Findings {
         found.extend(advice.iter().map(|advice| {
             // Advice is written as "what is wrong; the fix".
             let (wrong, fix) = advice.split_once("; ").unwrap_or((advice, "correct it with kubectl edit"));
-            finding(level, format!("{object}: {wrong}"), fix)
+            finding(level, format!("{object}: {wrong}"), fix.trim_start_matches("run: "))
         }));
     };
     for (id, queue) in catalog.queues.iter() {

@@ -126,7 +126,17 @@ impl Source {
             serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| {
                 let problem = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 let problem = problem.rsplit_once(" at line ").map_or(&*problem, |(problem, _)| problem);
-                let line = error.location().map(|at| format!(":{}", at.line())).unwrap_or_default();
+                let line = error.location().map(|at| usize::try_from(at.line()).unwrap_or(0));
+                // A tab is blamed on the value before it.
+                let tabbed = |from| {
+                    (1..)
+                        .zip(self.text.lines())
+                        .find(|(n, text)| *n >= from && text.trim_start_matches(' ').starts_with('\t'))
+                };
+                let tab =
+                    line.filter(|_| problem.contains("found a tab") || problem.starts_with("tabs ")).and_then(tabbed);
+                let problem = if tab.is_some() { "indent with spaces, not tabs" } else { problem };
+                let line = tab.map(|(n, _)| n).or(line).map(|line| format!(":{line}")).unwrap_or_default();
                 anyhow!("{}{line}: not valid YAML: {}", self.name, one_line(problem, 300))
             })?;
         let document = |root: Spanned<Value>| {

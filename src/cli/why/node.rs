@@ -13,7 +13,7 @@ use crate::{
     },
     pressure::{
         summary::{self, Averages, PodReading},
-        tracker::Verdict,
+        tracker::{CLEAR_AT, Verdict},
     },
 };
 
@@ -61,9 +61,9 @@ impl Report<'_> {
         text += &field("policy", &format!("{policy}: {:?}, which {effect}", self.rule.mode));
         for (resource, threshold) in [("memory", gate.full.memory), ("cpu", gate.full.cpu), ("io", gate.full.io)] {
             let Some(above) = threshold.map(|threshold| threshold.0) else { continue };
+            let clear = (above * CLEAR_AT * 100.0).round() / 100.0;
             let rule = format!("{resource}.full.{} above {above}% for {}", gate.window, gate.grace);
-            text +=
-                &field("rule", &format!("Stalled at {rule}; clear after {} at 40% of that or less", gate.clear_after));
+            text += &field("rule", &format!("Stalled at {rule}; clear at {clear}% or less for {}", gate.clear_after));
         }
         text += &field("rule", &format!("Pressured at a weighted some.avg60 above {}", self.rule.score.avoid_above.0));
         let Some(now) = &node.readings else {

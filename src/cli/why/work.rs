@@ -179,7 +179,11 @@ impl Waiting {
             _ => None,
         };
         Some(Self {
-            usage: quota.usage(&snapshot.state.accounts.get(&found.queue)?.used),
+            usage: if quota.0.is_empty() {
+                "unlimited".into()
+            } else {
+                quota.usage(&snapshot.state.accounts.get(&found.queue)?.used)
+            },
             queue: found.queue.name,
             position: found.position,
             of: found.units,

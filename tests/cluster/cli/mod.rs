@@ -5,7 +5,7 @@ mod why;
 
 use std::process::Command;
 
-use lab::{Lab, NodeSpec, Stats, Value, build, build::Edit, json};
+use lab::{Lab, Launch, NodeSpec, Replica, Stats, Value, build, build::Edit, json};
 
 /// The exit code, and standard output followed by standard error.
 fn run(command: &mut Command) -> (i32, String) {
@@ -54,6 +54,15 @@ impl<'a> User<'a> {
     }
 }
 
+/// The administrator's command line, through the relay of `replica`. The API server authorizes a request for nodes/proxy but
+/// will not dial loopback, so only there does a simulated kubelet answer one.
+pub fn with_kubelets(lab: &Lab, replica: &Replica, args: &[&str]) -> Command {
+    let read = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap().parse::<Value>().unwrap();
+    let mut config = read(lab.dir().join(format!("stallgate-{}.kubeconfig", replica.port)));
+    config["users"] = read(lab.kubeconfig().into())["users"].take();
+    lab.cli(&[&["--kubeconfig", &lab.write("relayed.kubeconfig", &config.to_string())], args].concat())
+}
+
 /// A namespace whose queue of `cpu` is filled by the pod `holder`.
 fn full_queue(lab: &Lab, namespace: &str, cpu: &str) {
     lab.enabled_namespace(namespace);
@@ -68,24 +77,25 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     for args in [&["nodes"][..], &["queues"], &["why", "pod/a"], &["doctor"], &["dashboard", "--port", "0"]] {
         assert_eq!(expect(&mut lab.cli(args), 1, &["not installed", "install.yaml"]).lines().count(), 1);
     }
-    lab.add_node(NodeSpec::new("calm").cpu("64").label("rack", "r1").taint("example.com/other", "PreferNoSchedule"));
+    let calm = lab
+        .add_node(NodeSpec::new("calm").cpu("64").label("rack", "r1").taint("example.com/other", "PreferNoSchedule"));
     let stalled = lab.add_node(NodeSpec::new("stalled").stats(Stats::memory_stall(9.0).faster(20.0)));
     lab.install();
     lab.api.create(&build::pressure_policy("all", json!({"mode": "Enforce"}))).ok();
-    let replica = lab.start_stallgate(&["--poll-interval", "500ms", "--shutdown-delay", "0s"]);
+    let replica = lab.launch(&Launch::new(&["--poll-interval", "500ms", "--shutdown-delay", "0s"]).relayed());
     lab.enabled_namespace("healthy");
+    lab.wait_until("the nodes are judged", 60, || stalled.is_closed() && calm.verdict().0 == "Calm");
     expect(
         &mut lab.cli(&["doctor"]),
         0,
         &["reaches /mutate and /validate", "holds the Lease", "2 of 2 nodes", "0 problems"],
     );
-    lab.wait_until("the stalled node is closed", 60, || stalled.is_closed());
 
     lab.scenarios(&[
         ("a tenant learns its place", &|| why::a_tenant_learns_its_place(&lab)),
         ("a tenant learns of the pool", &|| why::a_tenant_learns_of_the_pool(&lab)),
         ("a gang learns of its rack", &|| why::a_gang_learns_of_its_rack(&lab)),
-        ("a node is explained", &|| why::a_node_is_explained(&lab)),
+        ("a node is explained", &|| why::a_node_is_explained(&lab, &replica)),
         ("queues are watched", &|| admin::queues_are_watched(&lab)),
         ("a unit is released", &|| admin::a_unit_is_released(&lab)),
         ("doctor finds each fault", &|| admin::doctor_finds_each_fault(&lab)),

@@ -1,8 +1,8 @@
 //! `why` and `nodes`.
 
-use lab::{Lab, build, build::Edit, json};
+use lab::{Lab, Replica, build, build::Edit, json};
 
-use super::{User, expect, full_queue, report};
+use super::{User, expect, full_queue, report, with_kubelets};
 
 pub fn a_tenant_learns_its_place(lab: &Lab) {
     full_queue(lab, "line", "4");
@@ -64,12 +64,12 @@ pub fn a_gang_learns_of_its_rack(lab: &Lab) {
     expect(&mut tenant.cli(&["why", "job/wide"]), 0, &["no rack has room for the whole gang"]);
 }
 
-pub fn a_node_is_explained(lab: &Lab) {
-    let table = expect(&mut lab.cli(&["nodes"]), 0, &["MEMORY"]);
+pub fn a_node_is_explained(lab: &Lab, replica: &Replica) {
+    let table = expect(&mut with_kubelets(lab, replica, &["nodes"]), 0, &["MEMORY"]);
     let row = table.lines().find(|line| line.starts_with("stalled")).unwrap();
     assert!(["Stalled", "closed", " 9.0 ", "memory.full.avg10 was 9"].iter().all(|part| row.contains(part)), "{row}");
     let parts = ["closed to new pods", "all: Enforce", "memory.full.avg10 above 5% for 1m", "9.0 / 9.0 / 9.0", "POD "];
-    expect(&mut lab.cli(&["why", "node/stalled"]), 0, &parts);
+    expect(&mut with_kubelets(lab, replica, &["why", "node/stalled"]), 0, &parts);
     expect(&mut lab.cli(&["why", "node/none"]), 1, &["not found"]);
 
     // As a plugin, for a user who may list nodes and not reach their kubelets.

@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use lab::{Lab, NodeSpec, Replica, Stats, build, build::Edit, json};
+use lab::{Lab, Launch, NodeSpec, Replica, Stats, build, build::Edit, json};
 
 use self::browser::Browser;
 
@@ -61,9 +61,12 @@ fn the_dashboards_show_a_live_cluster() {
     let stalling = node("node-d", Stats::calm());
     lab.install();
     lab.api.create(&build::pressure_policy("default", json!({"mode": "Enforce"}))).ok();
-    let replica = lab.start_stallgate(&["--poll-interval", "500ms"]);
+    let replica = lab.launch(&Launch::new(&["--poll-interval", "500ms"]).relayed());
     let port = lab.port();
-    let server = lab.spawn("dashboard", &mut lab.cli(&["dashboard", "--port", &port.to_string()]));
+    let server = lab.spawn(
+        "dashboard",
+        &mut crate::cli::with_kubelets(&lab, &replica, &["dashboard", "--port", &port.to_string()]),
+    );
     lab.wait_until("the dashboard listens", 30, || server.log().contains("Serving http://127.0.0.1:"));
     for (request, host, want) in [
         ("GET /state", &*format!("localhost:{port}"), "200"),
@@ -87,8 +90,15 @@ fn the_dashboards_show_a_live_cluster() {
         return lab::notice("SKIPPED: no Chromium on PATH, so the dashboard's page was not run");
     };
 
-    let expected =
-        ["Stalled, closed", "20 of 24, 12 guaranteed", "30 of 32", "job/final-cut", "PoolFull", "GangIncomplete"];
+    let expected = [
+        "Stalled, closed",
+        "22.0% cpu",
+        "20 of 24, 12 guaranteed",
+        "30 of 32",
+        "job/final-cut",
+        "PoolFull",
+        "GangIncomplete",
+    ];
     lab.wait_until("the page shows it all, without a reload", 60, || page.shows(&expected));
     let stalled_samples = if at_length { 6 } else { 1 };
     let drawn = format!("document.querySelectorAll('.strip .heat-stalled').length >= {stalled_samples}");
