@@ -30,7 +30,6 @@ pub struct Snapshot {
     pub namespace: Name,
     /// By uid.
     pods: HashMap<Name, Value>,
-    pub jobs: Vec<Value>,
     /// The pool of each queue that has one.
     pools: HashMap<Id, Name>,
 }
@@ -75,7 +74,7 @@ impl Snapshot {
         fill(&mut state, Kind::Pod, &pods);
         state.settle(state.now);
         let pods = pods.into_iter().map(|pod| (meta(&pod).uid, pod)).collect();
-        Ok(Self { state, namespace: namespace.into(), pods, jobs, pools })
+        Ok(Self { state, namespace: namespace.into(), pods, pools })
     }
 
     pub fn object(&self, entry: &Entry) -> &Value {
