@@ -167,3 +167,13 @@ fn a_member_that_held_itself_back_cannot_ride_on_a_started_gang() {
     assert_eq!(cluster.delete("Pod", "g1"), NOTHING);
     assert_eq!(cluster.end("first", "Succeeded"), ["urgent"]);
 }
+
+#[test]
+fn a_second_run_under_the_same_name_starts_whole() {
+    let mut cluster = Cluster::with_cpus(4);
+    for name in cluster.submit(gang("g", 2, 1)) {
+        cluster.end(&name, "Succeeded");
+    }
+    assert_eq!(cluster.submit([member("g", 2, 2, 1)]), NOTHING);
+    assert_eq!(cluster.submit([member("g", 3, 2, 1)]), ["g2", "g3"]);
+}

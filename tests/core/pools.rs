@@ -230,3 +230,23 @@ fn a_released_pod_takes_live_room_before_it_is_bound() {
         assert_eq!(cluster.submit([pod("b", 4)]), NOTHING, "it needs the node that is left");
     }
 }
+
+#[test]
+fn the_pods_of_a_deleted_queue_still_fill_its_pool() {
+    let mut cluster = lender(json!({"reclaimAfter": null}));
+    assert_eq!(cluster.submit([pod("a", 8).in_queue("owner"), pod("b", 8)]), ["a"]);
+    assert_eq!(cluster.delete("Queue", "owner"), NOTHING);
+    assert_eq!(cluster.end("a", "Succeeded"), ["b"]);
+}
+
+#[test]
+fn the_guaranteed_part_of_a_job_that_was_taken_whole_is_not_lent_meanwhile() {
+    let mut cluster = lender(json!({}));
+    cluster.queue("default", json!({"pool": "fleet", "guaranteed": {"cpu": 4}}));
+    cluster.create([indexed_job("job", 2, 4)]);
+    let released = cluster.submit(["a", "b"].map(|name| cluster.pod_of("job", name)));
+    cluster.create(["claimant", "borrower"].map(|name| replica(name, 4).in_queue("owner")));
+    cluster.wait(61);
+    requeue(&mut cluster, "Reclaimed", &released, false);
+    assert_eq!(cluster.submit(["c", "d"].map(|name| cluster.pod_of("job", name))), ["c"]);
+}

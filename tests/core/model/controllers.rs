@@ -131,7 +131,11 @@ impl World {
 
     pub fn finish(&mut self, id: usize, phase: Phase) {
         self.note(if phase == Phase::Succeeded { "succeed" } else { "fail" }, format!("p{id}"));
-        self.works[self.truth.pods[&id].work].succeeded += u32::from(phase == Phase::Succeeded);
+        self.now += std::time::Duration::from_millis(1);
+        if phase == Phase::Succeeded {
+            let progress = &mut self.works[self.truth.pods[&id].work];
+            (progress.succeeded, progress.last_success) = (progress.succeeded + 1, self.now);
+        }
         self.edit(id, |pod| pod.phase = phase);
     }
 

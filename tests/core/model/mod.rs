@@ -63,6 +63,8 @@ struct Progress {
     cancelled: bool,
     /// When the core last heard of it, or took it back. A lost member's charge may be kept for `startTimeout` from then.
     heard: Duration,
+    /// When one of its pods last succeeded.
+    last_success: Duration,
     largest: Size,
 }
 

@@ -209,7 +209,10 @@ impl World {
         for (index, progress) in self.works.iter().enumerate() {
             let left = self.shown_of(index, Pod::is_active);
             let done = self.shown_of(index, |pod| pod.phase == Phase::Succeeded).len();
-            let needed = (progress.work.gang.unwrap_or(1) as usize).saturating_sub(done).max(1);
+            let size = progress.work.gang.unwrap_or(1) as usize;
+            // A member that arrives after its gang has finished begins the next run.
+            let next_run = left.first().is_some_and(|pod| pod.arrival > progress.last_success);
+            let needed = size.saturating_sub(if next_run { done % size } else { done }).max(1);
             let runnable = left.len() >= needed && {
                 self.can_ever_fit(progress.work.queue, needed, left[..needed].iter().map(|pod| pod.size).sum())
             };
