@@ -88,7 +88,7 @@ fn an_error_gives_the_file_the_line_and_the_field() {
         ("16Gi", "16GB", "<stdin>:6: spec.quota.memory: \"16GB\" is not a quantity"),
         ("  quota:", "  qouta:", "<stdin>:6: spec.qouta: unknown field"),
         ("  quota:", "  maxWait: 0s\n  quota:", "<stdin>:6: spec.maxWait: must be longer than 0s"),
-        ("  quota:", "  weight: 0\n  quota:", "<stdin>:6: spec.weight: must be at least"),
+        ("  quota:", "  weight: 0\n  quota:", "<stdin>:6: spec.weight: must be more than 0"),
         ("jobs: Indexed", "jobs: All", "<stdin>:33: spec.gang.jobs: unknown variant"),
         ("kind: Queue", "kind: Queues", "<stdin>:2: kind: unknown kind"),
         ("batch/v1", "v1", "<stdin>:8: apiVersion: write apiVersion: batch/v1"),
