@@ -79,7 +79,9 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     }
     let calm = lab
         .add_node(NodeSpec::new("calm").cpu("64").label("rack", "r1").taint("example.com/other", "PreferNoSchedule"));
-    let stalled = lab.add_node(NodeSpec::new("stalled").stats(Stats::memory_stall(9.0).faster(20.0)));
+    let hog = json!([{"podRef": {"namespace": "team", "name": "hog"}, "memory": {"usageBytes": 1 << 30}}]);
+    let shortage = Stats::memory_stall(9.0).edit(|summary| summary["pods"] = hog);
+    let stalled = lab.add_node(NodeSpec::new("stalled").stats(shortage.faster(20.0)));
     lab.install();
     lab.api.create(&build::pressure_policy("all", json!({"mode": "Enforce"}))).ok();
     let replica = lab.launch(&Launch::new(&["--poll-interval", "500ms", "--shutdown-delay", "0s"]).relayed());

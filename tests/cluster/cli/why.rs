@@ -68,7 +68,8 @@ pub fn a_node_is_explained(lab: &Lab, replica: &Replica) {
     let table = expect(&mut with_kubelets(lab, replica, &["nodes"]), 0, &["MEMORY"]);
     let row = table.lines().find(|line| line.starts_with("stalled")).unwrap();
     assert!(["Stalled", "closed", " 9.0 ", "memory.full.avg10 was 9"].iter().all(|part| row.contains(part)), "{row}");
-    let parts = ["closed to new pods", "all: Enforce", "memory.full.avg10 above 5% for 1m", "9.0 / 9.0 / 9.0", "POD "];
+    let parts =
+        ["closed to new pods", "all: Enforce", "memory.full.avg10 above 5% for 1m", "9.0 / 9.0 / 9.0", "team/hog"];
     expect(&mut with_kubelets(lab, replica, &["why", "node/stalled"]), 0, &parts);
     expect(&mut lab.cli(&["why", "node/none"]), 1, &["not found"]);
 
