@@ -44,7 +44,7 @@ pub struct Requeue {
     pub place: Moment,
     /// When it was suspended, or, once resumed, when that was.
     pub at: Moment,
-    /// The Job's generation after our suspension. Two more mean that someone resumed and suspended it.
+    /// The Job's generation after our suspension.
     pub generation: i64,
     /// Its pods return one by one, and its queue's guarantee is kept for them meanwhile.
     pub piecemeal: bool,
@@ -54,6 +54,13 @@ pub struct Requeue {
     /// Topology domains in which it did not start.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub avoid: Vec<Name>,
+}
+
+impl Requeue {
+    /// Whether a suspension at this generation is still ours. After two more, someone may have resumed and suspended the Job.
+    pub fn still_suspends(&self, generation: i64) -> bool {
+        generation <= self.generation.saturating_add(1)
+    }
 }
 
 /// A mark that cannot be read counts as absent.

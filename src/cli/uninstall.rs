@@ -237,7 +237,7 @@ fn on_job(job: &Value, path: &str) -> Vec<Removal> {
     let mut patch = Patch::default();
     patch.test("/metadata/generation", meta.generation);
     patch.remove(child(ANNOTATIONS, names::REQUEUE));
-    if meta.generation < mark.generation.saturating_add(2) {
+    if mark.still_suspends(meta.generation) {
         patch.add("/spec/suspend", false);
     }
     vec![Removal::new(Leftover::Job, path, &patch)]

@@ -169,7 +169,7 @@ fn owned(body: Value, kind: Kind, native: Option<Native>, id: &Id, job: &action:
 
 /// Resumes as soon as the old pods are going. The shorter a Job is ours, the less its owner's own suspension can be missed.
 fn resume(state: &State, subject: &action::Subject, job: &Job, mark: &Requeue, group_lingers: bool) -> Option<Write> {
-    let ours = job.suspended && !job.ended && job.generation <= mark.generation.saturating_add(1);
+    let ours = job.suspended && !job.ended && mark.still_suspends(job.generation);
     let stays = |entry: &Entry| {
         entry.pod.phase == Phase::Live && entry.pod.deleting.is_none() && entry.booking.role != Role::Ended
     };

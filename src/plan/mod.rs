@@ -17,11 +17,11 @@ pub mod status;
 mod take_back;
 pub mod wait;
 
-use std::{collections::BTreeSet, mem::take, time::Duration};
+use std::{mem::take, time::Duration};
 
 use self::action::Action;
 use crate::{
-    api::{Name, time::Moment},
+    api::{Name, meta::Id, time::Moment},
     quota::account::Account,
     state::{State, agenda::Subject, books::HoldReason},
 };
@@ -31,28 +31,51 @@ pub fn urgent(state: &mut State, now: Moment) -> Vec<Action> {
     state.settle(now);
     let mut actions = release::strays(state);
     take_back::overdue(state, &mut actions);
-    let mut scopes: BTreeSet<_> = take(&mut state.agenda.pools).into_iter().map(Subject::Pool).collect();
-    for id in take(&mut state.agenda.queues) {
-        scopes.insert(state.pool_name(&id).cloned().map_or_else(|| Subject::Queue(id.clone()), Subject::Pool));
-        if state.catalog.queues.get(&id).is_none() && state.accounts.get(&id).is_none_or(Account::is_idle) {
-            state.accounts.remove(&id);
-            state.leave_pool(&id);
-        }
-    }
-    for scope in scopes {
+    // A release in one scope changes the nodes, and can put another back on the agenda.
+    while let Some(scope) = next_scope(state) {
         release::all_that_fits(state, &scope, &mut actions);
         if let Subject::Pool(name) = &scope {
             reclaim::for_guarantees(state, name, &mut actions);
-            state.agenda.touch(scope.clone());
         }
+        close_scope(state, &scope);
     }
-    // Each scope has been planned to its end, and what that touched needs no second look.
-    state.agenda.queues.clear();
-    state.agenda.pools.clear();
     for job in take(&mut state.agenda.jobs) {
         actions.extend(jobs::chores(state, &job).into_iter().map(Action::Write));
     }
     actions
+}
+
+fn next_scope(state: &mut State) -> Option<Subject> {
+    let Some(id) = state.agenda.queues.pop_first() else { return state.agenda.pools.pop_first().map(Subject::Pool) };
+    let scope = state.pool_name(&id).cloned().map_or_else(|| Subject::Queue(id.clone()), Subject::Pool);
+    forget_if_gone(state, &id);
+    Some(scope)
+}
+
+/// The scope has been planned to its end, so its own changes need no second look. Those of other scopes do.
+fn close_scope(state: &mut State, scope: &Subject) {
+    state.agenda.touch(scope.clone());
+    let queues: Vec<_> = match scope {
+        Subject::Pool(name) => state.members.get(name).into_iter().flatten().cloned().collect(),
+        Subject::Queue(id) => vec![id.clone()],
+        _ => Vec::new(),
+    };
+    for id in &queues {
+        if state.agenda.queues.remove(id) {
+            forget_if_gone(state, id);
+        }
+    }
+    if let Subject::Pool(name) = scope {
+        state.agenda.pools.remove(name);
+    }
+}
+
+/// Drops the account of a deleted Queue once nothing is left in it.
+fn forget_if_gone(state: &mut State, id: &Id) {
+    if state.catalog.queues.get(id).is_none() && state.accounts.get(id).is_none_or(Account::is_idle) {
+        state.accounts.remove(id);
+        state.leave_pool(id);
+    }
 }
 
 /// A release definitely failed, and the pod is unchanged. It must not hold quota, or be tried again in a tight loop.

@@ -36,6 +36,7 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
 }
 
 pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut Vec<Action>) {
+    state.agenda.placing.remove(subject);
     expect_landings(state, subject);
     loop {
         let Some(scope) = Scope::of(state, subject) else { return };
@@ -67,17 +68,17 @@ pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut 
 fn expect_landings(state: &mut State, subject: &Subject) {
     let Some(scope) = Scope::of(state, subject) else { return };
     let pool = scope.nodes().cloned();
-    let adrift = |entry: &&Entry| {
-        state.needs_nodes(entry, pool.as_ref())
-            && !entry.landing.as_ref().and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
+    let is_open = |state: &State, node: &Option<Name>| {
+        node.as_ref().and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
     };
+    let adrift = |entry: &&Entry| state.needs_nodes(entry, pool.as_ref()) && !is_open(state, &entry.landing);
     let uids: Vec<_> = scope.unplaced(state).filter(adrift).map(|entry| entry.pod.uid.clone()).collect();
     for uid in uids {
         let Some(entry) = state.pod(&uid) else { continue };
         let landing = state
             .place(&[entry], pool.as_ref(), &Suppose::default())
             .and_then(|placed| placed.nodes.into_iter().next());
-        if landing.is_some() && landing != entry.landing {
+        if is_open(state, &landing) {
             state.edit_pod(&uid, |entry| entry.landing = landing);
         }
     }

@@ -162,7 +162,7 @@ impl State {
             }
         }
         if std::mem::take(&mut self.fleet.changed) {
-            std::mem::take(&mut self.agenda.placing).into_iter().for_each(|subject| self.agenda.touch(subject));
+            self.agenda.placing.clone().into_iter().for_each(|subject| self.agenda.touch(subject));
         }
     }
 

@@ -250,3 +250,17 @@ fn the_guaranteed_part_of_a_job_that_was_taken_whole_is_not_lent_meanwhile() {
     requeue(&mut cluster, "Reclaimed", &released, false);
     assert_eq!(cluster.submit(["c", "d"].map(|name| cluster.pod_of("job", name))), ["c"]);
 }
+
+#[test]
+fn a_release_in_another_pool_does_not_cost_a_pool_its_wake_up() {
+    let mut cluster = live(json!({}));
+    cluster.put(ours("Pool", "later", json!({"nodeSelector": {RACK: "b"}})));
+    cluster.queue("other", json!({"pool": "later"}));
+    cluster.edit("Node", "a2", taint("stallgate.dev/stalled", "NoSchedule"));
+    assert_eq!(cluster.submit([pod("first", 4), pod("second", 4)]), ["first"]);
+
+    cluster.create([pod("elsewhere", 1).in_queue("other")]);
+    assert_eq!(cluster.plan().len(), 1);
+    cluster.put(node("a2", "a", 4));
+    assert_eq!(cluster.run(), ["second"]);
+}
