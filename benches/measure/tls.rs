@@ -15,9 +15,14 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
-use lab::pki::Pair;
+use lab::pki;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PKCS_ECDSA_P256_SHA256};
-use rustls::server::NoServerSessionStorage;
+use rustls::{
+    ServerConfig,
+    crypto::{CryptoProvider, ring::kx_group::X25519},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::NoServerSessionStorage,
+};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
@@ -51,8 +56,13 @@ impl Certificates {
 }
 
 pub fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor> {
-    let pair = Pair { cert: fs::read_to_string(cert)?, key: fs::read_to_string(key)? };
-    let mut config = Arc::unwrap_or_clone(pair.server_config());
+    // As Go's servers choose. Left to itself, a rustls server insists on P-384, at ten times the cost to the client.
+    let usual = pki::client_config("", None);
+    let provider = CryptoProvider { kx_groups: vec![X25519], ..CryptoProvider::clone(usual.crypto_provider()) };
+    let mut config = ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![CertificateDer::from_pem_file(cert)?], PrivateKeyDer::from_pem_file(key)?)?;
     // The simulated kubelets share an address. A session resumed among them would skip work that real ones demand.
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 0;
