@@ -60,14 +60,19 @@ fn measure(lab: &Lab, waiting: usize, rounds: usize) -> Result<Depth> {
     let set_quota = |pods| lab.queue(namespace, "default", json!({"quota": {"pods": pods}, "maxWaiting": total}));
     let started = || lab.pods.firsts(namespace, |pod| pod.phase == "Running");
     lab.enabled_namespace(namespace);
-    // With no quota at all a pod could never fit, and would be refused.
-    set_quota(1);
+    // In a backlog deeper than the front, the front waits first. A quota of 0 would refuse the pods.
+    let front_waits = waiting > SLOTS;
+    set_quota(if front_waits { 1 } else { SLOTS });
 
     let before = writes::so_far(lab);
     let pod = |index| build::pod(namespace, &format!("{prefix}{index}"), "100m");
     lab::in_parallel(8, total, |index| drop(lab.api.create(&pod(index)).ok()));
-    writes::settled(lab, QUIET)?;
-    set_quota(SLOTS);
+    eprintln!("  {total} pods are created");
+    if front_waits {
+        writes::settled(lab, QUIET)?;
+        eprintln!("  each has been told why it waits");
+        set_quota(SLOTS);
+    }
     until("the front of the queue to run", || Ok(started().len() >= SLOTS))?;
     let filled = writes::settled(lab, QUIET)?;
 

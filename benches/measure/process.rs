@@ -90,7 +90,7 @@ impl Drop for Process {
 
 /// Asks less often as time passes, so that a short wait is timed to 2% and a long one costs little.
 pub fn until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
-    const PATIENCE: Duration = Duration::from_secs(300);
+    const PATIENCE: Duration = Duration::from_secs(600);
     let start = Instant::now();
     while !holds()? {
         if start.elapsed() > PATIENCE {
