@@ -27,7 +27,7 @@ const LEASE_SECONDS: u8 = 15;
 const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// A follower looks this often, so that a clean stop is taken up at once.
-const LOOK_EVERY: Duration = Duration::from_millis(400);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Elector {

@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn a_search_does_not_grow_with_the_backlog() {
         let all_different = |n: u64| amounts(2, n + 1);
-        let pulling_apart = |n: u64| if n % 2 == 0 { amounts(2, 1) } else { amounts(1, 1 << 30) };
+        let pulling_apart = |n: u64| if n.is_multiple_of(2) { amounts(2, 1) } else { amounts(1, 1 << 30) };
         for costs in [&all_different as &dyn Fn(u64) -> Amounts, &pulling_apart] {
             let mut line = Line::default();
             (0..10_000).for_each(|n| line.insert(unit(n, 0, costs(n))));

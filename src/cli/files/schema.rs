@@ -86,7 +86,7 @@ fn holds(rule: &str, value: &Value) -> Option<bool> {
     let has = |field| !value[field].is_null();
     Some(match rule {
         "duration(self) > duration('0s')" => text(value).parse() != Ok(Span::default()),
-        "has(self.capacity) || has(self.nodeSelector)" => has("capacity") || has("nodeSelector"),
+        "self > 0.0" => value.as_f64().is_some_and(|number| number > 0.0),
         "has(self.resourceClaimName) != has(self.resourceClaimTemplateName)" => {
             has("resourceClaimName") != has("resourceClaimTemplateName")
         }
