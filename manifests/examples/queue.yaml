@@ -26,7 +26,6 @@ apiVersion: batch/v1
 kind: Job
 metadata: {name: report, namespace: analytics}
 spec:
-  completionMode: Indexed
   completions: 6
   parallelism: 6
   template:
