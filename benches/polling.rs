@@ -17,9 +17,9 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(10);
 
 /// A cluster in which all pods run and every node has been read, so that nothing but polling goes on.
-pub fn steady_cluster(options: &Options) -> Result<Cluster> {
+pub fn steady_cluster(options: &Options, flags: &[&str]) -> Result<Cluster> {
     let nodes = options.nodes();
-    let cluster = Cluster::start(Size { nodes, backlog: false, env_bytes: 0 }, &[])?;
+    let cluster = Cluster::start(Size { nodes, backlog: false, env_bytes: 0 }, flags)?;
     until("a poll of every kubelet", || Ok(cluster.kubelets.polls() >= nodes as u64))?;
     let read = || Ok(cluster.metric("stallgate_kubelet_polls_total", "\"ok\"") >= nodes as f64);
     until("every answer to be read", read)?;
@@ -27,7 +27,7 @@ pub fn steady_cluster(options: &Options) -> Result<Cluster> {
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let (cluster, nodes) = (steady_cluster(options)?, options.nodes());
+    let (cluster, nodes) = (steady_cluster(options, &[])?, options.nodes());
     let meter = cluster.stallgate.meter();
     let mut cores = Vec::new();
     for _ in 0..options.rounds(3) {
