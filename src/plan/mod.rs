@@ -47,7 +47,7 @@ pub fn urgent(state: &mut State, now: Moment) -> Vec<Action> {
 
 fn next_scope(state: &mut State) -> Option<Subject> {
     let Some(id) = state.agenda.queues.pop_first() else { return state.agenda.pools.pop_first().map(Subject::Pool) };
-    let scope = state.pool_name(&id).cloned().map_or_else(|| Subject::Queue(id.clone()), Subject::Pool);
+    let scope = state.scope_of(&id);
     forget_if_gone(state, &id);
     Some(scope)
 }

@@ -97,8 +97,7 @@ impl<'a> Scope<'a> {
 
     /// The scope that a queue is planned in.
     pub fn around(state: &'a State, id: &Id) -> Option<Self> {
-        let pool = state.catalog.queues.get(id).and_then(|queue| queue.spec.pool.clone());
-        Self::of(state, &pool.map_or_else(|| Subject::Queue(id.clone()), Subject::Pool))
+        Self::of(state, &state.scope_of(id))
     }
 
     pub fn member(&self, id: &Id) -> Option<Member<'a>> {

@@ -112,12 +112,13 @@ impl State {
         self.agenda.touch(Subject::Queue(id.clone()));
     }
 
-    /// The pool that a queue's usage counts in, even if the Queue has been deleted.
-    pub fn pool_name(&self, id: &Id) -> Option<&Name> {
-        match self.catalog.queues.get(id) {
+    /// What a queue is planned with: the pool that its usage counts in, even if the Queue has been deleted, or else itself.
+    pub fn scope_of(&self, id: &Id) -> Subject {
+        let pool = match self.catalog.queues.get(id) {
             Some(queue) => queue.spec.pool.as_ref(),
             None => self.members.iter().find(|(_, queues)| queues.contains(id)).map(|(pool, _)| pool),
-        }
+        };
+        pool.cloned().map_or_else(|| Subject::Queue(id.clone()), Subject::Pool)
     }
 
     pub fn leave_pool(&mut self, id: &Id) {

@@ -185,7 +185,9 @@ impl Fleet {
 
     /// From 10, calm, to 0. Without a fresh sample, it goes by the Node's verdict.
     pub fn score(&self, site: &Site, now: Moment) -> f64 {
-        let verdict = site.node.as_ref().and_then(Node::verdict).map_or(Verdict::Unknown, |(verdict, _)| verdict);
+        // The extender asks this of every node, and has no use for the condition's message.
+        let condition = site.node.as_ref().and_then(|node| node.condition.as_ref());
+        let verdict = condition.and_then(|condition| Verdict::named(&condition.reason)).unwrap_or(Verdict::Unknown);
         let fresh = site
             .tracker
             .as_ref()
