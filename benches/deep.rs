@@ -23,8 +23,6 @@ use crate::{
 const SLOTS: usize = 500;
 const HANDOVERS_A_ROUND: usize = 40;
 const PACE: Duration = Duration::from_millis(100);
-/// Longer than any write of stallgate's is put off.
-const QUIET: Duration = Duration::from_secs(6);
 
 struct Depth {
     handover: Series,
@@ -69,12 +67,12 @@ fn measure(lab: &Lab, waiting: usize, rounds: usize) -> Result<Depth> {
     lab::in_parallel(8, total, |index| drop(lab.api.create(&pod(index)).ok()));
     eprintln!("  {total} pods are created");
     if front_waits {
-        writes::settled(lab, QUIET)?;
+        writes::settled(lab)?;
         eprintln!("  each has been told why it waits");
         set_quota(SLOTS);
     }
     until("the front of the queue to run", || Ok(started().len() >= SLOTS))?;
-    let filled = writes::settled(lab, QUIET)?;
+    let filled = writes::settled(lab)?;
 
     for ended in 0..handovers {
         let oldest = lab.wait_for("a pod runs", 60, || started().into_iter().nth(ended));
@@ -82,7 +80,7 @@ fn measure(lab: &Lab, waiting: usize, rounds: usize) -> Result<Depth> {
         sleep(PACE);
     }
     until("the last handover", || Ok(started().len() >= SLOTS + handovers))?;
-    let each_handover = (writes::settled(lab, QUIET)? - filled) / handovers as f64;
+    let each_handover = (writes::settled(lab)? - filled) / handovers as f64;
 
     let times = pods::handovers(lab, prefix, SLOTS)?;
     Ok(Depth {

@@ -26,6 +26,10 @@ use serde_json::Value;
 
 use crate::report::Report;
 
+/// The floor runs in this binary, and must have the allocator that stallgate has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const STALLGATE: &str = env!("CARGO_BIN_EXE_stallgate");
 const POD_REVIEW: &str = include_str!("../tests/data/reviews-1.36/mutate-pod-from-job.json");
 const JOB_REVIEW: &str = include_str!("../tests/data/reviews-1.36/mutate-job-indexed.json");

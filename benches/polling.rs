@@ -1,9 +1,6 @@
 //! The steady cost of polling every kubelet of the largest cluster at the default interval.
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::{thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
 
@@ -31,11 +28,11 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let meter = cluster.stallgate.meter();
     let mut cores = Vec::new();
     for _ in 0..options.rounds(3) {
-        let (start, cpu, polls) = (Instant::now(), meter.cpu()?, cluster.kubelets.polls());
+        let (cpu, polls) = (meter.cpu()?, cluster.kubelets.polls());
         sleep(INTERVAL);
-        cores.push((meter.cpu()? - cpu) / start.elapsed().as_secs_f64());
-        // A poller that fell behind would look cheap.
-        let polls = cluster.kubelets.polls() - polls;
+        let (cpu, polls) = (meter.cpu()? - cpu, cluster.kubelets.polls() - polls);
+        // A poller that fell behind would look cheap, so it is charged for a whole round.
+        cores.push(cpu / polls as f64 * nodes as f64 / INTERVAL.as_secs_f64());
         ensure!(polls as f64 >= 0.95 * nodes as f64, "only {polls} of {nodes} kubelets were polled in an interval");
     }
     for outcome in ["failed", "unusable"] {

@@ -36,7 +36,7 @@ pub fn finished(lab: &Lab, prefix: &str, count: usize) -> Result<Vec<Life>> {
 /// Seconds from each pod's end to the binding that takes its place, where `slots` equal pods fit at once.
 pub fn handovers(lab: &Lab, prefix: &str, slots: usize) -> Result<Vec<f64>> {
     let most = lab.pods.peak(|pod| u64::from(pod.name.starts_with(prefix) && pod.node.is_some() && !pod.ended()));
-    ensure!(most <= slots as u64, "{most} pods ran at once under a quota of {slots}");
+    ensure!(most == slots as u64, "{most} pods ran at once under a quota of {slots}");
     let (bindings, ends) = (firsts(lab, prefix, |pod| pod.node.is_some()), firsts(lab, prefix, PodEvent::ended));
     Ok(bindings.iter().skip(slots).zip(ends).map(|(bound, end)| (bound.at - end.at).as_secs_f64()).collect())
 }

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use super::{metrics, process::until};
 
 const SCHEMA: &str = "counted-writes";
+/// Longer than the 5 s for which stallgate defers a status.
+const QUIET: Duration = Duration::from_secs(6);
 
 /// They keep the priority level that a ServiceAccount has anyway.
 pub fn count_those_of(lab: &Lab, namespace: &str, account: &str) {
@@ -36,16 +38,16 @@ pub fn so_far(lab: &Lab) -> f64 {
     metrics::sum(text.as_str().unwrap_or_default(), "apiserver_flowcontrol_dispatched_requests_total", SCHEMA)
 }
 
-/// The count once it has stood for `quiet`, so that deferred writes are not left out.
-pub fn settled(lab: &Lab, quiet: Duration) -> Result<f64> {
+/// The count once it has stood for a while, so that deferred writes are not left out.
+pub fn settled(lab: &Lab) -> Result<f64> {
     let (mut count, mut changed) = (so_far(lab), Instant::now());
     until("the writes to stop", || {
         // Each reading costs the API server tens of milliseconds.
-        sleep(quiet / 4);
+        sleep(QUIET / 4);
         if std::mem::replace(&mut count, so_far(lab)) != count {
             changed = Instant::now();
         }
-        Ok(changed.elapsed() >= quiet)
+        Ok(changed.elapsed() >= QUIET)
     })?;
     Ok(count)
 }

@@ -3,3 +3,4 @@
 pub mod floor;
 pub mod kueue;
 pub mod opa;
+pub mod releaser;

@@ -2,13 +2,13 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use serde::{Deserialize, Serialize};
-use serde_json::{json, value::RawValue};
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::{Outcome, Reply, placement::is_closed_to};
+use super::{Reply, placement::is_closed_to};
 use crate::{
     api::{
-        meta::{List, Named, decode},
+        meta::{List, Named, Text, decode},
         pod::Pod,
     },
     pressure::score::MIDDLING,
@@ -26,9 +26,6 @@ struct Wire<'a> {
     #[serde(borrow, alias = "nodes")]
     nodes: Option<NodeList<'a>>,
 }
-
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Deserialize)]
 struct NodeList<'a> {
@@ -56,51 +53,68 @@ impl<'a> Args<'a> {
     }
 }
 
-fn reply(outcome: Outcome, body: &impl Serialize, size: usize) -> Reply {
-    let mut json = Vec::with_capacity(size);
-    // Writing plain data to memory cannot fail.
-    let _ = serde_json::to_writer(&mut json, body);
-    Reply { outcome, body: json }
+// The answers are written piece by piece, since escaping thousands of names again would cost more than all the rest.
+impl Reply {
+    fn name(&mut self, name: &Text<'_>) -> &mut Self {
+        match &name.0 {
+            // It stood in the request like this, with no escape.
+            Cow::Borrowed(plain) => self.raw("\"").raw(plain).raw("\""),
+            Cow::Owned(text) => self.value(text),
+        }
+    }
+
+    fn list<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(&mut Self, T) -> &mut Self,
+    ) -> &mut Self {
+        self.raw("[");
+        for (index, item) in items.into_iter().enumerate() {
+            write(self.raw(if index > 0 { "," } else { "" }), item);
+        }
+        self.raw("]")
+    }
+}
+
+impl Args<'_> {
+    /// Room for every name, with `each` bytes more.
+    fn reply(&self, each: usize) -> Reply {
+        Reply::json(256 + self.names.iter().map(|name| name.0.len() + each).sum::<usize>())
+    }
 }
 
 pub(super) fn filter(view: View<'_>, args: &Args<'_>) -> Reply {
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Filtered<'a> {
-        nodes: Option<BTreeMap<&'static str, Vec<&'a RawValue>>>,
-        node_names: Option<Vec<&'a str>>,
-        failed_nodes: serde_json::Value,
-        /// Preempting pods there would not open the node.
-        failed_and_unresolvable_nodes: BTreeMap<&'a str, &'static str>,
-        error: &'static str,
+    let fleet = &view.state.fleet;
+    let is_closed =
+        |name: &&str| fleet.closed_node(name).is_some_and(|node| is_closed_to(node, &args.pod.spec.tolerations));
+    let (mut failed, mut passed) = (BTreeMap::new(), Vec::with_capacity(args.names.len()));
+    for (index, name) in args.names.iter().enumerate() {
+        match Some(&*name.0).filter(is_closed) {
+            Some(name) => drop(failed.insert(name, "node is closed by stallgate: sustained stall")),
+            None => passed.push(index),
+        }
     }
-    let names = || args.names.iter().map(|name| &*name.0);
-    let closed =
-        |name: &&str| view.state.fleet.node(name).is_some_and(|node| is_closed_to(node, &args.pod.spec.tolerations));
-    let failed: BTreeMap<_, _> =
-        names().filter(closed).map(|name| (name, "node is closed by stallgate: sustained stall")).collect();
-    let passing = |nodes: &Vec<_>| {
-        nodes.iter().zip(names()).filter(|(_, name)| !failed.contains_key(name)).map(|(node, _)| *node).collect()
+    let mut reply = args.reply(3);
+    match &args.nodes {
+        Some(nodes) => reply
+            .raw(r#"{"NodeNames":null,"Nodes":{"items":"#)
+            .list(passed, |out, index| out.raw(nodes[index].get()))
+            .raw("}"),
+        None => reply.raw(r#"{"Nodes":null,"NodeNames":"#).list(passed, |out, index| out.name(&args.names[index])),
     };
-    let filtered = Filtered {
-        nodes: args.nodes.as_ref().map(|nodes| BTreeMap::from([("items", passing(nodes))])),
-        node_names: args.nodes.is_none().then(|| names().filter(|name| !failed.contains_key(name)).collect()),
-        failed_nodes: json!({}),
-        failed_and_unresolvable_nodes: failed,
-        error: "",
-    };
-    reply(Outcome::Allowed, &filtered, 256 + args.names.len() * 32)
+    // Unresolvable, since preempting pods there would not open the node.
+    reply.raw(r#","FailedNodes":{},"FailedAndUnresolvableNodes":"#).value(&failed).raw(r#","Error":""}"#);
+    reply
 }
 
 pub(super) fn prioritize(view: View<'_>, args: &Args<'_>) -> Reply {
-    #[derive(Serialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Priority<'a> {
-        host: &'a str,
-        score: u8,
-    }
     let fleet = &view.state.fleet;
-    let score = |name: &str| fleet.sites.get(name).map_or(MIDDLING, |site| fleet.score(site, view.now)).round() as u8;
-    let scores: Vec<_> = args.names.iter().map(|name| Priority { host: &name.0, score: score(&name.0) }).collect();
-    reply(Outcome::Allowed, &scores, 2 + args.names.len() * 56)
+    // Each step is a short loop of its own, in which the processor overlaps the cache misses of many nodes.
+    let sites: Vec<_> = args.names.iter().map(|name| fleet.sites.get(&*name.0)).collect();
+    let scores: Vec<_> = sites.iter().map(|site| site.map_or(MIDDLING, |site| fleet.score(site, view.now))).collect();
+    let mut reply = args.reply(23);
+    reply.list(args.names.iter().zip(scores), |out, (name, score)| {
+        out.raw(r#"{"Host":"#).name(name).raw(r#","Score":"#).value(&(score.round() as u8)).raw("}")
+    });
+    reply
 }

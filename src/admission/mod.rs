@@ -11,11 +11,17 @@ mod queueing;
 pub mod review;
 mod shape;
 mod validate;
+mod verdict;
+
+use serde::Serialize;
 
 pub use self::price::price;
-use self::review::{Request, Review, Stop, Verdict};
+use self::{
+    review::Request,
+    verdict::{Stop, Verdict},
+};
 use crate::{
-    api::{meta::decode, one_line},
+    api::one_line,
     state::view::{Lookup, View},
 };
 
@@ -60,6 +66,22 @@ pub struct Reply {
 }
 
 impl Reply {
+    fn json(capacity: usize) -> Self {
+        Self { outcome: Outcome::Allowed, body: Vec::with_capacity(capacity) }
+    }
+
+    /// Adds text that is known to be JSON.
+    fn raw(&mut self, json: &str) -> &mut Self {
+        self.body.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    fn value(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
+        // Writing plain data to memory cannot fail.
+        let _ = serde_json::to_writer(&mut self.body, value);
+        self
+    }
+
     fn invalid(why: &str) -> Self {
         Self { outcome: Outcome::Invalid, body: format!("{}\n", one_line(why, 500)).into_bytes() }
     }
@@ -75,16 +97,15 @@ impl<'a> Message<'a> {
     pub fn read(route: Route, body: &'a [u8]) -> Result<Self, Reply> {
         shape::check(body).map_err(|why| Reply::invalid(&why))?;
         let json = str::from_utf8(body).map_err(|error| Reply::invalid(&format!("the body is not JSON: {error}")))?;
-        if matches!(route, Route::Filter | Route::Prioritize) {
-            return extender::Args::read(json)
-                .map(|args| Self::Extender(route, Box::new(args)))
-                .map_err(|why| Reply::invalid(&why));
-        }
-        match decode::<Review<'_>>(json) {
-            Ok(Review { request: Some(request) }) if !request.uid.is_empty() => Ok(Self::Review(route, request)),
-            Ok(_) => Err(Reply::invalid("the body is not an AdmissionReview: it has no request.uid")),
-            Err(error) => Err(Reply::invalid(&format!("the body is not an AdmissionReview in JSON: {error}"))),
-        }
+        let message = match route {
+            Route::Filter | Route::Prioritize => {
+                extender::Args::read(json).map(|args| Self::Extender(route, Box::new(args)))
+            }
+            Route::Mutate | Route::Validate => {
+                Request::read(json).map(|request| Self::Review(route, Box::new(request)))
+            }
+        };
+        message.map_err(|why| Reply::invalid(&why))
     }
 
     pub fn answer(&self, view: View<'_>) -> Result<Reply, Lookup> {

@@ -1,8 +1,13 @@
 //! `/mutate`: applies defaults, and puts each pod in its queue.
 
-use serde::Deserialize;
+use std::borrow::Cow;
 
-use super::review::{Request, Stop, Verdict};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    review::Request,
+    verdict::{Stop, Verdict},
+};
 use crate::{
     api::{
         meta::Undecodable,
@@ -22,7 +27,7 @@ use crate::{
 pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdict) -> Result<(), Stop> {
     let native = Native::from_version(&request.kind.version);
     let wanted = |kind: &Kind| matches!(kind, Kind::Pod | Kind::Job) || (kind.is_native() && native.is_some());
-    let Some(kind) = request.watched_kind().filter(wanted).filter(|_| request.creates() && !request.is_from_kubelet())
+    let Some(kind) = request.watched_kind().filter(wanted).filter(|_| request.creates() && !request.from_kubelet)
     else {
         return Ok(());
     };
@@ -63,8 +68,12 @@ pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdic
 }
 
 /// Most pods get no defaults, and are never read as a whole.
-fn default_pod(site: &Site<'_>, request: &Request<'_>, verdict: &mut Verdict) -> Result<(Option<Editor>, Pod), Stop> {
-    let pod: Pod = request.object()?;
+fn default_pod<'r>(
+    site: &Site<'_>,
+    request: &'r Request<'_>,
+    verdict: &mut Verdict,
+) -> Result<(Option<Editor>, Cow<'r, Pod>), Stop> {
+    let pod = request.pod()?;
     if pod.group_name().is_some() && site.view.state.catalog.native.is_none() {
         verdict.warnings.push(format!(
             "spec.schedulingGroup is dropped unless the GenericWorkload gate is on and PodGroups are served; use the label {}",
@@ -83,7 +92,7 @@ fn default_pod(site: &Site<'_>, request: &Request<'_>, verdict: &mut Verdict) ->
     }
     let edited = Pod::deserialize(&editor.object)
         .map_err(|error| Undecodable { field: String::new(), problem: error.to_string() })?;
-    Ok((Some(editor), edited))
+    Ok((Some(editor), Cow::Owned(edited)))
 }
 
 fn job(site: &Site<'_>, request: &Request<'_>, editor: &mut Editor) -> Result<(), Stop> {
@@ -130,10 +139,14 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
     );
 
     if pod.gate().is_none() {
-        let gate = serde_json::json!({"name": names::GATE});
+        #[derive(Serialize)]
+        struct Gate {
+            name: &'static str,
+        }
+        let gate = Gate { name: names::GATE };
         match pod.spec.scheduling_gates {
             Some(_) => patch.add("/spec/schedulingGates/-", gate),
-            None => patch.add("/spec/schedulingGates", vec![gate]),
+            None => patch.add("/spec/schedulingGates", [gate]),
         }
     }
     if let Some(most) = queue.and_then(|queue| queue.spec.max_run_time).filter(|_| !pod.runs_for_ever()) {

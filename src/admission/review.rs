@@ -1,64 +1,133 @@
-//! An AdmissionReview, and its response.
+//! Reads an AdmissionReview's request.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use serde::{Deserialize, Serialize};
+use std::{borrow::Cow, sync::LazyLock};
+
+use memchr::memmem::Finder;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Outcome, Reply};
+pub(super) use super::verdict::Stop;
 use crate::{
     api::{
         Name,
-        meta::{List, Undecodable, decode, nullable},
-        one_line,
-        patch::Patch,
+        meta::{List, Text, Undecodable, decode},
+        pod::Pod,
     },
-    state::{kind::Kind, view::Lookup},
+    state::kind::Kind,
 };
 
-/// The API server cuts longer warnings, and drops those past 4,096 characters in all.
-const LONGEST_WARNING: usize = 256;
-const MOST_WARNINGS: usize = 12;
+/// The API server writes a review's kind within so many bytes.
+const PREAMBLE: usize = 256;
 
 #[derive(Deserialize)]
-pub(super) struct Review<'a> {
+struct Review<'a, O> {
     #[serde(borrow)]
-    pub request: Option<Box<Request<'a>>>,
+    request: Option<Wire<'a, O>>,
+}
+
+/// `O` is what the object is read as.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Wire<'a, O> {
+    #[serde(borrow, default)]
+    uid: Cow<'a, str>,
+    #[serde(borrow, default)]
+    kind: Type<'a>,
+    sub_resource: Option<String>,
+    #[serde(borrow)]
+    namespace: Option<Text<'a>>,
+    #[serde(borrow, default)]
+    operation: Cow<'a, str>,
+    #[serde(borrow)]
+    user_info: Option<User<'a>>,
+    object: Option<O>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
+pub struct Type<'a> {
+    #[serde(borrow)]
+    pub group: Cow<'a, str>,
+    #[serde(borrow)]
+    pub version: Cow<'a, str>,
+    #[serde(borrow)]
+    pub kind: Cow<'a, str>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct User<'a> {
+    #[serde(borrow)]
+    username: Cow<'a, str>,
+    #[serde(borrow)]
+    groups: List<Text<'a>>,
+}
+
+#[derive(Debug, Default)]
 pub struct Request<'a> {
-    pub uid: String,
-    pub kind: Type,
-    #[serde(deserialize_with = "nullable")]
+    pub uid: Cow<'a, str>,
+    pub kind: Type<'a>,
     pub sub_resource: String,
-    #[serde(deserialize_with = "nullable")]
     pub namespace: Name,
-    pub operation: String,
-    #[serde(deserialize_with = "nullable")]
-    pub user_info: User,
-    #[serde(borrow)]
-    pub object: Option<&'a RawValue>,
-    #[serde(borrow)]
+    pub operation: Cow<'a, str>,
+    /// A kubelet creates only mirror pods. Anyone can write their annotation, so this goes by who asks.
+    pub from_kubelet: bool,
+    pub object: Option<Object<'a>>,
     pub old_object: Option<&'a RawValue>,
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Type {
-    pub group: String,
-    pub version: String,
-    pub kind: String,
+#[derive(Debug)]
+pub enum Object<'a> {
+    Raw(&'a RawValue),
+    /// Decoded in the same pass as the review around it. Few answers need its text too, and they find it there again.
+    Pod {
+        pod: Box<Pod>,
+        review: &'a str,
+    },
 }
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct User {
-    username: String,
-    groups: List<String>,
+impl<'a, O> Wire<'a, O> {
+    fn request(self, object: impl FnOnce(O) -> Object<'a>) -> Request<'a> {
+        let is_kubelet = |user: User<'_>| {
+            user.username.starts_with("system:node:") && user.groups.iter().any(|group| group.0 == "system:nodes")
+        };
+        Request {
+            uid: self.uid,
+            kind: self.kind,
+            sub_resource: self.sub_resource.unwrap_or_default(),
+            namespace: self.namespace.map_or_else(Name::default, |name| name.0.into()),
+            operation: self.operation,
+            from_kubelet: self.user_info.is_some_and(is_kubelet),
+            object: self.object.map(object),
+            old_object: self.old_object,
+        }
+    }
 }
 
 impl<'a> Request<'a> {
+    pub(super) fn read(review: &'a str) -> Result<Self, String> {
+        let request = match Self::about_a_pod(review) {
+            Some(request) => Some(request),
+            None => decode::<Review<'_, _>>(review)
+                .map_err(|error| format!("the body is not an AdmissionReview in JSON: {error}"))?
+                .request
+                .map(|wire| wire.request(Object::Raw)),
+        };
+        request
+            .filter(|request| !request.uid.is_empty())
+            .ok_or_else(|| "the body is not an AdmissionReview: it has no request.uid".to_owned())
+    }
+
+    /// Only a short cut: whatever it declines, a pod that cannot be read included, is judged from the object's text.
+    fn about_a_pod(review: &'a str) -> Option<Self> {
+        static MARK: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(r#""kind":"Pod""#));
+        MARK.find(&review.as_bytes()[..review.len().min(PREAMBLE)])?;
+        let wire = serde_json::from_str::<Review<'_, _>>(review).ok()?.request?;
+        Some(wire.request(|pod| Object::Pod { pod, review }))
+    }
+
     pub fn watched_kind(&self) -> Option<Kind> {
         Kind::find(&self.kind.group, &self.kind.kind)
     }
@@ -67,103 +136,25 @@ impl<'a> Request<'a> {
         self.operation == "CREATE" && self.sub_resource.is_empty()
     }
 
-    /// A kubelet creates only mirror pods. Anyone can write their annotation, so this goes by who asks.
-    pub fn is_from_kubelet(&self) -> bool {
-        self.user_info.username.starts_with("system:node:")
-            && self.user_info.groups.iter().any(|group| group == "system:nodes")
+    pub fn json(&self) -> &'a str {
+        let raw = match self.object {
+            Some(Object::Raw(raw)) => Some(raw),
+            Some(Object::Pod { review, .. }) => {
+                serde_json::from_str::<Review<'_, _>>(review).ok().and_then(|review| review.request?.object)
+            }
+            None => None,
+        };
+        raw.map_or("null", RawValue::get)
     }
 
-    pub fn json(&self) -> &'a str {
-        self.object.map_or("null", RawValue::get)
+    pub fn pod(&self) -> Result<Cow<'_, Pod>, Undecodable> {
+        match &self.object {
+            Some(Object::Pod { pod, .. }) => Ok(Cow::Borrowed(pod)),
+            _ => self.object().map(Cow::Owned),
+        }
     }
 
     pub fn object<T: Deserialize<'a>>(&self) -> Result<T, Undecodable> {
         decode(self.json())
-    }
-}
-
-/// Why a request was not simply allowed.
-pub(super) enum Stop {
-    Refuse(String),
-    Ask(Lookup),
-    Unreadable(Undecodable),
-}
-
-impl From<Lookup> for Stop {
-    fn from(lookup: Lookup) -> Self {
-        Self::Ask(lookup)
-    }
-}
-
-impl From<Undecodable> for Stop {
-    fn from(error: Undecodable) -> Self {
-        Self::Unreadable(error)
-    }
-}
-
-#[derive(Debug, Default)]
-pub struct Verdict {
-    pub refusal: Option<String>,
-    pub patch: Patch,
-    pub warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Envelope<'a> {
-    api_version: &'static str,
-    kind: &'static str,
-    response: Response<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response<'a> {
-    uid: &'a str,
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<serde_json::Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<String>,
-}
-
-impl Verdict {
-    pub(super) fn reply(self, uid: &str) -> Reply {
-        let patch = (self.refusal.is_none() && !self.patch.is_empty())
-            .then(|| STANDARD.encode(serde_json::to_vec(&self.patch).unwrap_or_default()));
-        let outcome = match (&self.refusal, &patch) {
-            (Some(_), _) => Outcome::Refused,
-            (None, Some(_)) => Outcome::Patched,
-            (None, None) => Outcome::Allowed,
-        };
-        let status = |why: String| {
-            let message = one_line(&why, 2000);
-            tracing::debug!(uid, %message, "refused");
-            serde_json::json!({"status": "Failure", "code": 403, "reason": "Forbidden", "message": message})
-        };
-        let response = Response {
-            uid,
-            allowed: self.refusal.is_none(),
-            status: self.refusal.map(status),
-            patch_type: patch.as_ref().map(|_| "JSONPatch"),
-            patch,
-            warnings: self
-                .warnings
-                .iter()
-                .take(MOST_WARNINGS)
-                .map(|warning| one_line(warning, LONGEST_WARNING))
-                .collect(),
-        };
-        let mut body = Vec::with_capacity(1024);
-        // Writing plain data to memory cannot fail.
-        let _ = serde_json::to_writer(
-            &mut body,
-            &Envelope { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response },
-        );
-        Reply { outcome, body }
     }
 }

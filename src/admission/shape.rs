@@ -10,7 +10,9 @@ pub fn check(body: &[u8]) -> Result<(), String> {
     let opening =
         |(chunk, shifted): (&[u8], &[u8])| usize::from(chunk.iter().zip(shifted).map(opens).fold(0, u8::wrapping_add));
     let pairs = body.chunks(128).zip(body.get(1..).unwrap_or_default().chunks(128));
-    if body.len() <= MOST_VALUES && pairs.map(opening).sum::<usize>() < MOST_DEPTH {
+    // Every value but the first follows a comma or an opening bracket.
+    let most_values = || b",[{".iter().map(|byte| memchr::memchr_iter(*byte, body).count()).sum::<usize>();
+    if (body.len() <= MOST_VALUES || most_values() <= MOST_VALUES) && pairs.map(opening).sum::<usize>() < MOST_DEPTH {
         return Ok(());
     }
     let (mut at, mut depth, mut values) = (0, 0usize, 0usize);

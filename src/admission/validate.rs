@@ -2,12 +2,12 @@
 
 use super::{
     advice, hazards, placement, queueing,
-    review::{Request, Stop, Verdict},
+    review::Request,
+    verdict::{Stop, Verdict},
 };
 use crate::{
     api::{
         meta::{Id, decode},
-        pod::Pod,
         workload::Native,
     },
     defaults::Site,
@@ -31,10 +31,10 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     if kind.is_ours() {
         return own_kind(view, kind, request, warnings);
     }
-    if request.is_from_kubelet() {
+    if request.from_kubelet {
         return Ok(());
     }
-    let pod: Option<Pod> = (kind == Kind::Pod).then(|| request.object()).transpose()?;
+    let pod = (kind == Kind::Pod).then(|| request.pod()).transpose()?;
     if let Some(pod) = pod.as_ref().filter(|_| request.creates()) {
         placement::pinned(view, pod, warnings)?;
     }

@@ -7,7 +7,7 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{Name, names};
+use super::{Name, meta::Text, names};
 
 /// Sorted by key. A list costs a fraction of a tree, and there is one for each pod.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
@@ -71,7 +71,7 @@ impl<'de> Visitor<'de> for Pairs {
         let mut pairs = Vec::new();
         while let Some(Text(key)) = map.next_key()? {
             if (self.keep)(&key) {
-                pairs.push((key, map.next_value::<Option<Text>>()?.map_or_else(Name::default, |text| text.0)));
+                pairs.push((key.into(), map.next_value::<Option<Quoted>>()?.map_or_else(Name::default, |text| text.0)));
             } else {
                 map.next_value::<IgnoredAny>()?;
             }
@@ -81,20 +81,20 @@ impl<'de> Visitor<'de> for Pairs {
 }
 
 /// Reads a string straight into a [`Name`], with one allocation.
-struct Text(Name);
+struct Quoted(Name);
 
-impl<'de> Deserialize<'de> for Text {
+impl<'de> Deserialize<'de> for Quoted {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         struct Read;
         impl Visitor<'_> for Read {
-            type Value = Text;
+            type Value = Quoted;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.write_str("a string; put the value in quotes")
             }
 
-            fn visit_str<E>(self, text: &str) -> Result<Text, E> {
-                Ok(Text(text.into()))
+            fn visit_str<E>(self, text: &str) -> Result<Quoted, E> {
+                Ok(Quoted(text.into()))
             }
         }
         input.deserialize_str(Read)

@@ -1,6 +1,6 @@
 //! Object metadata, and helpers for reading JSON in which any field may be null.
 
-use std::{fmt, ops::Deref};
+use std::{borrow::Cow, fmt, ops::Deref};
 
 use serde::{Deserialize, Deserializer};
 
@@ -116,6 +116,10 @@ impl List<Condition> {
         self.of(kind).is_some_and(|condition| condition.status == "True")
     }
 }
+
+/// A string that borrows from the JSON unless it holds an escape.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A list that reads null as empty.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]

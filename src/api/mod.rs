@@ -49,6 +49,9 @@ fn use_known_formats(schema: &mut JSONSchemaProps) {
 
 /// Outside text, made safe for one line of a terminal or a header, and cut to `most` characters.
 pub fn one_line(text: &str, most: usize) -> String {
+    if text.len() <= most && text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut line: String = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
     if text.chars().nth(most).is_some() {
         line.pop();

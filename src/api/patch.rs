@@ -1,17 +1,18 @@
 //! JSON Patch operations on our own paths.
 
-use serde::Serialize;
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Patch(Vec<Operation>);
+use serde::{Serialize, Serializer, ser::Error};
+use serde_json::value::RawValue;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-struct Operation {
-    op: &'static str,
-    path: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<Value>,
+/// Kept as its JSON, since nothing reads an operation back. Empty until there is one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Patch(Vec<u8>);
+
+impl Serialize for Patch {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_slice::<&RawValue>(self.json()).map_err(S::Error::custom)?.serialize(out)
+    }
 }
 
 impl Patch {
@@ -19,20 +20,38 @@ impl Patch {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, path: impl Into<String>, value: impl Into<Value>) {
-        self.0.push(Operation { op: "add", path: path.into(), value: Some(value.into()) });
+    pub fn json(&self) -> &[u8] {
+        if self.is_empty() { b"[]" } else { &self.0 }
     }
 
-    pub fn test(&mut self, path: impl Into<String>, value: impl Into<Value>) {
-        self.0.push(Operation { op: "test", path: path.into(), value: Some(value.into()) });
+    fn push(&mut self, op: &str, path: &str, value: Option<impl Serialize>) {
+        let json = &mut self.0;
+        let separator = if json.pop().is_some() { "," } else { "[" };
+        json.reserve(256);
+        [separator, r#"{"op":""#, op, r#"","path":"#].iter().for_each(|text| json.extend_from_slice(text.as_bytes()));
+        // Writing plain data to memory cannot fail.
+        let _ = serde_json::to_writer(&mut *json, path);
+        if let Some(value) = value {
+            json.extend_from_slice(br#","value":"#);
+            let _ = serde_json::to_writer(&mut *json, &value);
+        }
+        json.extend_from_slice(b"}]");
     }
 
-    pub fn remove(&mut self, path: impl Into<String>) {
-        self.0.push(Operation { op: "remove", path: path.into(), value: None });
+    pub fn add(&mut self, path: impl AsRef<str>, value: impl Serialize) {
+        self.push("add", path.as_ref(), Some(value));
+    }
+
+    pub fn test(&mut self, path: impl AsRef<str>, value: impl Serialize) {
+        self.push("test", path.as_ref(), Some(value));
+    }
+
+    pub fn remove(&mut self, path: impl AsRef<str>) {
+        self.push("remove", path.as_ref(), None::<()>);
     }
 
     /// Sets keys of the map at `path`. A patch cannot add under a map that is absent or null, so then it adds the map whole.
-    pub fn set_keys<K: AsRef<str>, V: Into<Value>>(
+    pub fn set_keys<K: AsRef<str>, V: Serialize>(
         &mut self,
         path: &str,
         present: bool,
@@ -42,7 +61,7 @@ impl Patch {
             pairs.into_iter().for_each(|(key, value)| self.add(child(path, key.as_ref()), value));
             return;
         }
-        let map: Map<_, _> = pairs.into_iter().map(|(key, value)| (key.as_ref().to_owned(), value.into())).collect();
+        let map: BTreeMap<_, _> = pairs.into_iter().map(|(key, value)| (key.as_ref().to_owned(), value)).collect();
         if !map.is_empty() {
             self.add(path, map);
         }
@@ -54,13 +73,13 @@ pub fn child(path: &str, key: &str) -> String {
     let mut pointer = String::with_capacity(path.len() + key.len() + 4);
     pointer.push_str(path);
     pointer.push('/');
-    for c in key.chars() {
-        match c {
-            '~' => pointer.push_str("~0"),
-            '/' => pointer.push_str("~1"),
-            _ => pointer.push(c),
-        }
+    let mut rest = key;
+    while let Some(at) = rest.bytes().position(|byte| matches!(byte, b'~' | b'/')) {
+        pointer.push_str(&rest[..at]);
+        pointer.push_str(if rest.as_bytes()[at] == b'~' { "~0" } else { "~1" });
+        rest = &rest[at + 1..];
     }
+    pointer.push_str(rest);
     pointer
 }
 
@@ -69,6 +88,17 @@ pub const ANNOTATIONS: &str = "/metadata/annotations";
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn users_text_stays_text() {
+        let mut patch = super::Patch::default();
+        assert_eq!(serde_json::json!(patch), serde_json::json!([]));
+        patch.add("/a\"}]", "\\\n");
+        patch.remove("/b");
+        let wanted =
+            serde_json::json!([{"op": "add", "path": "/a\"}]", "value": "\\\n"}, {"op": "remove", "path": "/b"}]);
+        assert_eq!(serde_json::json!(patch), wanted);
+    }
+
     #[test]
     fn keys_are_escaped() {
         assert_eq!(super::child("/a", "x.dev/~1/b"), "/a/x.dev~1~01~1b");

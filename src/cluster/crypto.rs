@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions,
+    CipherSuite, ConfigBuilder, ConfigSide, WantsVerifier, WantsVersions,
     crypto::{
         CryptoProvider,
         ring::{self, kx_group},
@@ -16,7 +16,10 @@ pub fn provider() -> Arc<CryptoProvider> {
     static RING: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         // rustls prefers P-384 wherever it is offered, and that handshake costs ten times as much. Every Go peer has these two.
         let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
-        Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+        let mut provider = CryptoProvider { kx_groups, ..ring::default_provider() };
+        // As Go's servers prefer. SHA-256 has instructions of its own, and SHA-384 has none.
+        provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+        Arc::new(provider)
     });
     RING.clone()
 }

@@ -19,7 +19,7 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
+use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::TlsConnector;
 
 use super::{
@@ -30,6 +30,8 @@ use crate::{api::names, plan::action::Verb, state::records::Endpoint};
 
 /// A Summary of 110 pods is about 400 kB.
 const LARGEST_SUMMARY: usize = 8 << 20;
+/// rustls by itself asks the kernel for 4 KiB at a time.
+const READ_AHEAD: usize = 64 << 10;
 /// The shortest life that the API server gives a token. It is replaced at half of that.
 const TOKEN_SECONDS: u64 = 600;
 const THE_FLAGS: &str = "set --kubelet-ca, --kubelet-insecure-tls or --kubelet-via-proxy";
@@ -116,13 +118,14 @@ impl Kubelets {
         let unreachable = |error: io::Error| format!("the kubelet cannot be reached on port {port}: {}", error.kind());
         let tcp = TcpStream::connect((address.as_str(), *port)).await.map_err(unreachable)?;
         tcp.set_nodelay(true).map_err(unreachable)?;
-        let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await.map_err(|error| {
-            match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                Some(rustls::Error::InvalidCertificate(_)) => {
-                    format!("the kubelet's certificate cannot be verified; {THE_FLAGS}")
-                }
-                _ => format!("the TLS handshake with the kubelet failed: {}", error.kind()),
+        let tls = TlsConnector::from(Arc::new(config))
+            .connect(name, BufReader::with_capacity(READ_AHEAD, tcp))
+            .await
+            .map_err(|error| match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                format!("the kubelet's certificate cannot be verified; {THE_FLAGS}")
             }
+            _ => format!("the TLS handshake with the kubelet failed: {}", error.kind()),
         })?;
 
         let broken = |error: hyper::Error| format!("the kubelet's answer is not a Summary: {}", chain(&error));

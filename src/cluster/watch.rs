@@ -25,6 +25,8 @@ const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 5);
 const BACKOFF: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(3));
 /// How often to look for a kind that the cluster does not serve.
 const UNSERVED: Duration = Duration::from_secs(30);
+/// After so many failures with no news in between, about ten seconds of them, what we hold is no longer trusted.
+const MOST_FAILURES: u32 = 8;
 const LONGEST_EVENT: usize = 16 << 20;
 
 #[derive(Deserialize)]
@@ -59,14 +61,15 @@ pub async fn run(hub: Arc<Hub>, kind: Kind) {
 impl Watcher {
     async fn follow(&mut self, epoch: u64) {
         let (kind, native) = (self.kind, self.hub.read().catalog.native);
-        let (path, mut backoff) = (kind.collection(native, ""), BACKOFF.0);
+        let (path, mut backoff, mut failures) = (kind.collection(native, ""), BACKOFF.0, 0u32);
         if kind.is_native() && native.is_none() {
             self.serve_none(epoch);
             return std::future::pending().await;
         }
         loop {
-            let (began, lists) = (Instant::now(), self.version.is_empty());
+            let (began, from, lists) = (Instant::now(), self.version.clone(), self.version.is_empty());
             let outcome = if lists { self.list(&path, epoch).await } else { self.watch(&path).await };
+            failures = if outcome.is_ok() || self.version != from { 0 } else { failures.saturating_add(1) };
             if began.elapsed() > BACKOFF.1 {
                 backoff = BACKOFF.0;
             }
@@ -82,7 +85,7 @@ impl Watcher {
                     tracing::warn!(kind = kind.name(), %failure, "the watch failed; trying again");
                     self.hub.metrics.watch_restarts.count([kind.name()]);
                     // 504 is for a version from the future: the cluster was restored, or this API server is behind.
-                    if [404, 410, 504].into_iter().any(|code| failure.is(code)) {
+                    if failures >= MOST_FAILURES || [404, 410, 504].into_iter().any(|code| failure.is(code)) {
                         self.version.clear();
                         self.hub.set_listed(kind, 0);
                     }
@@ -159,23 +162,45 @@ impl Watcher {
         if line.trim_ascii().is_empty() {
             return Ok(());
         }
+        if let Some((kind, json)) = split(line) {
+            let (object, version) = self.decoder.decode(self.kind, json);
+            if object.fault().is_none() {
+                self.enter(kind, object, version);
+                return Ok(());
+            }
+        }
         let event: Event<'_> = serde_json::from_slice(line)
             .map_err(|_| lost_our_place("the stream holds something other than an event"))?;
         let json = event.object.get();
-        let version = match event.kind {
+        match event.kind {
             "ERROR" => return Err(Failure::from_status(500, json.as_bytes())),
-            "BOOKMARK" => serde_json::from_str::<Named>(json).unwrap_or_default().metadata.resource_version,
+            "BOOKMARK" => self.reach(serde_json::from_str::<Named>(json).unwrap_or_default().metadata.resource_version),
             kind => {
                 let (object, version) = self.decode(json);
-                self.hub.update(|state, _| if kind == "DELETED" { state.delete(&object) } else { state.put(object) });
-                version
+                self.enter(kind, object, version);
             }
-        };
-        if !version.is_empty() {
-            self.version = version;
         }
         Ok(())
     }
+
+    fn enter(&mut self, event: &str, object: Object, version: String) {
+        self.hub.update(|state, _| if event == "DELETED" { state.delete(&object) } else { state.put(object) });
+        self.reach(version);
+    }
+
+    fn reach(&mut self, version: String) {
+        if !version.is_empty() {
+            self.version = version;
+        }
+    }
+}
+
+/// A change's type and object, if it is laid out as the API server writes it. That spares a pass over the object, which is proved
+/// to be one value by decoding it.
+fn split(line: &[u8]) -> Option<(&str, &str)> {
+    let (kind, rest) = str::from_utf8(line).ok()?.strip_prefix(r#"{"type":""#)?.split_once('"')?;
+    let object = rest.strip_prefix(r#","object":"#)?.strip_suffix('}')?;
+    matches!(kind, "ADDED" | "MODIFIED" | "DELETED").then_some((kind, object))
 }
 
 /// Going on from the same version would meet the same fault, so this counts as a version that has expired.

@@ -35,11 +35,12 @@ struct Spec {
 struct Status {
     observed_generation: i64,
     disruptions_allowed: usize,
+    desired_healthy: usize,
 }
 
 /// Empty if the budgets allow all of `victims`. Otherwise, every pod that a budget has no room for, victim or not, so that the
-/// next choice avoids them all.
-pub async fn protected(api: &Api, victims: &[Victim]) -> Result<Vec<Name>, Failure> {
+/// next choice avoids them all. `is_taken` tells the pods that are about to stop already.
+pub async fn protected(api: &Api, victims: &[Victim], is_taken: impl Fn(&Name) -> bool) -> Result<Vec<Name>, Failure> {
     let mut protected = Vec::new();
     for namespace in victims.iter().map(|victim| &victim.namespace).collect::<BTreeSet<_>>() {
         let mut budgets: Vec<Budget> = Vec::new();
@@ -50,30 +51,67 @@ pub async fn protected(api: &Api, victims: &[Victim]) -> Result<Vec<Name>, Failu
         if budgets.is_empty() {
             continue;
         }
-        let mut running: Vec<Meta> = Vec::new();
-        let runs =
-            |pod: &Pod| pod.status.phase.as_deref() == Some("Running") && pod.meta().deletion_timestamp.is_none();
+        let mut running: Vec<Running> = Vec::new();
+        let runs = |pod: &Pod| {
+            pod.status.phase.as_deref() == Some("Running")
+                && pod.meta().deletion_timestamp.is_none()
+                && !is_taken(&pod.meta().uid)
+        };
+        let slim =
+            |pod: Pod| Running { ready: pod.status.conditions.holds("Ready"), meta: pod.metadata.unwrap_or_default() };
         api.list(&Kind::Pod.collection(None, namespace), |json| {
-            running.extend(decode(json).ok().filter(runs).and_then(|pod| pod.metadata))
+            running.extend(decode(json).ok().filter(runs).map(slim))
         })
         .await?;
-
-        for Budget { metadata, spec, status } in &budgets {
-            let selects = |pod: &&Meta| spec.selector.as_ref().is_some_and(|selector| selector.matches(pod.labels()));
-            let mut covered: HashSet<&Name> = running.iter().filter(selects).map(|pod| &pod.uid).collect();
-            let mut left =
-                if status.observed_generation >= metadata.generation { status.disruptions_allowed } else { 0 };
-            let mut exceeded = false;
-            for victim in victims {
-                let needs = victim.pods.iter().filter(|pod| covered.contains(&pod.uid)).count();
-                exceeded |= needs > left;
-                if needs <= left {
-                    left -= needs;
-                    victim.pods.iter().for_each(|pod| covered.retain(|uid| **uid != pod.uid));
-                }
-            }
-            protected.extend(covered.into_iter().filter(|_| exceeded).cloned());
-        }
+        protected.extend(budgets.iter().flat_map(|budget| budget.protects(&running, victims)));
     }
     Ok(protected)
+}
+
+struct Running {
+    meta: Meta,
+    ready: bool,
+}
+
+impl Budget {
+    fn protects(&self, running: &[Running], victims: &[Victim]) -> Vec<Name> {
+        let Self { metadata, spec, status } = self;
+        let selects =
+            |pod: &&Running| spec.selector.as_ref().is_some_and(|selector| selector.matches(pod.meta.labels()));
+        let mut covered: HashSet<&Name> = running.iter().filter(selects).map(|pod| &pod.meta.uid).collect();
+        // The status learns of a suspension only after the Job controller has deleted the pods, so they are counted here too.
+        let spare =
+            running.iter().filter(selects).filter(|pod| pod.ready).count().saturating_sub(status.desired_healthy);
+        let mut left =
+            if status.observed_generation >= metadata.generation { status.disruptions_allowed.min(spare) } else { 0 };
+        let mut exceeded = false;
+        for victim in victims {
+            let needs = victim.pods.iter().filter(|pod| covered.contains(&pod.uid)).count();
+            exceeded |= needs > left;
+            if needs <= left {
+                left -= needs;
+                victim.pods.iter().for_each(|pod| covered.retain(|uid| **uid != pod.uid));
+            }
+        }
+        covered.into_iter().filter(|_| exceeded).cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::{api::meta::Id, plan::action::Subject};
+
+    #[test]
+    fn a_status_that_is_behind_gives_no_room_twice() {
+        let status = json!({"disruptionsAllowed": 1, "desiredHealthy": 1});
+        let budget: Budget = from_value(json!({"spec": {"selector": {}}, "status": status})).unwrap();
+        let pod = |uid: &str| Running { meta: Meta { uid: uid.into(), ..Meta::default() }, ready: true };
+        let pods = vec![Subject { kind: Kind::Pod, id: Id::default(), uid: "b".into() }];
+        let victims = [Victim { namespace: Name::default(), job: None, pods }];
+        assert_eq!(budget.protects(&[pod("a"), pod("b")], &victims), []);
+        assert_eq!(budget.protects(&[pod("b")], &victims), ["b".into()], "a was taken back a moment ago");
+    }
 }

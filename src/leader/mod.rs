@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::{lease::Elector, term::Term};
@@ -32,6 +32,9 @@ use crate::{
 const IDLE: Duration = Duration::from_millis(250);
 /// The pause after each write of a reason or a status: at most 50 a second for each.
 const PACE: Duration = Duration::from_millis(20);
+/// A write that takes longer than the quickest one met an API server that is busy, perhaps with releases and bindings. The pause
+/// grows by so many times the difference, up to so much.
+const YIELD: (u32, Duration) = (4, Duration::from_millis(500));
 const NODE_WRITES_AT_ONCE: usize = 50;
 
 /// Leads whenever it can, until `stop`. Then it hands the lease over.
@@ -118,15 +121,18 @@ async fn verdicts(term: &Term) {
 
 /// Writes one at a time, and takes the next batch only then: so a backlog makes it later, never busier.
 async fn paced(term: &Term, mut next: impl FnMut(&mut State, Moment) -> Option<Vec<Write>>) {
-    let hub = &term.hub;
+    let (hub, mut quickest) = (&term.hub, Duration::MAX);
     loop {
         let (writes, unplanned) =
             hub.with(|state, now| (hub.is_current().then(|| next(state, now)).flatten(), state.agenda.has_work()));
         unplanned.then(|| hub.changed.notify_one());
         let pause = if writes.is_some() { PACE / 4 } else { IDLE };
         for write in writes.into_iter().flatten() {
+            let began = Instant::now();
             term.write(write).await;
-            sleep(PACE).await;
+            let took = began.elapsed();
+            quickest = quickest.min(took);
+            sleep(PACE + ((took - quickest) * YIELD.0).min(YIELD.1)).await;
         }
         sleep(pause).await;
     }

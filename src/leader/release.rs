@@ -77,7 +77,12 @@ async fn send(term: Arc<Term>, mut pod: Release) {
     let (mut unsure_until, mut backoff) = (Instant::now(), BACKOFF.0);
     loop {
         let turn = term.releases.acquire().await;
+        let sent = Instant::now() < term.valid_until();
         let answer = term.send("release", Verb::JsonPatch, &timed, &pod.patch, TIMEOUT + Duration::from_secs(1)).await;
+        if sent && answer.as_ref().is_err_and(|failure| !failure.is_refusal()) {
+            unsure_until = Instant::now() + TIMEOUT;
+            term.set_unsure_until(unsure_until);
+        }
         drop(turn);
         match answer {
             Ok(_) => {
@@ -103,7 +108,6 @@ async fn send(term: Arc<Term>, mut pod: Release) {
             Err(failure) => {
                 tracing::debug!(pod = %pod.id, %failure, "a release has no outcome yet");
                 hub.metrics.releases.count(["unknown"]);
-                unsure_until = Instant::now() + TIMEOUT;
             }
         }
         sleep(backoff).await;

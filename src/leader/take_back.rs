@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::json;
+use tokio::time::Instant;
 
 use super::{budgets, term::Term};
 use crate::{
@@ -19,6 +20,8 @@ use crate::{
 };
 
 const AT_ONCE: usize = 8;
+/// A victim is being deleted by then.
+const STOPPING: Duration = Duration::from_secs(60);
 
 fn uids<'a>(pods: impl IntoIterator<Item = &'a Subject>) -> Vec<Name> {
     pods.into_iter().map(|pod| pod.uid.clone()).collect()
@@ -27,19 +30,25 @@ fn uids<'a>(pods: impl IntoIterator<Item = &'a Subject>) -> Vec<Name> {
 pub async fn run(term: Arc<Term>, take_back: TakeBack) {
     let (hub, TakeBack { reason, message, victims }) = (&term.hub, &take_back);
     let all = uids(victims.iter().flat_map(|victim| &victim.pods));
-    let protected = budgets::protected(&hub.api, victims).await.unwrap_or_else(|failure| {
-        tracing::warn!(%failure, "cannot read disruption budgets; taking nothing back");
-        all.clone()
-    });
+    let mut taken = term.taken.lock().await;
+    taken.retain(|_, at| at.elapsed() < STOPPING);
+    let protected =
+        budgets::protected(&hub.api, victims, |uid| taken.contains_key(uid)).await.unwrap_or_else(|failure| {
+            tracing::warn!(%failure, "cannot read disruption budgets; taking nothing back");
+            all.clone()
+        });
     if !protected.is_empty() {
         return hub.update(|state, _| {
             plan::spared(state, &all, Duration::ZERO);
             plan::spared(state, &protected, plan::RETRY_SPARED);
         });
     }
+    taken.extend(all.iter().map(|uid| (uid.clone(), Instant::now())));
+    drop(taken);
     let each = async |victim: &Victim| {
         if let Err(failure) = stop(&term, victim).await {
             tracing::warn!(namespace = &*victim.namespace, %failure, "cannot take work back");
+            term.taken.lock().await.retain(|uid, _| victim.pods.iter().all(|pod| pod.uid != *uid));
             return hub.update(|state, _| plan::spared(state, &uids(&victim.pods), plan::RETRY_SPARED / 5));
         }
         for subject in victim.job.iter().map(|(job, _)| job).chain(&victim.pods) {

@@ -1,15 +1,20 @@
 //! One spell as leader, and the writes made in it.
 
 use std::{
+    collections::HashMap,
     sync::{Arc, Mutex, PoisonError},
     time::Duration,
 };
 
 use moka::future::Cache;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    api::Name,
     cluster::{
         api::{Answer, Failure, TIMEOUT},
         hub::Hub,
@@ -30,6 +35,10 @@ pub struct Term {
     chores: Semaphore,
     /// The renew deadline, on our own monotonic clock.
     valid_until: Mutex<Instant>,
+    /// Until then a release whose outcome we never heard could still land.
+    unsure_until: Mutex<Instant>,
+    /// Pods taken back lately. Held while budgets are read and spent, so that two take-backs cannot spend the same room.
+    pub taken: tokio::sync::Mutex<HashMap<Name, Instant>>,
     ended: CancellationToken,
     /// Events sent lately about writes that keep failing.
     reported: Cache<String, ()>,
@@ -44,6 +53,8 @@ impl Term {
             releases: Semaphore::new(RELEASES_AT_ONCE as usize),
             chores: Semaphore::new(CHORES_AT_ONCE),
             valid_until: Mutex::new(valid_until),
+            unsure_until: Mutex::new(Instant::now()),
+            taken: Default::default(),
             ended: CancellationToken::new(),
             reported: Cache::builder().max_capacity(4096).time_to_live(Duration::from_secs(600)).build(),
         }
@@ -57,11 +68,18 @@ impl Term {
         *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
     }
 
-    /// Nothing more is sent, and this returns once every release that was sent has been answered or has timed out.
+    /// To be said while the release still holds its turn.
+    pub fn set_unsure_until(&self, deadline: Instant) {
+        *self.unsure_until.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
+    }
+
+    /// Nothing more is sent, and this returns once no release that was sent can still land.
     pub async fn end(&self) {
         self.set_valid_until(Instant::now());
         let _all = self.releases.acquire_many(RELEASES_AT_ONCE).await;
         self.ended.cancel();
+        let unsure_until = *self.unsure_until.lock().unwrap_or_else(PoisonError::into_inner);
+        sleep_until(unsure_until).await;
     }
 
     /// The work is dropped when the term ends.

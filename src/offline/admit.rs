@@ -9,7 +9,7 @@ use super::{Core, moment, type_of};
 use crate::{
     admission::{
         self, Route,
-        review::{Request, Type},
+        review::{Object as Reviewed, Request, Type},
     },
     api::{
         Name,
@@ -48,13 +48,13 @@ impl Core {
         for route in [Route::Mutate, Route::Validate] {
             let raw = serde_json::value::to_raw_value(&self.as_stored(&created, &namespace, route)?)
                 .map_err(|error| error.to_string())?;
-            let (uid, kind, operation) = (self.admitted.to_string(), type_of(&created), "CREATE".into());
+            let (uid, kind, operation) = (self.admitted.to_string().into(), type_of(&created), "CREATE".into());
             let request = Request {
                 uid,
                 kind,
                 operation,
                 namespace: namespace.clone(),
-                object: Some(&raw),
+                object: Some(Reviewed::Raw(&raw)),
                 ..Request::default()
             };
             let view = View { state: &self.state, fresh: &Fresh::default(), source: Source::Files, now: moment(now) };

@@ -43,7 +43,7 @@ fn moment(now: Duration) -> Moment {
     Moment::default() + now
 }
 
-fn type_of(object: &Value) -> Type {
+fn type_of(object: &Value) -> Type<'_> {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
     Type { group: group.into(), version: version.into(), kind: object["kind"].as_str().unwrap_or_default().into() }

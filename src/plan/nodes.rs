@@ -11,7 +11,12 @@ use crate::{
         guard::{self, Candidate, Mark},
         tracker::Verdict,
     },
-    state::{State, catalog::global, fleet::HELD_OPEN, kind::Kind, records::Node},
+    state::{
+        State,
+        catalog::global,
+        kind::Kind,
+        records::{HELD_OPEN, Node},
+    },
 };
 
 /// How long a write has to show in the watch before it is sent again.
@@ -25,7 +30,7 @@ pub fn mark_of(node: &Node) -> Mark {
     }
 }
 
-/// At most `most` writes, taints first.
+/// At most `most` writes. Nodes whose mark changes go first.
 pub fn judge(state: &mut State, now: Moment, most: usize) -> Vec<Write> {
     review(state, now);
     if !std::mem::take(&mut state.fleet.needs_judging) {
@@ -99,10 +104,10 @@ fn review(state: &mut State, now: Moment) {
     for site in fleet.sites.values_mut().filter(|site| site.node.is_some()) {
         let tracker = site.tracker(now);
         tracker.expire(now, fleet.stale_after);
-        let (Some((verdict, _)), Some(node)) = (tracker.verdict().map(|(verdict, _)| (verdict, ())), &site.node) else {
+        let (Some(verdict), Some(node)) = (tracker.verdict().map(|(verdict, _)| verdict), &site.node) else {
             continue;
         };
-        let stored = || Some((node.verdict()?.0, node.condition.as_ref()?.last_transition_time.unwrap_or(now)));
+        let stored = || Some((node.judged?, node.condition.as_ref()?.last_transition_time.unwrap_or(now)));
         let before = site.counted.or_else(stored);
         if before.is_some_and(|(was, _)| was == verdict) {
             site.counted = before;

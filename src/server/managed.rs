@@ -35,11 +35,17 @@ struct Keeper {
 pub async fn run(api: Api, identity: Arc<Identity>, namespace: String, lifetime: Duration) {
     let mut keeper =
         Keeper { api, authority: Authority { namespace, lifetime }, last: Material::new(), injected: false };
+    let mut failures = 0u32;
     loop {
-        let pause = match keeper.check(&identity).await {
+        let outcome = keeper.check(&identity).await;
+        failures = if outcome.is_ok() { 0 } else { failures.saturating_add(1) };
+        let pause = match outcome {
             Ok(()) => CHECK_EVERY.min(lifetime / 50).max(RETRY),
-            // Another replica wrote first.
-            Err(error) if error.downcast_ref::<Failure>().is_some_and(|failure| failure.is(409) || failure.is(422)) => {
+            // Another replica wrote first. If it goes on, it is an admission policy's refusal, which has the same status.
+            Err(error)
+                if failures < 3
+                    && error.downcast_ref::<Failure>().is_some_and(|failure| failure.is(409) || failure.is(422)) =>
+            {
                 RETRY
             }
             Err(error) => {

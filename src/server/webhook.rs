@@ -16,6 +16,7 @@ use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
+    io::BufReader,
     net::{TcpListener, TcpStream},
     time::{Instant, sleep, timeout, timeout_at},
 };
@@ -40,6 +41,8 @@ const OPENING: Duration = Duration::from_secs(5);
 /// Longer than the 90 s for which the API server keeps an idle connection, so that we never close one that it is about to use.
 const IDLE: Duration = Duration::from_secs(120);
 const LARGEST_HEADERS: usize = 16 << 10;
+/// rustls by itself asks the kernel for 4 KiB at a time, which is less than most reviews.
+const READ_AHEAD: usize = 8 << 10;
 /// For live reads, when the caller gives no timeout of its own.
 const DEADLINE: Duration = Duration::from_secs(5);
 const DRAIN: Duration = Duration::from_secs(10);
@@ -119,7 +122,8 @@ impl Webhook {
     }
 
     async fn converse(&self, stream: TcpStream, seat: &Seat) {
-        let Ok(Ok(stream)) = timeout(OPENING, self.acceptor.accept(stream)).await else {
+        let Ok(Ok(stream)) = timeout(OPENING, self.acceptor.accept(BufReader::with_capacity(READ_AHEAD, stream))).await
+        else {
             return self.hub.metrics.rejected.count(["handshake"]);
         };
         let spoke = AtomicBool::new(false);
@@ -189,6 +193,10 @@ impl Webhook {
             Err(invalid) => invalid,
         };
         self.hub.metrics.review(route, answer.outcome, started.elapsed());
+        if answer.outcome == Outcome::Refused {
+            // A refusal holds the review's uid and our own words, and no patch.
+            tracing::debug!(answer = %String::from_utf8_lossy(&answer.body), "refused");
+        }
         Ok(match answer.outcome {
             Outcome::Invalid => reply(StatusCode::BAD_REQUEST, TEXT, answer.body),
             _ => reply(StatusCode::OK, "application/json", answer.body),

@@ -5,6 +5,8 @@ use std::{
     sync::LazyLock,
 };
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use super::{catalog::Catalog, pod::PodRecord, records::Node};
 use crate::{
     api::{
@@ -19,9 +21,6 @@ use crate::{
     },
     quota::amounts::Amounts,
 };
-
-/// Ends the condition's message of a Stalled node that Enforce would close.
-pub const HELD_OPEN: &str = "; the fleet guard holds it open";
 
 #[derive(Debug, Default)]
 pub struct Site {
@@ -41,7 +40,10 @@ pub struct Site {
 
 #[derive(Debug)]
 pub struct Fleet {
-    pub sites: HashMap<Name, Site>,
+    /// The extender looks thousands up for each pod. Tenants do not choose Nodes' names, so the hash need not be keyed.
+    pub sites: FxHashMap<Name, Site>,
+    /// The nodes that have our closing taint.
+    closed: FxHashSet<Name>,
     pub stale_after: Span,
     /// Room on nodes may have changed.
     pub changed: bool,
@@ -56,7 +58,8 @@ pub struct Fleet {
 impl Default for Fleet {
     fn default() -> Self {
         Self {
-            sites: HashMap::new(),
+            sites: FxHashMap::default(),
+            closed: FxHashSet::default(),
             stale_after: STALE_AFTER,
             changed: false,
             roster: 0,
@@ -70,14 +73,6 @@ impl Default for Fleet {
 pub enum Poll {
     Answered(Result<Box<Sample>, Unusable>),
     Failed(String),
-}
-
-impl Node {
-    /// What the leader last wrote.
-    pub fn verdict(&self) -> Option<(Verdict, &str)> {
-        let condition = self.condition.as_ref()?;
-        Some((Verdict::named(&condition.reason)?, condition.message.trim_end_matches(HELD_OPEN)))
-    }
 }
 
 impl Site {
@@ -113,8 +108,18 @@ impl Fleet {
         self.sites.get(name)?.node.as_ref()
     }
 
+    /// Quicker than [`Self::node`] for the many that are open.
+    pub fn closed_node(&self, name: &str) -> Option<&Node> {
+        self.node(self.closed.get(name)?)
+    }
+
     /// Says whether the node now offers pods something else.
     pub(super) fn put(&mut self, name: &Name, node: Option<Node>) -> bool {
+        if node.as_ref().is_some_and(|node| node.closing_taint().is_some()) {
+            self.closed.insert(name.clone());
+        } else {
+            self.closed.remove(name);
+        }
         let site = self.sites.entry(name.clone()).or_default();
         let old = std::mem::replace(&mut site.node, node);
         let [old, new] = [&old, &site.node].map(Option::as_ref);
@@ -185,9 +190,7 @@ impl Fleet {
 
     /// From 10, calm, to 0. Without a fresh sample, it goes by the Node's verdict.
     pub fn score(&self, site: &Site, now: Moment) -> f64 {
-        // The extender asks this of every node, and has no use for the condition's message.
-        let condition = site.node.as_ref().and_then(|node| node.condition.as_ref());
-        let verdict = condition.and_then(|condition| Verdict::named(&condition.reason)).unwrap_or(Verdict::Unknown);
+        let verdict = site.node.as_ref().and_then(|node| node.judged).unwrap_or(Verdict::Unknown);
         let fresh = site
             .tracker
             .as_ref()

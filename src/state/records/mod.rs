@@ -9,7 +9,7 @@ use serde_json::Value;
 
 pub use self::{
     job::Job,
-    node::{Endpoint, Node},
+    node::{Endpoint, HELD_OPEN, Node},
     ours::{Custom, Pool, Queue, WorkloadPolicy},
 };
 use crate::{

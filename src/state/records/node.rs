@@ -12,8 +12,12 @@ use crate::{
         names,
         pod::Taint,
     },
+    pressure::tracker::Verdict,
     quota::amounts::{Amounts, Key},
 };
+
+/// Ends the condition's message of a Stalled node that Enforce would close.
+pub const HELD_OPEN: &str = "; the fleet guard holds it open";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -27,6 +31,8 @@ pub struct Node {
     pub schedulable: bool,
     pub kubelet: Option<Endpoint>,
     pub condition: Option<Condition>,
+    /// The verdict that the condition names.
+    pub judged: Option<Verdict>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +74,7 @@ impl Node {
             |kind: &str| status.addresses.iter().find(|found| found.kind == kind).map(|found| found.address.clone());
         let port =
             status.daemon_endpoints["kubeletEndpoint"]["Port"].as_u64().and_then(|port| u16::try_from(port).ok());
+        let condition = status.conditions.of(names::STALLED_CONDITION);
         Self {
             uid: metadata.uid.clone(),
             version: metadata.resource_version.clone(),
@@ -86,8 +93,14 @@ impl Node {
                 port: port.filter(|port| *port > 0).unwrap_or(10250),
                 hostname: address("Hostname").unwrap_or_else(|| metadata.name.to_string()),
             }),
-            condition: status.conditions.of(names::STALLED_CONDITION).cloned(),
+            condition: condition.cloned(),
+            judged: condition.and_then(|condition| Verdict::named(&condition.reason)),
         }
+    }
+
+    /// What the leader last wrote, and why.
+    pub fn verdict(&self) -> Option<(Verdict, &str)> {
+        Some((self.judged?, self.condition.as_ref()?.message.trim_end_matches(HELD_OPEN)))
     }
 
     pub fn closing_taint(&self) -> Option<&Taint> {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, mpsc},
     time::{Duration, Instant},
 };
 
@@ -92,6 +92,7 @@ struct Record {
     events: Vec<PodEvent>,
     /// By uid, the index of each pod's last event.
     latest: HashMap<String, usize>,
+    listeners: Vec<mpsc::Sender<PodEvent>>,
 }
 
 fn within(namespace: &str, pod: &PodEvent) -> bool {
@@ -102,6 +103,13 @@ impl Pods {
     /// Every change so far, in the API server's order.
     pub fn events(&self) -> Vec<PodEvent> {
         lock(&self.0).events.clone()
+    }
+
+    /// Every change from now on, as it comes.
+    pub fn changes(&self) -> mpsc::Receiver<PodEvent> {
+        let (sender, receiver) = mpsc::channel();
+        lock(&self.0).listeners.push(sender);
+        receiver
     }
 
     /// The last state of every pod that ever existed there, by name. Deleted ones have `deleted` set.
@@ -160,6 +168,7 @@ impl Pods {
     fn record(&self, event: PodEvent) {
         let mut record = lock(&self.0);
         let index = record.events.len();
+        record.listeners.retain(|listener| listener.send(event.clone()).is_ok());
         record.latest.insert(event.uid.clone(), index);
         record.events.push(event);
     }

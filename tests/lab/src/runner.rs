@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::{
     Api, PodEvent,
@@ -78,17 +78,19 @@ impl Worker {
         }
         let status = running(&self.pod);
         self.pod["status"] = status.clone();
+        // A container's time runs from its start, however long the API server takes to hear of that.
+        let started = Instant::now();
         self.report(status).await;
         let deadline = self.pod["spec"]["activeDeadlineSeconds"].as_u64().map(Duration::from_secs);
         match (self.seconds(RUN_FOR), deadline) {
             (run, Some(deadline)) if run.is_none_or(|run| run > deadline) => {
-                sleep(deadline).await;
+                sleep_until(started + deadline).await;
                 let message = "Pod was active on the node longer than the specified deadline";
                 let why = json!({"reason": "DeadlineExceeded", "message": message});
                 self.report(ended(&self.pod, TERMINATED).merge(why)).await;
             }
             (Some(run), _) => {
-                sleep(run).await;
+                sleep_until(started + run).await;
                 self.report(ended(&self.pod, self.annotation(EXIT_CODE).unwrap_or(0))).await;
             }
             (None, _) => {}
