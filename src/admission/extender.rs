@@ -11,7 +11,6 @@ use crate::{
         meta::{List, Named, Text, decode},
         pod::Pod,
     },
-    pressure::score::MIDDLING,
     state::view::View,
 };
 
@@ -108,10 +107,8 @@ pub(super) fn filter(view: View<'_>, args: &Args<'_>) -> Reply {
 }
 
 pub(super) fn prioritize(view: View<'_>, args: &Args<'_>) -> Reply {
-    let fleet = &view.state.fleet;
-    // Each step is a short loop of its own, in which the processor overlaps the cache misses of many nodes.
-    let sites: Vec<_> = args.names.iter().map(|name| fleet.sites.get(&*name.0)).collect();
-    let scores: Vec<_> = sites.iter().map(|site| site.map_or(MIDDLING, |site| fleet.score(site, view.now))).collect();
+    // A short loop of its own, in which the processor overlaps the lookups of many nodes.
+    let scores: Vec<_> = args.names.iter().map(|name| view.state.fleet.scores.score(&name.0, view.now)).collect();
     let mut reply = args.reply(23);
     reply.list(args.names.iter().zip(scores), |out, (name, score)| {
         out.raw(r#"{"Host":"#).name(name).raw(r#","Score":"#).value(&(score.round() as u8)).raw("}")

@@ -32,13 +32,13 @@ impl fmt::Display for Id {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "name")]
     pub name: Name,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "name")]
     pub generate_name: Name,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "name")]
     pub namespace: Name,
-    #[serde(deserialize_with = "nullable")]
+    #[serde(deserialize_with = "name")]
     pub uid: Name,
     #[serde(deserialize_with = "nullable")]
     pub resource_version: String,
@@ -72,9 +72,13 @@ impl Meta {
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Owner {
+    #[serde(deserialize_with = "name")]
     pub api_version: Name,
+    #[serde(deserialize_with = "name")]
     pub kind: Name,
+    #[serde(deserialize_with = "name")]
     pub name: Name,
+    #[serde(deserialize_with = "name")]
     pub uid: Name,
     pub controller: Option<bool>,
 }
@@ -119,6 +123,7 @@ impl List<Condition> {
 
 /// A string that borrows from the JSON unless it holds an escape.
 #[derive(Deserialize)]
+#[serde(transparent)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// A list that reads null as empty.
@@ -147,6 +152,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
 
 pub fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
+}
+
+/// Reads null as empty. serde by itself would allocate twice.
+fn name<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    Ok(Option::<Text<'de>>::deserialize(input)?.map_or_else(Name::default, |text| text.0.into()))
 }
 
 /// Decodes JSON. An error names the field, which costs a second pass that good input never pays.

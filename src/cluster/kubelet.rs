@@ -7,6 +7,7 @@ use std::{io, sync::Arc, time::Duration};
 use bytes::Bytes;
 use http::{Request, header};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use hyper::body::Body;
 use hyper_util::rt::TokioIo;
 use moka::future::Cache;
 use rustls::{
@@ -31,7 +32,7 @@ use crate::{api::names, plan::action::Verb, state::records::Endpoint};
 /// A Summary of 110 pods is about 400 kB.
 const LARGEST_SUMMARY: usize = 8 << 20;
 /// rustls by itself asks the kernel for 4 KiB at a time.
-const READ_AHEAD: usize = 64 << 10;
+const READ_AHEAD: usize = 32 << 10;
 /// The shortest life that the API server gives a token. It is replaced at half of that.
 const TOKEN_SECONDS: u64 = 600;
 const THE_FLAGS: &str = "set --kubelet-ca, --kubelet-insecure-tls or --kubelet-via-proxy";
@@ -158,16 +159,25 @@ impl Kubelets {
     }
 }
 
-async fn read<B: hyper::body::Body<Error: Into<Box<dyn std::error::Error + Send + Sync>>>>(
+/// Each piece is copied as it comes, so that the connection can use its buffer again.
+async fn read<B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Unpin>(
     body: B,
 ) -> Result<Bytes, String> {
-    match Limited::new(body, LARGEST_SUMMARY).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => {
-            Err(format!("the kubelet's answer is not a Summary: it is larger than {} MiB", LARGEST_SUMMARY >> 20))
+    let mut body = Limited::new(body, LARGEST_SUMMARY);
+    let mut whole = Vec::with_capacity(usize::try_from(body.size_hint().lower()).unwrap_or_default());
+    while let Some(frame) = body.frame().await {
+        match frame {
+            Ok(frame) => whole.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Err(error) if error.is::<LengthLimitError>() => {
+                return Err(format!(
+                    "the kubelet's answer is not a Summary: it is larger than {} MiB",
+                    LARGEST_SUMMARY >> 20
+                ));
+            }
+            Err(_) => return Err("the kubelet's answer was cut short".to_owned()),
         }
-        Err(_) => Err("the kubelet's answer was cut short".to_owned()),
     }
+    Ok(whole.into())
 }
 
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{
     task::{AbortHandle, JoinSet},
-    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
+    time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout},
 };
 
 use super::{hub::Hub, kubelet::Kubelets, now};
@@ -18,6 +18,9 @@ use crate::{
     state::{books::fingerprint, fleet::Poll},
 };
 
+/// An interval is cut into so many slots, and each node is polled in one. Polls that go together find the caches warm and the
+/// thread awake.
+const SLOTS: u32 = 100;
 const ROLL_CALL: Duration = Duration::from_millis(200);
 /// A follower polls for this long after a scheduler last asked it for scores.
 const ASKED_SECONDS: i64 = 300;
@@ -46,19 +49,27 @@ pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
         // A small fleet has its first readings at once.
         let first_round =
             interval.min(Duration::from_millis(2) * u32::try_from(state.fleet.sites.len()).unwrap_or(u32::MAX));
+        let began = Instant::now();
         for (name, ..) in state.fleet.nodes().filter(|_| wanted) {
             by_node.entry(name.clone()).or_insert_with(|| {
-                tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), interval, first_round))
+                tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), began, interval, first_round))
             });
         }
     }
 }
 
-async fn follow(hub: Arc<Hub>, kubelets: Arc<Kubelets>, node: Name, interval: Duration, first_round: Duration) {
-    let phase = (fingerprint(&node) % 10_000) as f64 / 10_000.0;
-    let mut ticks = interval_at(Instant::now() + first_round + interval.mul_f64(phase), interval);
+async fn follow(
+    hub: Arc<Hub>,
+    kubelets: Arc<Kubelets>,
+    node: Name,
+    began: Instant,
+    interval: Duration,
+    first_round: Duration,
+) {
+    let phase = (fingerprint(&node) % u64::from(SLOTS)) as f64 / f64::from(SLOTS);
+    let mut ticks = interval_at(began + first_round + interval.mul_f64(phase), interval);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    sleep(first_round.mul_f64(phase)).await;
+    sleep_until(began + first_round.mul_f64(phase)).await;
     loop {
         // Boxed, so that a task between polls is small.
         let poll =

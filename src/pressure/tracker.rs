@@ -208,8 +208,9 @@ impl Tracker {
         }
     }
 
-    pub fn is_fresh(&self, now: Moment, stale_after: Span) -> bool {
-        self.pressure.is_some() && now.since(self.heard) < stale_after.0
+    /// The score of the last sample, and when that is stale.
+    pub fn score_until(&self, stale_after: Span) -> Option<(f64, Moment)> {
+        Some((self.pressure?.score, self.heard + stale_after.0))
     }
 }
 

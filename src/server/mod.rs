@@ -1,4 +1,4 @@
-//! IO: the two ports, their limits, certificates and metrics.
+//! IO: the process, its two ports, their limits, certificates and metrics.
 
 mod admin;
 mod authority;
@@ -6,6 +6,7 @@ mod body;
 mod connections;
 mod managed;
 pub mod metrics;
+pub mod options;
 pub mod process;
 mod tls;
 mod webhook;

@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use rustls::pki_types::CertificateDer;
 use tokio::{
     net::TcpListener,
+    runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
@@ -14,11 +15,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     admin::Admin,
     managed,
+    options::Args,
     tls::{self, Files, Identity},
     webhook::Webhook,
 };
 use crate::{
-    cli::serve::Args,
     cluster::{
         api::Api,
         discovery,
@@ -30,7 +31,29 @@ use crate::{
     state::{State, kind::Kind},
 };
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+/// A large node's cores would only add threads, each with memory of its own.
+const MOST_WORKERS: usize = 4;
+
+/// Each kind of work has threads of its own, so that neither a long list nor a burst of polls keeps a request waiting. The steps
+/// from a watch event to a release also stay on one thread, and wake no other.
+struct Threads {
+    requests: Runtime,
+    /// Watches, the leader and the certificates.
+    control: Runtime,
+    polls: Runtime,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let pool = |name: &str, workers| {
+        Builder::new_multi_thread().thread_name(name).worker_threads(workers).enable_all().build()
+    };
+    let workers = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_WORKERS);
+    let threads =
+        Threads { requests: pool("requests", workers)?, control: pool("control", 1)?, polls: pool("polls", 1)? };
+    threads.requests.block_on(serve(args, &threads))
+}
+
+async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let identity = Arc::new(Identity::default());
     let files = args.tls_cert.clone().zip(args.tls_key.clone()).map(|(chain, key)| Files { chain, key });
@@ -40,8 +63,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let config =
         kube::Config::infer().await.context("no credentials for a cluster; set KUBECONFIG, or run this in a pod")?;
     let access = kubelet_access(&args, &config)?;
-    let api = Api::new(config).context("cannot use the credentials for the cluster")?;
-    let kubelets = Kubelets::new(api.clone(), access, &args.namespace);
+    // A client has a task of its own, which runs where the client was made.
+    let client = |runtime: &Runtime| {
+        let _there = runtime.enter();
+        Api::new(config.clone()).context("cannot use the credentials for the cluster")
+    };
+    let (api, control) = (client(&threads.control)?, threads.control.handle());
+    let kubelets = Kubelets::new(client(&threads.polls)?, access, &args.namespace);
     let (listener, admin_listener) =
         (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
@@ -56,13 +84,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             .serve(admin_listener),
     );
     match files {
-        Some(files) => endless.spawn(files.reload(identity)),
-        None => endless.spawn(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0)),
+        Some(files) => endless.spawn_on(files.reload(identity), control),
+        None => endless.spawn_on(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0), control),
     };
-    endless.spawn(watch_all(hub.clone()));
-    endless.spawn(poller::run(hub.clone(), kubelets, args.poll_interval.0));
+    endless.spawn_on(watch_all(hub.clone()), control);
+    endless.spawn_on(poller::run(hub.clone(), kubelets, args.poll_interval.0), threads.polls.handle());
     let mut ending = JoinSet::new();
-    ending.spawn(leader::run(hub.clone(), args.namespace.clone(), leaving.clone()));
+    ending.spawn_on(leader::run(hub.clone(), args.namespace.clone(), leaving.clone()), control);
     ending.spawn(Webhook::new(hub, acceptor, leaving.clone()).serve(listener, args.shutdown_delay.0));
 
     tokio::select! {

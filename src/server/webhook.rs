@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -107,8 +107,9 @@ impl Webhook {
             tokio::spawn(async move {
                 webhook.hub.metrics.connections.inc();
                 tokio::select! {
+                    biased;
+                    () = seldom(seat.evicted()) => {}
                     () = webhook.converse(stream, &seat) => {}
-                    () = seat.evicted() => {}
                 }
                 webhook.hub.metrics.connections.dec();
             });
@@ -138,8 +139,7 @@ impl Webhook {
             .max_buf_size(LARGEST_HEADERS)
             .auto_date_header(false);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-        // A token of its own, so that connections do not contend for one lock each time they are polled.
-        let closing = self.closing.child_token();
+
         let silent = async {
             sleep(OPENING).await;
             if spoke.load(Relaxed) {
@@ -149,8 +149,8 @@ impl Webhook {
         tokio::select! {
             biased;
             _ = connection.as_mut() => {}
-            () = silent => self.hub.metrics.rejected.count(["slow"]),
-            () = closing.cancelled() => {
+            () = seldom(silent) => self.hub.metrics.rejected.count(["slow"]),
+            () = seldom(self.closing.cancelled()) => {
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;
             }
@@ -221,6 +221,11 @@ impl Webhook {
             fresh.add(lookup, found.as_deref());
         }
     }
+}
+
+/// Polls `event` only when it is the one that woke the task. Each request wakes it too, and a look at a token takes two locks.
+async fn seldom(event: impl Future<Output = ()>) {
+    FuturesUnordered::from_iter([event]).next().await;
 }
 
 /// The API server sends the time that it has left, rounded up to whole seconds.

@@ -5,9 +5,14 @@ use std::{
     sync::LazyLock,
 };
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::{catalog::Catalog, pod::PodRecord, records::Node};
+use super::{
+    catalog::Catalog,
+    pod::PodRecord,
+    records::Node,
+    scoreboard::{Rating, Scoreboard},
+};
 use crate::{
     api::{
         Name,
@@ -16,6 +21,7 @@ use crate::{
         time::{Moment, Span},
     },
     pressure::{
+        score::MIDDLING,
         summary::{Sample, Unusable},
         tracker::{STALE_AFTER, Tracker, Verdict},
     },
@@ -40,9 +46,10 @@ pub struct Site {
 
 #[derive(Debug)]
 pub struct Fleet {
-    /// The extender looks thousands up for each pod. Tenants do not choose Nodes' names, so the hash need not be keyed.
-    pub sites: FxHashMap<Name, Site>,
-    /// The nodes that have our closing taint.
+    pub sites: HashMap<Name, Site>,
+    /// Follows each site's node and tracker.
+    pub scores: Scoreboard,
+    /// The nodes that have our closing taint. Tenants do not name Nodes, so the hash needs no key.
     closed: FxHashSet<Name>,
     pub stale_after: Span,
     /// Room on nodes may have changed.
@@ -58,7 +65,8 @@ pub struct Fleet {
 impl Default for Fleet {
     fn default() -> Self {
         Self {
-            sites: FxHashMap::default(),
+            sites: HashMap::new(),
+            scores: Scoreboard::default(),
             closed: FxHashSet::default(),
             stale_after: STALE_AFTER,
             changed: false,
@@ -76,6 +84,14 @@ pub enum Poll {
 }
 
 impl Site {
+    fn rating(&self, stale_after: Span) -> Option<Rating> {
+        let verdict = self.node.as_ref()?.judged.unwrap_or(Verdict::Unknown);
+        let fresh = self.tracker.as_ref().and_then(|tracker| tracker.score_until(stale_after));
+        let (sampled, until) =
+            fresh.filter(|_| verdict != Verdict::Stalled).unwrap_or((verdict.score(), Moment::NEVER));
+        Some(Rating { sampled, until, otherwise: verdict.score() })
+    }
+
     /// A tracker that starts from the Node's own verdict.
     pub fn tracker(&mut self, now: Moment) -> &mut Tracker {
         let node = self.node.as_ref();
@@ -133,6 +149,7 @@ impl Fleet {
         if differs(|a, b| a.uid == b.uid) {
             (site.tracker, site.counted) = (None, None);
         }
+        self.scores.set(name, site.rating(self.stale_after));
         self.prune(name);
         self.changed |= changed;
         changed
@@ -167,7 +184,10 @@ impl Fleet {
 
     /// What a follower made of its own polls must not overrule the Nodes.
     pub(super) fn restart_judging(&mut self) {
-        self.sites.values_mut().for_each(|site| (site.tracker, site.written, site.counted) = (None, None, None));
+        for (name, site) in &mut self.sites {
+            (site.tracker, site.written, site.counted) = (None, None, None);
+            self.scores.set(name, site.rating(self.stale_after));
+        }
         self.uncounted.clear();
         self.needs_judging = true;
     }
@@ -186,16 +206,11 @@ impl Fleet {
             Poll::Failed(why) => tracker.miss(why),
         }
         self.needs_judging |= tracker.verdict().map(super::books::fingerprint) != before;
+        self.scores.set(name, site.rating(self.stale_after));
     }
 
     /// From 10, calm, to 0. Without a fresh sample, it goes by the Node's verdict.
     pub fn score(&self, site: &Site, now: Moment) -> f64 {
-        let verdict = site.node.as_ref().and_then(|node| node.judged).unwrap_or(Verdict::Unknown);
-        let fresh = site
-            .tracker
-            .as_ref()
-            .filter(|tracker| tracker.is_fresh(now, self.stale_after))
-            .and_then(|tracker| tracker.pressure);
-        fresh.filter(|_| verdict != Verdict::Stalled).map_or(verdict.score(), |pressure| pressure.score)
+        site.rating(self.stale_after).map_or(MIDDLING, |rating| rating.at(now))
     }
 }

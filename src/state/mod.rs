@@ -18,6 +18,7 @@ pub mod object;
 pub mod placement;
 pub mod pod;
 pub mod records;
+mod scoreboard;
 pub mod standing;
 pub mod view;
 
