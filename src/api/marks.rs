@@ -11,6 +11,9 @@ pub struct GroupPlan {
     pub name: Name,
     /// The Job's name at admission. A copy under another name needs a group of its own.
     pub job: Name,
+    /// A digest of the Job's `managedFields` at admission. A copy that keeps the name has another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission: Option<Name>,
     pub native: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_count: Option<u32>,

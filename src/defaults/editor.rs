@@ -35,17 +35,18 @@ impl Editor {
         self.get(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
     }
 
-    /// Sets a key of a map. A parent that is absent or null is made in the same operation.
+    /// Sets a key of a map. A parent that is absent or null is made in the same operation, and one that is not a
+    /// map is left as it is.
     pub fn set(&mut self, pointer: &str, value: impl Into<Value>) {
         let Some((parent, token)) = pointer.rsplit_once('/') else { return };
         let (key, value) = (token.replace("~1", "/").replace("~0", "~"), value.into());
-        match self.object.pointer_mut(parent).and_then(Value::as_object_mut) {
-            Some(map) if map.get(&key) == Some(&value) => {}
-            Some(map) => {
+        match self.object.pointer_mut(parent) {
+            None | Some(Value::Null) => self.set(parent, json!({key: value})),
+            Some(Value::Object(map)) if map.get(&key) != Some(&value) => {
                 map.insert(key, value.clone());
                 self.patch.add(pointer, value);
             }
-            None => self.set(parent, json!({key: value})),
+            Some(_) => {}
         }
     }
 

@@ -8,7 +8,7 @@ use crate::{
     api::{
         Name,
         marks::{self, GroupPlan},
-        meta::{List, Meta},
+        meta::{Id, List, Meta},
         names,
         pod::ClaimRef,
         workload::{JobSpec, Native, Specified},
@@ -22,16 +22,37 @@ const GROUP_LINK: &str = "/spec/template/spec/schedulingGroup";
 
 /// `salt` makes the group's name unique: a Job has no uid yet, and may reuse the name of one whose group is still being deleted.
 pub fn job(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &str) -> Result<(), Lookup> {
-    let (meta, spec) = (&job.metadata, &job.spec);
-    match marks::read::<GroupPlan>(meta, names::GROUP_PLAN) {
-        Some(plan) if plan.job == meta.name => return Ok(()),
-        // A copy of another Job must not join that Job's gang.
-        Some(plan) => {
-            undo(editor, &plan);
-            return Specified::deserialize(&editor.object).map_or(Ok(()), |job| self::job(site, editor, &job, salt));
-        }
-        None => {}
+    let Some(plan) = marks::read::<GroupPlan>(&job.metadata, names::GROUP_PLAN) else {
+        return fill(site, editor, job, salt);
+    };
+    if is_reinvocation(site, editor, &job.metadata, &plan) {
+        return Ok(());
     }
+    // A copy of another Job must not join that Job's gang.
+    undo(editor, &plan);
+    Specified::deserialize(&editor.object).map_or(Ok(()), |job| fill(site, editor, &job, salt))
+}
+
+/// Whether this request made the plan, in an earlier pass. Each pass has a request uid of its own, so that cannot tell.
+fn is_reinvocation(site: &Site<'_>, editor: &Editor, meta: &Meta, plan: &GroupPlan) -> bool {
+    let (state, id) = (site.view.state, Id::new(site.namespace, plan.name.clone()));
+    // A submission is dated in whole seconds, and a file has none.
+    let in_use = || {
+        let plans = || state.catalog.jobs.within(site.namespace).filter_map(|(_, job)| job.plan.as_ref());
+        state.gangs_named(&id).next().is_some()
+            || state.catalog.groups.get(&id).is_some()
+            || plans().any(|stored| stored.name == plan.name)
+    };
+    plan.job == meta.name && plan.submission == submission(editor) && !in_use()
+}
+
+/// The API server notes who sent which fields, and when, before the first webhook and not between them.
+fn submission(editor: &Editor) -> Option<Name> {
+    editor.get("/metadata/managedFields").map(|fields| format!("{:016x}", fingerprint(fields.to_string())).into())
+}
+
+fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &str) -> Result<(), Lookup> {
+    let (meta, spec) = (&job.metadata, &job.spec);
     if opted_out(meta) || opted_out(spec.template.meta()) {
         editor.set(&Editor::annotation(TEMPLATE, names::DEFAULTS), "off");
         return Ok(());
@@ -54,7 +75,12 @@ pub fn job(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt:
         group.filter(|group| template.group_name().is_some() || group.priority_class_name.is_some()),
     )?;
     let class = editor.text("/spec/template/spec/priorityClassName").map(str::to_owned);
-    let mut plan = GroupPlan { name: group_name(meta, salt), job: meta.name.clone(), ..GroupPlan::default() };
+    let mut plan = GroupPlan {
+        name: group_name(meta, salt),
+        job: meta.name.clone(),
+        submission: submission(editor),
+        ..GroupPlan::default()
+    };
     let gang_by = defaults
         .jobs
         .filter(|(jobs, _)| *jobs == JobGangs::Indexed && is_eligible(meta, spec))

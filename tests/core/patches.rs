@@ -175,17 +175,67 @@ fn pods_with_only_a_generate_name_are_separate_entries() {
     assert_eq!(cluster.end("job-49", "Succeeded"), names[20..21]);
 }
 
+/// The Job after one call of `/mutate`. Each call has a uid of its own, a reinvocation too.
+fn admitted(cluster: &Cluster, job: &Value, call: &str) -> Value {
+    wire::mutated(&cluster.core, wire::review(job).with(json!({"request": {"uid": call}})), cluster.now)
+}
+
+fn gang_of(job: &Value) -> String {
+    let template = &job["spec"]["template"];
+    let native = template["spec"]["schedulingGroup"]["podGroupName"].as_str();
+    native.or(template["metadata"]["labels"][wire::GANG].as_str()).unwrap().to_owned()
+}
+
+#[test]
+fn a_gangs_name_follows_from_the_jobs_name_and_the_call() {
+    assert_eq!(gang_of(&admitted(&with_defaults(None), &indexed_job("Train.1", 2, 1), "call")), "train-1-eb9e024856");
+}
+
+#[test]
+fn a_job_made_from_an_export_gets_a_gang_of_its_own() {
+    // The API server writes this before the first webhook, and not between them.
+    let sent_at = |time: &str| json!({"metadata": {"managedFields": [{"manager": "kubectl", "time": time}]}});
+    let names = [json!({"name": "job"}), json!({"name": null, "generateName": "job-"})];
+    for (served, name) in VERSIONS.into_iter().flat_map(|served| names.iter().map(move |name| (served, name))) {
+        for (case, time) in [("nothing left", "12:00:01"), ("the Job", "12:00:00"), ("a pod", "12:00:00")] {
+            let mut cluster = with_defaults(served);
+            let job = indexed_job("", 2, 1).with(json!({"metadata": name})).with(sent_at("12:00:00"));
+            let original = admitted(&cluster, &job, "first");
+            assert_eq!(admitted(&cluster, &original, "second"), original, "a reinvocation changes nothing");
+            cluster.put(original.clone().with(json!({"metadata": {"name": "job"}})));
+            if case == "a pod" {
+                cluster.create([cluster.pod_of("job", "left")]);
+            }
+            if case != "the Job" {
+                cluster.delete("Job", "job");
+            }
+            let copy = admitted(&cluster, &original.clone().with(sent_at(time)), "third");
+            assert!(!copy.to_string().contains(&gang_of(&original)), "{served:?}, {case}: {copy}");
+            assert_ne!(gang_of(&copy), gang_of(&original));
+            assert_eq!(admitted(&cluster, &copy, "fourth"), copy, "{served:?}, {case}");
+        }
+    }
+}
+
+/// Serde reads a struct from a list of its fields, in which the editor finds none of them.
+#[test]
+fn a_list_in_place_of_an_object_is_answered_and_not_overwritten() {
+    let marks = json!({"stallgate.dev/group": r#"{"job":"b"}"#});
+    let (job, listed) = (indexed_job("a", 2, 1), json!(["a", "", "", "", "", 0, null, null, {}, marks]));
+    let cluster = with_defaults(None);
+    for object in [json!([{"name": "a", "annotations": marks}]), json!({"metadata": listed, "spec": job["spec"]})] {
+        let mut review = wire::review(&job);
+        review["request"]["object"] = object.clone();
+        assert_eq!(lost(&object, &wire::mutated(&cluster.core, review, cluster.now)), None);
+    }
+}
+
 #[test]
 fn jobs_with_one_generate_name_do_not_share_a_gang() {
     for served in VERSIONS {
         let cluster = with_defaults(served);
         let nameless = indexed_job("", 2, 1).with(json!({"metadata": {"name": null, "generateName": "job-"}}));
-        let [one, two] = ["first", "second"].map(|uid| {
-            let review = wire::review(&nameless).with(json!({"request": {"uid": uid}}));
-            let template = wire::mutated(&cluster.core, review, cluster.now)["spec"]["template"].take();
-            let native = template["spec"]["schedulingGroup"]["podGroupName"].as_str();
-            native.or(template["metadata"]["labels"][wire::GANG].as_str()).unwrap().to_owned()
-        });
+        let [one, two] = ["first", "second"].map(|call| gang_of(&admitted(&cluster, &nameless, call)));
         assert_ne!(one, two, "{served:?}");
     }
 }
