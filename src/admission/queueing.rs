@@ -131,7 +131,11 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
 
     let mut expected = false;
     if let Some((name, size)) = gang {
-        let live = |gang: &Gang| gang.ready.len() + gang.running.len();
+        // A member that lacks something still takes a place, or any number of them could follow.
+        let live = |gang: &Gang| {
+            let members = state.pods(&gang.members).map(|entry| entry.booking.role);
+            members.filter(|role| matches!(role, Role::Waiting | Role::Running)).take(size as usize).count()
+        };
         let id = Id::new(site.namespace, name.clone());
         let (mut fellows, what) = (Vec::new(), format!("gang {name:?} of {size}"));
         for (key, gang) in state.gangs_named(&id).filter(|(_, gang)| !gang.members.is_empty()) {

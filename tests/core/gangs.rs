@@ -177,3 +177,18 @@ fn a_second_run_under_the_same_name_starts_whole() {
     assert_eq!(cluster.submit([member("g", 2, 2, 1)]), NOTHING);
     assert_eq!(cluster.submit([member("g", 3, 2, 1)]), ["g2", "g3"]);
 }
+
+#[test]
+fn only_a_gangs_size_may_follow_it_into_a_full_or_closed_queue() {
+    let gated = json!({"schedulingGates": [{"name": "example.com/own"}]});
+    let claiming = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "missing"}]});
+    for lack in [json!({}), gated, claiming] {
+        for (shut, words) in [(json!({"maxWaiting": 1}), "maxWaiting"), (json!({"state": "Closed"}), "Closed")] {
+            let (mut cluster, member) = (Cluster::with_cpus(8), |index| member("g", index, 3, 1).spec(lack.clone()));
+            cluster.create([member(0)]);
+            cluster.queue("default", shut);
+            cluster.create([member(1), member(2)]);
+            assert!(cluster.try_create(member(3)).is_err_and(|why| why.contains(words)), "{lack} {words}");
+        }
+    }
+}
