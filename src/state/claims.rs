@@ -21,8 +21,29 @@ pub(super) struct ClaimBook {
     charged: Option<(Id, Amounts)>,
     /// The payer is that of a pod, not a guess for a claim that was found allocated.
     settled: bool,
-    /// What the waiting pods were priced on: its devices if it exists, and whether it is paid for.
-    priced: (Option<Amounts>, bool),
+    /// What the waiting pods were priced on: its devices if it exists, and who need not pay for them.
+    priced: (Option<Amounts>, Free),
+}
+
+/// The queues to which a release that uses the claim adds nothing.
+#[derive(Debug, Default, PartialEq)]
+enum Free {
+    #[default]
+    ToNone,
+    /// This one pays for now, and the charge would move to any other.
+    To(Id),
+    /// Its payer stays.
+    ToAll,
+}
+
+impl ClaimBook {
+    fn price_for(&self, queue: &Id) -> Option<&Amounts> {
+        match &self.priced {
+            (_, Free::ToAll) => None,
+            (_, Free::To(payer)) if payer == queue => None,
+            (devices, _) => devices.as_ref(),
+        }
+    }
 }
 
 fn named<'a>(namespace: &'a Name, claims: &'a [Wanted]) -> impl Iterator<Item = Id> + 'a {
@@ -44,9 +65,8 @@ impl State {
             return only.booking.charge.clone();
         }
         let mut cost = members.iter().fold(Amounts::default(), |sum, entry| sum.plus(&entry.booking.charge));
-        for book in claims_of(members).iter().filter_map(|id| self.claims.get(id)).filter(|book| book.charged.is_none())
-        {
-            book.priced.0.iter().for_each(|devices| cost.add(devices));
+        for book in claims_of(members).iter().filter_map(|id| self.claims.get(id)) {
+            members.first().and_then(|first| book.price_for(&first.booking.queue)).inspect(|devices| cost.add(devices));
         }
         Arc::new(cost)
     }
@@ -94,15 +114,18 @@ impl State {
         let claim = self.catalog.claims.get(id);
         let devices = claim.map(|claim| self.catalog.aliases.priced(claim.devices.clone()));
         let book = self.claims.entry(id.clone()).or_default();
-        let holder = book.holders.first().and_then(|uid| self.pods.get(uid)).map(|entry| entry.booking.queue.clone());
-        let due = holder.is_some() || claim.is_some_and(|claim| claim.allocated);
+        let exists = |queue: &Id| self.catalog.queues.get(queue).is_some();
+        let due = !book.holders.is_empty() || claim.is_some_and(|claim| claim.allocated);
         let before = book.charged.take();
         if due {
             // The first payer stays the payer: a move could take another queue over its quota.
-            let paying = before.as_ref().map(|(queue, _)| queue.clone());
-            let keeps = paying.filter(|queue| book.settled && self.catalog.queues.get(queue).is_some());
-            let queue = keeps.or(holder.clone()).unwrap_or_else(|| self.catalog.route(&id.namespace, &NO_LABELS));
-            book.settled |= holder.is_some();
+            let keeps = before.as_ref().map(|(queue, _)| queue).filter(|queue| book.settled && exists(queue));
+            let holders = || book.holders.iter().filter_map(|uid| self.pods.get(uid)).map(|entry| &entry.booking.queue);
+            // A pod that was priced for the claim takes it over at its release, even from one that still runs.
+            let heir = || self.catalog.has_queues(&id.namespace).then(|| holders().find(|queue| exists(queue)))?;
+            let payer = keeps.or_else(heir).or_else(|| holders().next()).cloned();
+            book.settled = payer.is_some();
+            let queue = payer.unwrap_or_else(|| self.catalog.route(&id.namespace, &NO_LABELS));
             // A claim that is deleted under a released pod keeps its charge.
             book.charged =
                 Some((queue, devices.clone().or(before.as_ref().map(|(_, paid)| paid.clone())).unwrap_or_default()));
@@ -120,7 +143,12 @@ impl State {
                 self.agenda.touch(Subject::Queue(queue.clone()));
             }
         }
-        let priced = (devices, due);
+        let free = match &book.charged {
+            None => Free::ToNone,
+            Some((queue, _)) if book.settled && exists(queue) => Free::ToAll,
+            Some((queue, _)) => Free::To(queue.clone()),
+        };
+        let priced = (devices, free);
         if priced != book.priced {
             book.priced = priced;
             self.agenda.pods.extend(book.waiting.iter().cloned());

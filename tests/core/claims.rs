@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::fixture::*;
+use crate::{fixture::*, wire::NAMESPACE};
 
 const GPUS: &str = "gpu.deviceclass.resource.k8s.io/devices";
 
@@ -102,4 +102,44 @@ fn a_device_asked_for_as_an_extended_resource_counts_against_its_class() {
     let by_name = asking("a", json!({"example.com/gpu": "1"}));
     let by_class = asking("b", json!({"deviceclass.resource.kubernetes.io/gpu": "1"}));
     assert_eq!(cluster.submit([by_name, by_class, using("c", "one")]), ["a", "b"]);
+}
+
+/// `default` and `gpu` may hold two devices each, and `gpu` has one. The claim `held` has two, and no pod holds it.
+fn with_an_allocated_claim() -> Cluster {
+    let mut cluster = with_gpus(2);
+    cluster.queue("gpu", json!({"quota": {GPUS: 2}}));
+    cluster.put(claim("held", 2).with(json!({"status": {"allocation": {"devices": {}}}})));
+    cluster.put(claim("other", 1));
+    assert_eq!(cluster.submit([using("first", "other").in_queue("gpu")]), ["first"]);
+    cluster
+}
+
+#[test]
+fn a_claim_that_moves_to_a_pods_queue_must_fit_there() {
+    let mut cluster = with_an_allocated_claim();
+    assert_eq!(cluster.submit([using("a", "held").in_queue("gpu")]), NOTHING);
+    assert_eq!(cluster.end("first", "Succeeded"), ["a"]);
+    assert_eq!((cluster.used(GPUS).as_str(), &cluster.core.used(NAMESPACE, "gpu")[GPUS]), ("0", &json!("2")));
+}
+
+#[test]
+fn a_claim_that_stays_with_its_payer_costs_nothing_more() {
+    let mut cluster = with_an_allocated_claim();
+    assert_eq!(cluster.submit([using("a", "held").in_queue("gpu")]), NOTHING);
+    assert_eq!(cluster.submit([using("b", "held")]), ["b", "a"]);
+    assert_eq!((cluster.used(GPUS).as_str(), &cluster.core.used(NAMESPACE, "gpu")[GPUS]), ("2", &json!("1")));
+}
+
+#[test]
+fn a_claim_whose_payer_is_deleted_must_fit_its_next_one() {
+    let mut cluster = with_an_allocated_claim();
+    cluster.queue("gone", json!({}));
+    assert_eq!(cluster.submit([using("payer", "held").in_queue("gone")]), ["payer"]);
+    cluster.edit("Queue", "gpu", json!({"spec": {"state": "Paused"}}));
+    assert_eq!(cluster.submit([using("a", "held").in_queue("gpu")]), NOTHING);
+    cluster.delete("Queue", "gone");
+    cluster.edit("Queue", "gpu", json!({"spec": {"state": "Open"}}));
+    assert_eq!(cluster.run(), NOTHING);
+    assert_eq!(cluster.end("first", "Succeeded"), ["a"]);
+    assert_eq!(cluster.core.used(NAMESPACE, "gpu")[GPUS], "2", "it pays from its release");
 }
