@@ -24,8 +24,10 @@ pub const RELEASED_TERM: &str = "stallgate.dev/released-term";
 pub const RELEASED_AT: &str = "stallgate.dev/released-at";
 /// The arrival of the last member with which the gang started. Tells a successor who is still owed a release.
 pub const RELEASED_WITH: &str = "stallgate.dev/released-with";
+/// The pool that the pod was released into. Tells a successor where the pods of a deleted Queue count.
+pub const RELEASED_POOL: &str = "stallgate.dev/released-pool";
 /// What only a release writes. On a new pod these prove nothing.
-pub const RELEASE_MARKS: [&str; 4] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH];
+pub const RELEASE_MARKS: [&str; 5] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL];
 
 pub const GANG: &str = "stallgate.dev/gang";
 pub const GANG_SIZE: &str = "stallgate.dev/gang-size";

@@ -27,7 +27,7 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
     let mut actions = Vec::new();
     while let Some(uid) = state.agenda.strays.pop_first() {
         let released = Released { at: state.now, with: Moment::NEVER };
-        let release = state.pod(&uid).and_then(|entry| release(&entry.pod, released, &Narrowing::default()));
+        let release = state.pod(&uid).and_then(|entry| release(&entry.pod, released, None, &Narrowing::default()));
         state.edit_pod(&uid, |entry| entry.releasing = Some(released));
         push(&mut actions, release.into_iter().collect(), Some(Unmetered::OptedOut));
     }
@@ -104,16 +104,18 @@ fn releases(state: &State, scope: &Scope<'_>, pick: &Pick) -> (Vec<Release>, Rel
     let last = || members.iter().map(|entry| entry.pod.arrival).max();
     let with = gang.and_then(|gang| state.started_with(gang).or_else(last)).unwrap_or(Moment::NEVER);
     let marks = Released { at: state.now, with };
+    let pool = state.catalog.queues.get(&pick.queue).and_then(|queue| queue.spec.pool.as_ref());
     let pods = members.iter().filter_map(|entry| {
         let avoid: Vec<&Name> =
             if pick.placed.nodes.is_empty() { Vec::new() } else { state.reserved_against(entry, &pick.suppose) };
-        release(&entry.pod, marks, &Narrowing { pool: scope.nodes(), domain: pick.placed.domain.as_ref(), avoid })
+        let narrowing = Narrowing { pool: scope.nodes(), domain: pick.placed.domain.as_ref(), avoid };
+        release(&entry.pod, marks, pool, &narrowing)
     });
     (pods.collect(), marks)
 }
 
 /// The patch applies only to the pod that was charged: the same uid, size and queue.
-fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Option<Release> {
+fn release(pod: &PodRecord, marks: Released, pool: Option<&Name>, narrowing: &Narrowing<'_>) -> Option<Release> {
     let gate = format!("/spec/schedulingGates/{}", pod.gate?);
     let mut patch = Patch::default();
     patch.test("/metadata/uid", &*pod.uid);
@@ -127,7 +129,8 @@ fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Optio
     patch.remove(gate);
     let with = (marks.with != Moment::NEVER).then_some((names::RELEASED_WITH, marks.with));
     let times = [(names::RELEASED_AT, marks.at)].into_iter().chain(with).map(|(key, time)| (key, time.to_string()));
-    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times);
+    let pool = pool.map(|pool| (names::RELEASED_POOL, pool.to_string()));
+    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times.chain(pool));
     pod.constraints.iter().for_each(|wants| narrowing.apply(wants, &mut patch));
     Some(Release {
         id: pod.id.clone(),

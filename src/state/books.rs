@@ -219,6 +219,7 @@ impl State {
             account.running.insert(uid.clone());
             account.unplaced.extend(entry.pod.node.is_none().then(|| uid.clone()));
             entry.node().inspect(|node| self.fleet.load(node, &entry.pod));
+            entry.pod.profile.pool.as_ref().inspect(|pool| self.rejoin_pool(&booking.queue, pool));
             entry.note = None;
             self.agenda.retractions.extend((entry.pod.told && entry.pod.gate.is_none()).then(|| uid.clone()));
         } else if booking.role == Role::Stray && entry.hold.is_none() {

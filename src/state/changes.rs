@@ -7,7 +7,7 @@ use super::{
     agenda::Subject,
     catalog::Record,
     kind::Kind,
-    records::{Job, Provenance, Queue},
+    records::{Enablement, Job, Provenance, Queue},
 };
 use crate::{
     api::{Name, meta::Id, time::Moment},
@@ -119,6 +119,18 @@ impl State {
             None => self.members.iter().find(|(_, queues)| queues.contains(id)).map(|(pool, _)| pool),
         };
         pool.cloned().map_or_else(|| Subject::Queue(id.clone()), Subject::Pool)
+    }
+
+    /// Puts a Queue that does not exist in the pool that one of its pods was released into, unless it is in one.
+    pub(super) fn rejoin_pool(&mut self, id: &Id, pool: &Name) {
+        // Outside an enabled namespace nothing guards the mark, and anyone could fill a pool with it.
+        if self.catalog.queues.get(id).is_none()
+            && !id.name.is_empty()
+            && self.catalog.enablement(&id.namespace) == Enablement::On
+            && !self.members.values().any(|queues| queues.contains(id))
+        {
+            self.members.entry(pool.clone()).or_default().insert(id.clone());
+        }
     }
 
     pub fn leave_pool(&mut self, id: &Id) {

@@ -4,7 +4,9 @@
 //! JSON -> Decoder -> Object -> State::put -> books, gangs, claims, fleet -> Agenda
 //! ```
 //!
-//! Everything here can be rebuilt from one list, apart from what the leader has on its way. Nothing does IO or reads a clock.
+//! Usage, order and pool membership can be rebuilt from one list. What the leader has on its way cannot, nor can what no
+//! object records: [`State::setbacks`], a gang's lost and deleted members, and the pool of a deleted Queue whose pods do not
+//! name it. Nothing does IO or reads a clock.
 
 pub mod agenda;
 pub mod books;
@@ -49,7 +51,7 @@ pub struct State {
     /// By queue. The pods of a namespace that has no Queue are under an empty name.
     pub accounts: BTreeMap<Id, Account>,
     pub gangs: BTreeMap<GangKey, Gang>,
-    /// The queues that name each pool.
+    /// The queues that name each pool, and deleted ones that still have pods in it.
     pub members: HashMap<Name, BTreeSet<Id>>,
     /// Until when a queue's unused guarantee is kept for a Job that was taken back whole.
     pub comebacks: HashMap<Id, Moment>,

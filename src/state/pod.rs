@@ -15,6 +15,7 @@ use crate::{
 };
 
 const LONGEST_LABEL_KEY: usize = 317;
+const LONGEST_NAME: usize = 253;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRecord {
@@ -72,6 +73,8 @@ pub enum Wanted {
 #[derive(Debug, Eq, Hash, PartialEq)]
 pub struct Profile {
     pub queue: Option<Name>,
+    /// See [`names::RELEASED_POOL`].
+    pub pool: Option<Name>,
     /// With a size, a gang by label; without, a PodGroup.
     pub gang: Option<(Name, Option<u32>)>,
     pub topology_key: Option<Name>,
@@ -216,6 +219,7 @@ fn profile(pod: &Pod) -> Profile {
     let by_label = pod.gang().ok().flatten().map(|(name, size)| (name.clone(), Some(size)));
     Profile {
         queue: labels.get(names::QUEUE).cloned(),
+        pool: meta.annotation(names::RELEASED_POOL).filter(|name| name.len() <= LONGEST_NAME).map(Name::from),
         gang: by_label.or_else(|| Some((pod.group_name()?.clone(), None))),
         topology_key: meta
             .annotation(names::TOPOLOGY_KEY)

@@ -117,7 +117,7 @@ impl World {
             21..=27 => self.disturb_a_pod(dice),
             28 => match dice.within(0..=3) {
                 0 => self.edit_queue(queue, |queue| queue.paused ^= true),
-                1 => self.edit_queue(queue, |queue| queue.exists ^= !queue.pooled),
+                1 => self.edit_queue(queue, |queue| queue.exists ^= true),
                 _ => self.edit_queue(queue, |queue| queue.quota = cap(dice)),
             },
             29 => match dice.within(0..=2) {

@@ -142,8 +142,7 @@ impl World {
         let pod = pod.ok_or(format!("not waiting: p{id} is gone, ended, gated by another or released already"))?;
         let (queue, backlogs) = (&self.shown.queues[pod.queue], self.backlogs());
         require!(queue.is_open(), "not open: p{id} left a paused or deleted queue");
-        // A deleted Queue no longer names its pool.
-        let members = backlogs.iter().zip(&self.shown.queues).filter(|(_, other)| other.pooled && other.exists);
+        let members = backlogs.iter().zip(&self.shown.queues).filter(|(_, other)| other.pooled);
         let in_pool: Size = members.map(|(backlog, _)| backlog.used).sum();
         let (backlog, capacity) =
             (&backlogs[pod.queue], if queue.pooled { self.shown.pool.capacity } else { Size::ANY });
