@@ -25,7 +25,7 @@ fn uids<'a>(pods: impl IntoIterator<Item = &'a Subject>) -> Vec<Name> {
 }
 
 pub async fn run(term: Arc<Term>, take_back: TakeBack) {
-    let (hub, TakeBack { reason, message, victims }) = (&term.hub, &take_back);
+    let (hub, TakeBack { reason, victims }) = (&term.hub, &take_back);
     let all = uids(victims.iter().flat_map(|victim| &victim.pods));
     let protected = budgets::protected(&hub.api, victims).await.unwrap_or_else(|failure| {
         tracing::warn!(%failure, "cannot read disruption budgets; taking nothing back");
@@ -43,7 +43,7 @@ pub async fn run(term: Arc<Term>, take_back: TakeBack) {
             return hub.update(|state, _| plan::spared(state, &uids(&victim.pods), plan::RETRY_SPARED / 5));
         }
         for subject in victim.job.iter().map(|(job, _)| job).chain(&victim.pods) {
-            term.write(subject.event(true, reason, message, now())).await;
+            term.write(subject.event(true, reason, &victim.message, now())).await;
         }
         victim.pods.iter().for_each(|_| hub.metrics.taken_back.count([reason]));
     };

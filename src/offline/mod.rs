@@ -149,7 +149,7 @@ fn action_json(action: Action) -> Vec<Value> {
             let victims = take_back.victims.iter().map(|victim| {
                 let job = victim.job.as_ref().map(|(job, patch)| json!({"name": job.id.name, "patch": patch}));
                 let pods: Vec<_> = victim.pods.iter().map(|pod| json!({"name": pod.id.name, "uid": pod.uid})).collect();
-                json!({"namespace": victim.namespace, "job": job, "pods": pods})
+                json!({"namespace": victim.namespace, "job": job, "pods": pods, "message": victim.message})
             });
             vec![json!({"action": "takeBack", "reason": take_back.reason, "victims": victims.collect::<Vec<_>>()})]
         }

@@ -43,7 +43,6 @@ pub struct Release {
 #[derive(Debug)]
 pub struct TakeBack {
     pub reason: &'static str,
-    pub message: String,
     pub victims: Vec<Victim>,
 }
 
@@ -53,6 +52,8 @@ pub struct Victim {
     /// Suspending a Job spends none of its `backoffLimit`. Without one, the pods are evicted.
     pub job: Option<(Subject, Patch)>,
     pub pods: Vec<Subject>,
+    /// Why it is taken, and what becomes of it.
+    pub message: String,
 }
 
 /// The object that an Event is about.

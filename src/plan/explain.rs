@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{pick::Picker, room::Scope, wait::Wait};
+use super::{
+    pick::Picker,
+    room::{Member, Scope},
+    wait::Wait,
+};
 use crate::{
     api::{Name, meta::Id, queue::QueueState},
     quota::{
@@ -14,7 +18,6 @@ use crate::{
         State,
         books::{Entry, Role},
         placement::Suppose,
-        records::Queue,
     },
 };
 
@@ -64,7 +67,8 @@ pub fn wait(state: &State, entry: &Entry) -> Wait {
         return Wait::Blocked(obstacle);
     }
     let Some(unit) = unit_of(state, entry) else { return out_of_line(state, entry) };
-    if let Some(wait) = queue.and_then(|queue| held_by_queue(state, entry, queue, unit)) {
+    let Some(member) = Member::of(state, id) else { return out_of_line(state, entry) };
+    if let Some(wait) = held_by_queue(state, entry, member, unit) {
         return wait;
     }
     let pool = queue.and_then(|queue| queue.spec.pool.clone()).unwrap_or_default();
@@ -78,18 +82,16 @@ pub fn wait(state: &State, entry: &Entry) -> Wait {
     if let Some(short) = scope.fixed().shortfall(&unit.cost) {
         return Wait::NeverFits(short);
     }
-    if let Some(short) = scope.free(&live).shortfall(&unit.cost) {
+    if let Some(short) = scope.free_for(&live, member, unit).shortfall(&unit.cost) {
         return Wait::PoolFull { pool, short, closed_nodes: live.closed };
     }
     if picker.place(unit, &Suppose::default()).is_none() {
-        let ever = picker.place_eventually(unit).is_some();
+        let ever = picker.can_ever_place(unit);
         return state
             .topology(entry)
             .map_or(Wait::NoNode { ever }, |topology| Wait::NoDomain { key: topology.key.clone(), ever });
     }
-    let ahead = scope
-        .member(id)
-        .and_then(|member| member.account.finishing.values().next().or(picker.head(member).map(|(head, _)| head)));
+    let ahead = member.account.finishing.values().next().or_else(|| picker.head(member));
     Wait::Reserved(
         ahead.filter(|head| head.order != unit.order).and_then(|head| state.pod(&head.order.uid)).map(work_name),
     )
@@ -104,15 +106,15 @@ fn out_of_line(state: &State, entry: &Entry) -> Wait {
     }
 }
 
-fn held_by_queue(state: &State, entry: &Entry, queue: &Queue, unit: &Unit) -> Option<Wait> {
+fn held_by_queue(state: &State, entry: &Entry, member: Member<'_>, unit: &Unit) -> Option<Wait> {
+    let Member { queue, account, .. } = member;
     if queue.spec.state == QueueState::Paused {
         return Some(Wait::QueuePaused { broken: queue.broken.as_ref().map(ToString::to_string) });
     }
-    let account = state.accounts.get(&entry.booking.queue)?;
     if let Some(short) = queue.quota.shortfall(&unit.cost) {
         return Some(Wait::NeverFits(short));
     }
-    let short = queue.quota.less(&account.taken()).shortfall(&unit.cost)?;
+    let short = member.free_for(unit).shortfall(&unit.cost)?;
     // A Deployment's ReplicaSets are named after it, with a hash.
     fn deployment(entry: &Entry) -> Option<(&str, &Name)> {
         let owner = entry.pod.profile.owner.as_ref().filter(|owner| &*owner.kind == "ReplicaSet")?;

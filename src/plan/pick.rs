@@ -1,6 +1,9 @@
 //! Chooses the next unit to release from a queue or a pool.
 
-use std::cell::{Cell, OnceCell};
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    collections::HashMap,
+};
 
 use super::room::{Member, Scope};
 use crate::{
@@ -38,6 +41,8 @@ pub struct Picker<'a> {
     scope: &'a Scope<'a>,
     /// The nodes as they would be with none of this scope's pods on them.
     drained: OnceCell<Suppose>,
+    /// What [`Self::can_ever_place`] has found, by [`Unit::placement`].
+    placeable: RefCell<HashMap<u64, bool>>,
     /// The first head that [`Self::next`] found reserving room in the pool.
     pub gathering: OnceCell<(Id, Order)>,
     /// Room on nodes had a part in the outcome.
@@ -46,7 +51,14 @@ pub struct Picker<'a> {
 
 impl<'a> Picker<'a> {
     pub fn new(state: &'a State, scope: &'a Scope<'a>) -> Self {
-        Self { state, scope, drained: OnceCell::new(), gathering: OnceCell::new(), consulted_nodes: Cell::new(false) }
+        Self {
+            state,
+            scope,
+            drained: OnceCell::new(),
+            placeable: RefCell::default(),
+            gathering: OnceCell::new(),
+            consulted_nodes: Cell::new(false),
+        }
     }
 
     fn members(&self, unit: &'a Unit) -> Vec<&'a Entry> {
@@ -59,9 +71,27 @@ impl<'a> Picker<'a> {
         placed
     }
 
-    /// Where the unit could go once the scope's own pods have ended. If nowhere, holding room for it would help no one.
-    pub fn place_eventually(&self, unit: &'a Unit) -> Option<Placed> {
-        if !self.state.pod(&unit.order.uid).is_some_and(|first| self.state.needs_nodes(first, self.scope.nodes())) {
+    fn needs_nodes(&self, unit: &Unit) -> bool {
+        self.state.pod(&unit.order.uid).is_some_and(|first| self.state.needs_nodes(first, self.scope.nodes()))
+    }
+
+    /// Whether nodes would take the unit once the scope's own pods have ended. If not, holding room for it would help no one.
+    pub fn can_ever_place(&self, unit: &'a Unit) -> bool {
+        if !self.needs_nodes(unit) {
+            return true;
+        }
+        self.consulted_nodes.set(true);
+        // Every queue's head is asked about at every release, so this must not cost a placement each time.
+        *self.placeable.borrow_mut().entry(unit.placement).or_insert_with(|| {
+            let ours = |entry: &Entry| self.scope.member(&entry.booking.queue).is_some();
+            let seated = self.state.has_seats(&self.members(unit), self.scope.nodes(), ours);
+            seated.unwrap_or_else(|| self.place_eventually(unit).is_some())
+        })
+    }
+
+    /// Where it could go then.
+    fn place_eventually(&self, unit: &'a Unit) -> Option<Placed> {
+        if !self.needs_nodes(unit) {
             return Some(Placed::default());
         }
         let drained = self.drained.get_or_init(|| {
@@ -78,16 +108,15 @@ impl<'a> Picker<'a> {
     }
 
     /// The first unit that can ever go. One that cannot blocks nobody.
-    pub fn head(&self, member: Member<'a>) -> Option<(&'a Unit, Placed)> {
+    pub fn head(&self, member: Member<'a>) -> Option<&'a Unit> {
         let ceiling = self.ceiling(member);
-        member.account.line.find(|cost| ceiling.admits(cost), |unit| Some((unit, self.place_eventually(unit)?)))
+        member.account.line.find(|cost| ceiling.admits(cost), |unit| self.can_ever_place(unit).then_some(unit))
     }
 
     /// The queues that have work in line, in the order in which they are served.
-    pub fn ranked(&self, whole: &Limits) -> Vec<(Rank, Member<'a>)> {
+    fn ranked(&self, whole: &Limits) -> Vec<(Rank, Member<'a>)> {
         let rank = |member: Member<'a>| {
-            let (ceiling, Member { queue, account, .. }) = (self.ceiling(member), member);
-            let head = account.line.find(|cost| ceiling.admits(cost), Some)?;
+            let (head, Member { queue, account, .. }) = (self.head(member)?, member);
             let weighted_share = share::dominant(&account.used, whole) / queue.spec.weight.max(f64::MIN_POSITIVE);
             let tier = Tier::of(&queue.guarantee, &account.taken(), &head.cost);
             let gathering = account.gathering.as_ref() == Some(&head.order);
@@ -113,9 +142,7 @@ impl<'a> Picker<'a> {
         let mut unfinished: Vec<(&Id, Amounts)> = Vec::new();
         for member in self.scope.members.iter().copied().filter(Member::releases) {
             for unit in member.account.finishing.values() {
-                // What is held is held for these, so they go by usage alone.
-                let own = member.queue.quota.less(&member.account.used);
-                let shared = self.scope.fixed().less(&self.scope.used).and(&live.free);
+                let (own, shared) = (member.free_for(unit), self.scope.free_for(&live, member, unit));
                 let fits = own.admits(&unit.cost) && shared.admits(&unit.cost);
                 if let Some(placed) = fits.then(|| self.place(unit, &left.nodes)).flatten() {
                     return Some(Pick { queue: member.id.clone(), unit: unit.clone(), placed, suppose: left.nodes });
@@ -127,16 +154,19 @@ impl<'a> Picker<'a> {
             }
         }
 
-        let whole = self.scope.whole(&live);
-        let ranked = self.ranked(&whole);
         let own_room = |member: Member<'_>| {
             unfinished.iter().filter(|(id, _)| *id == member.id).fold(member.free(), |room, (_, cost)| room.less(cost))
         };
-        // Reservations matter only to those who come later and would otherwise fit.
-        let hopeful = ranked.iter().rposition(|(_, member)| {
+        let has_hope = |member: &Member<'_>| {
             let room = own_room(*member).and(&left.pool);
-            member.account.line.find(|cost| room.admits(cost), Some).is_some()
-        })?;
+            member.releases() && member.account.line.find(|cost| room.admits(cost), Some).is_some()
+        };
+        // Ranking looks at nodes, which a full pool need not.
+        self.scope.members.iter().filter(|member| !member.account.line.is_empty()).find(|member| has_hope(member))?;
+        let whole = self.scope.whole(&live);
+        let ranked = self.ranked(&whole);
+        // Reservations matter only to those who come later and would otherwise fit.
+        let hopeful = ranked.iter().rposition(|(_, member)| has_hope(member))?;
         let mut kept_from_borrowers = self.comebacks();
         for (rank, member) in &ranked[..=hopeful] {
             if rank.tier != Tier::Owed {
@@ -161,7 +191,7 @@ impl<'a> Picker<'a> {
         left: &mut Left,
         kept: &mut Amounts,
     ) -> Option<Pick> {
-        let (head, eventually) = self.head(member)?;
+        let head = self.head(member)?;
         let pick = |unit: &'a Unit, nodes: &Suppose| {
             let placed = self.place(unit, nodes)?;
             Some(Pick { queue: member.id.clone(), unit: unit.clone(), placed, suppose: nodes.clone() })
@@ -181,7 +211,7 @@ impl<'a> Picker<'a> {
         if reserves {
             own = own.less(&head.cost);
             beside.pool = beside.pool.less(&head.cost);
-            beside.nodes.reserve(&self.members(head), &eventually);
+            self.place_eventually(head).inspect(|placed| beside.nodes.reserve(&self.members(head), placed));
         }
         let room = own.and(&beside.pool);
         let passing = member.account.line.find(|cost| room.admits(cost), |unit| pick(unit, &beside.nodes));
@@ -201,7 +231,7 @@ impl<'a> Picker<'a> {
         let gang = self.state.pod(&unit.order.uid).and_then(|entry| self.state.gang_of(entry));
         let running = gang.into_iter().flat_map(|gang| self.state.pods(&gang.running));
         self.ceiling(member).admits(&running.fold((*unit.cost).clone(), |sum, entry| sum.plus(&entry.booking.charge)))
-            && self.place_eventually(unit).is_some()
+            && self.can_ever_place(unit)
     }
 
     /// The unused guarantees of queues whose Jobs are on their way back. Lending those out would start a cycle of reclaims.

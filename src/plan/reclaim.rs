@@ -10,7 +10,7 @@ use super::{
     action::{Action, TakeBack},
     pick::Picker,
     room::{Member, Scope},
-    take_back,
+    take_back::{self, Fate},
 };
 use crate::{
     api::{Name, marks::Requeue, meta::Id, time::Moment},
@@ -28,6 +28,8 @@ use crate::{
 const PAUSE: Duration = Duration::from_secs(1);
 /// Units served in one round. The rest come in the next.
 const MOST_CLAIMS: usize = 64;
+/// Queues that a victim's Event names.
+const NAMED_CLAIMANTS: usize = 3;
 /// A pod this far past its grace period is stuck, and its room is not counted on.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
@@ -52,11 +54,16 @@ pub(super) fn for_guarantees(state: &mut State, pool: &Name, actions: &mut Vec<A
     if let Err(until) = state.agenda.turn("reclaim", subject.clone(), now, now + PAUSE) {
         return state.agenda.remind(until, subject);
     }
-    let Some((chosen, message)) = Scope::of(state, &subject).and_then(|scope| choose(state, &scope, pool)) else {
+    let Some((chosen, cause)) = Scope::of(state, &subject).and_then(|scope| choose(state, &scope, pool)) else {
         return;
     };
-    let victims = chosen.iter().flat_map(|(uids, terms)| take_back::take(state, uids, terms)).collect();
-    actions.push(Action::TakeBack(TakeBack { reason: "Reclaimed", message, victims }));
+    let say = |fate| match fate {
+        Fate::Resumed => format!("{cause}; it keeps its place and starts again when there is room"),
+        Fate::Replaced => format!("{cause}; it is evicted, and its replacement queues as a new pod"),
+        Fate::Gone => format!("{cause}; {}", take_back::GONE),
+    };
+    let victims = chosen.iter().flat_map(|(uids, terms)| take_back::take(state, uids, terms, say)).collect();
+    actions.push(Action::TakeBack(TakeBack { reason: "Reclaimed", victims }));
     state.agenda.remind(now + PAUSE, subject);
 }
 
@@ -70,8 +77,9 @@ fn claims<'a>(state: &'a State, scope: &'a Scope<'a>) -> (Vec<(&'a Id, &'a Unit)
     let (mut claims, mut due) = (Vec::new(), Vec::new());
     for member in members {
         let (ceiling, mut used) = (picker.ceiling(*member), member.account.taken());
+        let able = member.account.units().filter(|unit| ceiling.admits(&unit.cost) && picker.can_ever_place(unit));
         // Only the front of a line: room that is freed goes to its head.
-        for unit in member.account.units().filter(|unit| ceiling.admits(&unit.cost)).take(MOST_CLAIMS) {
+        for unit in able.take(MOST_CLAIMS) {
             let with_it = used.clone().plus(&unit.cost);
             if !is_guaranteed(&member.queue.guarantee, &with_it, &unit.cost)
                 || !member.queue.quota.less(&used).admits(&unit.cost)
@@ -213,12 +221,12 @@ impl<'a> Trial<'a> {
 /// A victim's pods, and the terms of their return.
 type Chosen = (Vec<Name>, Requeue);
 
-/// The victims, and the words for their Events.
+/// The victims, and why they are taken.
 fn choose(state: &State, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<Chosen>, String)> {
-    let (trial, picker) = (Trial::new(state, scope), Picker::new(state, scope));
+    let trial = Trial::new(state, scope);
     let (mut wanted, mut claimants, mut stopped, mut victims) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
     for (queue, unit) in claims(state, scope).0 {
-        if stopped.contains(queue) || wanted.len() == MOST_CLAIMS || picker.place_eventually(unit).is_none() {
+        if stopped.contains(queue) || wanted.len() == MOST_CLAIMS {
             continue;
         }
         wanted.push(unit);
@@ -239,13 +247,17 @@ fn choose(state: &State, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<Chosen>,
     }
     let cost = wanted.iter().fold(Amounts::default(), |sum, unit| sum.plus(&unit.cost));
     let after = scope.pool?.spec.reclaim_after?;
-    let message = format!(
-        "it ran on room borrowed from pool {pool}, and queue {} has waited {after} for {cost} within its guarantee; it keeps its place and starts again when there is room",
-        claimants.first()?
-    );
+    claimants.dedup();
+    let named = claimants.iter().take(NAMED_CLAIMANTS).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let (who, whose) = match claimants.len() {
+        1 => (format!("queue {named} has"), "its guarantee"),
+        ..=NAMED_CLAIMANTS => (format!("queues {named} have"), "their guarantees"),
+        all => (format!("queues {named} and {} more have", all - NAMED_CLAIMANTS), "their guarantees"),
+    };
+    let cause = format!("it ran on room borrowed from pool {pool}, and {who} waited {after} for {cost} within {whose}");
     let terms = |candidate: &Candidate<'_>| {
         let earlier = candidate.pods.first().and_then(|entry| state.setback(&entry.pod, entry.booking.gang.as_deref()));
         (candidate.pods.iter().map(|entry| entry.pod.uid.clone()).collect(), earlier.cloned().unwrap_or_default())
     };
-    (!victims.is_empty()).then(|| (victims.iter().map(|index| terms(&trial.candidates[*index])).collect(), message))
+    (!victims.is_empty()).then(|| (victims.iter().map(|index| terms(&trial.candidates[*index])).collect(), cause))
 }

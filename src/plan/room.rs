@@ -13,6 +13,7 @@ use crate::{
         account::Account,
         amounts::{Amounts, Key},
         limits::Limits,
+        line::Unit,
     },
     state::{
         State,
@@ -30,7 +31,7 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    fn of(state: &'a State, id: &Id) -> Option<Self> {
+    pub fn of(state: &'a State, id: &Id) -> Option<Self> {
         static UNLIMITED: LazyLock<Queue> = LazyLock::new(Queue::default);
         static DELETED: LazyLock<Queue> = LazyLock::new(|| Queue {
             spec: QueueSpec { state: QueueState::Paused, ..QueueSpec::default() },
@@ -51,11 +52,22 @@ impl<'a> Member<'a> {
     pub fn free(&self) -> Limits {
         self.queue.quota.less(&self.account.taken())
     }
+
+    /// What is held is held for the rest of started gangs, so those go by usage alone.
+    fn may_use_held(&self, unit: &Unit) -> bool {
+        self.account.finishing.contains_key(&unit.order)
+    }
+
+    /// The quota that is left for one of its units.
+    pub fn free_for(&self, unit: &Unit) -> Limits {
+        if self.may_use_held(unit) { self.queue.quota.less(&self.account.used) } else { self.free() }
+    }
 }
 
 /// Queues that are planned together: those of a pool, or one alone.
 pub struct Scope<'a> {
     pub pool: Option<&'a Pool>,
+    /// In the order of their ids.
     pub members: Vec<Member<'a>>,
     pub used: Amounts,
     pub held: Amounts,
@@ -101,7 +113,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn member(&self, id: &Id) -> Option<Member<'a>> {
-        self.members.iter().find(|member| member.id == id).copied()
+        self.members.binary_search_by(|member| member.id.cmp(id)).ok().map(|index| self.members[index])
     }
 
     pub fn nodes(&self) -> Option<&'a Selector> {
@@ -139,8 +151,17 @@ impl<'a> Scope<'a> {
         state.pods(self.members.iter().flat_map(|member| &member.account.unplaced))
     }
 
+    fn unused(&self, live: &Live) -> Limits {
+        self.fixed().less(&self.used).and(&live.free)
+    }
+
     pub fn free(&self, live: &Live) -> Limits {
-        self.fixed().less(&self.used).and(&live.free).less(&self.held)
+        self.unused(live).less(&self.held)
+    }
+
+    /// The pool's room that is left for a unit of `member`.
+    pub fn free_for(&self, live: &Live, member: Member<'_>, unit: &Unit) -> Limits {
+        if member.may_use_held(unit) { self.unused(live) } else { self.free(live) }
     }
 
     /// What shares are measured against: the live room with the pool's own usage added back.

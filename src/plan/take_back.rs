@@ -30,6 +30,19 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 const REMEMBERED_DOMAINS: usize = 16;
 const SETBACK_MEMORY: Duration = Duration::from_secs(24 * 3600);
 
+/// What becomes of a victim.
+#[derive(Clone, Copy)]
+pub(super) enum Fate {
+    /// Its Job is suspended, and then resumed.
+    Resumed,
+    /// It is evicted, and its controller makes another.
+    Replaced,
+    /// It is evicted, and has no controller.
+    Gone,
+}
+
+pub(super) const GONE: &str = "it is evicted, and nothing recreates a pod that has no controller";
+
 /// The pods that must go if this one does: its gang, and all of each Job involved.
 pub(super) fn whole<'a>(state: &'a State, entry: &'a Entry) -> Vec<&'a Entry> {
     let gang = state.gang_of(entry).filter(|gang| gang.is_real());
@@ -54,7 +67,7 @@ pub(super) fn can_take(state: &State, pods: &[&Entry], bare_too: bool) -> bool {
 }
 
 /// Marks the pods as leaving, and gives the writes that make them. `terms` is completed for each Job.
-pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue) -> Vec<Victim> {
+pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue, say: impl Fn(Fate) -> String) -> Vec<Victim> {
     let mut by_job: BTreeMap<Option<Id>, Vec<&Entry>> = BTreeMap::new();
     for entry in state.pods(uids) {
         by_job
@@ -84,7 +97,17 @@ pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue) -> Vec<Vic
             .iter()
             .filter(|entry| entry.booking.role == Role::Running)
             .map(|entry| action::Subject::pod(&entry.pod));
-        victims.push(Victim { namespace: first.pod.id.namespace.clone(), job, pods: running.collect() });
+        let fate = match job {
+            Some(_) => Fate::Resumed,
+            None if pods.iter().all(|entry| entry.pod.profile.owner.is_some()) => Fate::Replaced,
+            None => Fate::Gone,
+        };
+        victims.push(Victim {
+            namespace: first.pod.id.namespace.clone(),
+            job,
+            pods: running.collect(),
+            message: say(fate),
+        });
     }
     comebacks.into_iter().for_each(|queue| state.keep_guarantee(queue, state.now + COMEBACK));
     // A Job's waiting pods are kept back by its mark, once the watch shows that.
@@ -129,20 +152,16 @@ pub(super) fn overdue(state: &mut State, actions: &mut Vec<Action>) {
         terms.avoid.drain(..terms.avoid.len().saturating_sub(REMEMBERED_DOMAINS));
         (terms.attempts, terms.not_before, terms.at, terms.place) =
             (terms.attempts.saturating_add(1), now + backoff, now, first.booking.arrival);
-        let message = format!(
-            "{facts} (startTimeout); it queues again in {}, for attempt {}",
-            Span::about(backoff),
-            terms.attempts.saturating_add(1)
-        );
+        let (pause, attempt) = (Span::about(backoff), terms.attempts.saturating_add(1));
+        let say = |fate| match fate {
+            Fate::Gone => format!("{facts} (startTimeout); {GONE}"),
+            _ => format!("{facts} (startTimeout); it queues again in {pause}, for attempt {attempt}"),
+        };
         let uids: Vec<_> = pods.iter().map(|entry| entry.pod.uid.clone()).collect();
         if first.pod.job().is_none() {
             state.setbacks.retain(|_, old| old.at + SETBACK_MEMORY > now);
             state.setbacks.insert(key, terms.clone());
         }
-        actions.push(Action::TakeBack(TakeBack {
-            reason: "StartTimeout",
-            message,
-            victims: take(state, &uids, &terms),
-        }));
+        actions.push(Action::TakeBack(TakeBack { reason: "StartTimeout", victims: take(state, &uids, &terms, say) }));
     }
 }

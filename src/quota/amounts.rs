@@ -1,6 +1,6 @@
 //! Quantities by resource.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, iter::Sum};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -161,6 +161,12 @@ impl FromIterator<(Key, Quantity)> for Amounts {
         pairs.sort_by(|a, b| a.0.cmp(&b.0));
         pairs.dedup_by(|a, b| a.0 == b.0);
         Self(pairs)
+    }
+}
+
+impl<'a> Sum<&'a Self> for Amounts {
+    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Self::plus)
     }
 }
 

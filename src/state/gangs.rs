@@ -243,7 +243,9 @@ impl State {
                 finishing = true;
             }
         }
-        let unit = (gang.shape.is_some() && gang.lacks == 0).then(|| self.unit_of(key, &core)).flatten();
+        let unit = (gang.shape.is_some() && gang.lacks == 0)
+            .then(|| self.unit_of(key, &core, started_with.is_some()))
+            .flatten();
         let core: BTreeSet<_> = core.iter().map(|entry| entry.pod.uid.clone()).collect();
         let open = gang.shape.is_some() && !whole && (started_with.is_some() || vacant == 0);
         let mut moved: Vec<_> = gang.core.symmetric_difference(&core).cloned().collect();
@@ -295,7 +297,7 @@ impl State {
     }
 
     /// A gang is as late as its last member, so that a placeholder keeps no place for it.
-    fn unit_of(&self, key: &GangKey, members: &[&Entry]) -> Option<Unit> {
+    fn unit_of(&self, key: &GangKey, members: &[&Entry], started: bool) -> Option<Unit> {
         let order = Order {
             priority: members.iter().map(|entry| entry.order().priority).min()?,
             arrival: members.iter().map(|entry| entry.booking.arrival).max()?,
@@ -304,10 +306,9 @@ impl State {
         let placed_alike: Vec<_> = members.iter().map(|entry| (&entry.pod.constraints, &entry.pod.requests)).collect();
         let uids = members.iter().map(|entry| entry.pod.uid.clone()).collect();
         let first = members.first()?;
-        // Whatever else decides its nodes: a topology, and a domain that it is in or has failed in.
-        let special = self
-            .topology(first)
-            .map(|topology| (topology.key.clone(), self.setback(&first.pod, Some(key)).is_some().then_some(key)));
+        // A topology decides its nodes too. One that is in a domain, or has failed in one, is like no other gang.
+        let unique = || (started || self.setback(&first.pod, Some(key)).is_some()).then_some(key);
+        let special = self.topology(first).map(|topology| (topology.key, topology.ours, unique()));
         Some(Unit { order, members: uids, cost: self.cost(members), placement: fingerprint((placed_alike, special)) })
     }
 

@@ -106,14 +106,10 @@ impl State {
         if !self.needs_nodes(first, pool) {
             return Some(Placed::default());
         }
-        let usable = |node: &Node| match pool {
-            Some(pool) => pool.matches(&node.labels) && (suppose.reopened || node.is_open()),
-            None => suppose.reopened || node.schedulable,
-        };
         let seats = self
             .fleet
             .nodes()
-            .filter(|(_, node, _)| usable(node))
+            .filter(|(_, node, _)| is_usable(node, pool, suppose.reopened))
             .map(|(name, node, site)| seat(name, node, site, suppose));
         let Some(topology) = self.topology(first) else {
             return self
@@ -148,6 +144,32 @@ impl State {
             let domain = topology.ours.then(|| (topology.key.clone(), value.clone()));
             self.seat_all(members, &mut seats, suppose).map(|nodes| Placed { nodes, domain })
         })
+    }
+
+    /// Whether [`Self::place`] would find nodes once the pods that `end` have, without ranking them. It stops at the last seat that
+    /// it needs. `None` where only placing can tell: for a topology, or members that differ.
+    pub fn has_seats(&self, members: &[&Entry], pool: Option<&Selector>, end: impl Fn(&Entry) -> bool) -> Option<bool> {
+        let first = members.first().filter(|first| self.topology(first).is_none())?;
+        let (requests, wants) = (&first.pod.requests, &first.pod.constraints);
+        if members.iter().any(|entry| entry.pod.requests != *requests || entry.pod.constraints != *wants) {
+            return None;
+        }
+        let (mut unseated, anywhere) = (members.len(), Constraints::default());
+        let mut nodes = self.fleet.nodes().filter(|(_, node, _)| is_usable(node, pool, false));
+        Some(nodes.any(|(name, node, site)| {
+            let mut seat = Seat { name, node, site, vacated: None, taken: Amounts::default() };
+            if !seat.accepts(wants.as_deref().unwrap_or(&anywhere), false) {
+                return false;
+            }
+            let vacated: Amounts =
+                self.pods(&site.pods).filter(|entry| end(entry)).map(|entry| &*entry.pod.requests).sum();
+            seat.vacated = Some(&vacated);
+            while unseated > 0 && seat.holds(requests, &self.catalog.aliases) {
+                seat.taken.add(requests);
+                unseated -= 1;
+            }
+            unseated == 0
+        }))
     }
 
     /// The domain that the pod's gang already runs in.
@@ -188,6 +210,13 @@ impl State {
             nodes[index] = best.name.clone();
         }
         Some(nodes)
+    }
+}
+
+fn is_usable(node: &Node, pool: Option<&Selector>, reopened: bool) -> bool {
+    match pool {
+        Some(pool) => pool.matches(&node.labels) && (reopened || node.is_open()),
+        None => reopened || node.schedulable,
     }
 }
 

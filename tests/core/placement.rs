@@ -156,3 +156,39 @@ fn a_successor_times_out_a_gang_that_is_only_partly_placed() {
     cluster.wait(21);
     assert_eq!(cluster.only_action()["victims"][0]["pods"].as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn a_replacement_that_lacks_a_node_is_not_told_that_it_lacks_the_room_held_for_it() {
+    for cap in [json!({"quota": {"cpu": 8}}), json!({"pool": "fleet"})] {
+        let mut cluster = racks();
+        cluster.put(wire::ours("Pool", "fleet", json!({"capacity": {"cpu": 8}})));
+        cluster.queue("default", cap.with(json!({"maxWait": "10s"})));
+        cluster.create([indexed_job("job", 2, 4)]);
+        let released = two_pods(&mut cluster, "job", 0);
+        released.iter().zip(["a1", "a2"]).for_each(|(pod, node)| cluster.bind(pod, node));
+        cluster.edit("Node", "a2", json!({"spec": {"unschedulable": true}}));
+        cluster.end(&released[1], "Failed");
+        assert_eq!([cluster.submit([cluster.pod_of("job", "again")]), cluster.wait(11)].concat(), NOTHING);
+        let message = cluster.only_action()["body"]["status"]["message"].to_string();
+        assert!(message.contains("no example.com/rack has room"), "{message}");
+    }
+}
+
+#[test]
+fn a_started_gang_is_not_held_up_by_a_like_one_in_a_full_domain() {
+    let mut cluster = Cluster::serving(Some("v1beta1"));
+    cluster.queue("default", json!({}));
+    let member = |group: &str, index: u32| {
+        pod(&format!("{group}{index}"), 4)
+            .spec(json!({"schedulingGroup": {"podGroupName": group}}))
+            .with(json!({"metadata": {"annotations": {"stallgate.dev/topology-key": RACK}}}))
+    };
+    for (rack, cpus) in [("a", 4), ("b", 8)] {
+        cluster.put(node(rack, rack, cpus));
+        let policy = json!({"schedulingPolicy": {"gang": {"minCount": 1}}});
+        cluster.put(object("scheduling.k8s.io/v1beta1", "PodGroup", rack, policy));
+        let first = cluster.submit([member(rack, 0)]).remove(0);
+        cluster.bind(&first, rack);
+    }
+    assert_eq!(cluster.submit([member("a", 1), member("b", 1)]), ["b1"]);
+}

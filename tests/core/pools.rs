@@ -1,8 +1,12 @@
 //! Queues that share a pool: its live size, their order, and reclaim.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::{fixture::*, placement::requeue, wire::ours};
+
+const RELEASED_POOL: &str = "stallgate.dev/released-pool";
 
 fn pool(spec: Value, queues: [(&str, Value); 2]) -> Cluster {
     let mut cluster = Cluster::serving(None);
@@ -263,4 +267,88 @@ fn a_release_in_another_pool_does_not_cost_a_pool_its_wake_up() {
     assert_eq!(cluster.plan().len(), 1);
     cluster.put(node("a2", "a", 4));
     assert_eq!(cluster.run(), ["second"]);
+}
+
+#[test]
+fn a_successor_counts_the_pods_of_a_deleted_queue_in_its_pool() {
+    let mut cluster = lender(json!({"reclaimAfter": null}));
+    assert_eq!(cluster.submit([pod("a", 8).in_queue("owner"), pod("b", 8)]), ["a"]);
+    cluster.delete("Queue", "owner");
+    cluster.restart();
+    assert_eq!(cluster.run(), NOTHING);
+    assert_eq!(cluster.get("Pod", "a")["metadata"]["annotations"][RELEASED_POOL], "fleet");
+    cluster.queue("owner", json!({}));
+    assert_eq!(cluster.run(), ["b"], "a Queue that exists says which pool it is in");
+}
+
+#[test]
+fn a_pool_mark_counts_only_if_a_release_wrote_it() {
+    let marks = json!({RELEASED_POOL: "fleet", "stallgate.dev/arrival": "2027-01-01T00:00:00Z"});
+    let forged = pod("forged", 8).in_queue("none").with(json!({"metadata": {"annotations": marks}}));
+    let mut cluster = lender(json!({}));
+    assert_eq!(cluster.mutate(&forged)["metadata"]["annotations"][RELEASED_POOL], Value::Null);
+    let unguarded = forged.with(json!({"metadata": {"namespace": "not-enabled", "uid": "forged"}}));
+    cluster.core.apply(&unguarded, cluster.now).unwrap();
+    assert_eq!(cluster.submit([pod("a", 8)]), ["a"]);
+}
+
+fn unplaceable(name: &str, cpus: u32) -> Value {
+    pod(name, cpus).spec(json!({"nodeSelector": {"disk": "none"}}))
+}
+
+#[test]
+fn a_pod_that_fits_no_node_does_not_rank_its_queue() {
+    let mut cluster = live(json!({}));
+    cluster.queue("default", json!({"pool": "fleet", "guaranteed": {"cpu": 1}}));
+    cluster.queue("owner", json!({"pool": "fleet", "guaranteed": {"cpu": 4}}));
+    cluster.edit("Node", "a2", json!({"spec": {"unschedulable": true}}));
+    let pods = [unplaceable("tiny", 1), pod("borrower", 4), pod("owed", 4).in_queue("owner")];
+    assert_eq!(cluster.submit(pods), ["owed"]);
+}
+
+#[test]
+fn a_head_behind_a_pod_that_fits_no_node_keeps_its_turn() {
+    let mut cluster = live(json!({"capacity": {"cpu": 5}}));
+    cluster.queue("default", json!({"pool": "fleet", "overtakeFor": "0s"}));
+    cluster.queue("owner", json!({"pool": "fleet", "weight": 2}));
+    let theirs = |name| pod(name, 1).in_queue("owner");
+    assert_eq!(cluster.submit([pod("own", 1), theirs("a"), theirs("b"), theirs("c")]).len(), 4);
+    assert_eq!(cluster.submit([unplaceable("tiny", 1), pod("head", 4), theirs("d")]), NOTHING);
+    assert_eq!([cluster.end("a", "Succeeded"), cluster.end("b", "Succeeded")].concat(), NOTHING);
+    assert_eq!(cluster.end("c", "Succeeded"), ["head"]);
+}
+
+#[test]
+fn a_pod_that_fits_no_node_does_not_stop_its_queues_reclaim() {
+    for cpus in [1, 5] {
+        let mut cluster = live(json!({"reclaimAfter": "1m"}));
+        for (name, node) in [("a", "a1"), ("b", "a2")] {
+            cluster.submit([replica(name, 4)]);
+            cluster.bind(name, node);
+        }
+        cluster.create([unplaceable("stuck", cpus), pod("claimant", 4)].map(|pod| pod.in_queue("owner")));
+        cluster.wait(61);
+        assert_eq!(victims(&mut cluster), ["b"], "{cpus}");
+    }
+}
+
+#[test]
+fn a_victim_is_told_who_claims_its_room_and_what_becomes_of_it() {
+    let mut cluster = lender(json!({"reclaimBarePods": true}));
+    cluster.queue("second", json!({"pool": "fleet", "guaranteed": {"cpu": 4}}));
+    cluster.create([indexed_job("job", 1, 4)]);
+    cluster.submit([cluster.pod_of("job", "of-job"), replica("replica", 2), pod("bare", 2)]);
+    cluster.create(["owner", "second"].map(|queue| pod(queue, 4).in_queue(queue)));
+    cluster.now += Duration::from_secs(61);
+    cluster.run();
+    let action = cluster.only_action();
+    let told = |name: &str| {
+        let victim = action["victims"].as_array().unwrap().iter().find(|victim| victim["pods"][0]["name"] == name);
+        victim.unwrap()["message"].as_str().unwrap().split_once("; ").unwrap()
+    };
+    let cause = "it ran on room borrowed from pool fleet, and queues ml/owner, ml/second have waited 1m \
+                 for 8 cpu, 2 pods within their guarantees";
+    assert_eq!(told("of-job"), (cause, "it keeps its place and starts again when there is room"));
+    assert_eq!(told("replica"), (cause, "it is evicted, and its replacement queues as a new pod"));
+    assert_eq!(told("bare"), (cause, "it is evicted, and nothing recreates a pod that has no controller"));
 }
