@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    advice, queueing,
+    queueing,
     review::{Request, Stop},
 };
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
     },
     defaults::{Site, template_of},
     quota::{amounts::Key, charge},
-    state::{catalog::global, kind::Kind, records::Node, view::Source},
+    state::{advice, catalog::global, kind::Kind, records::Node, view::Source},
 };
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {

@@ -1,7 +1,6 @@
 //! Answers a review or an extender message from a view. Nothing here does IO, reads a clock or changes the state: a request
 //! that we allow may never be stored.
 
-pub mod advice;
 mod extender;
 mod hazards;
 mod mutate;

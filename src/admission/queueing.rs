@@ -14,7 +14,6 @@ use crate::{
         workload::{JobSpec, Native, Specified},
     },
     defaults::{Site, template_of},
-    plan::room::Scope,
     quota::{
         amounts::{Amounts, Key},
         charge,
@@ -26,6 +25,7 @@ use crate::{
         books::Role,
         gangs::Gang,
         records::Queue,
+        room::Scope,
         view::{Lookup, Route},
     },
 };

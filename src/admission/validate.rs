@@ -1,7 +1,7 @@
 //! `/validate`: sends each request to the rules that concern it.
 
 use super::{
-    advice, hazards, placement, queueing,
+    hazards, placement, queueing,
     review::{Request, Stop, Verdict},
 };
 use crate::{
@@ -12,6 +12,7 @@ use crate::{
     },
     defaults::Site,
     state::{
+        advice,
         catalog::Record,
         kind::Kind,
         object::Decoder,

@@ -2,11 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{
-    pick::Picker,
-    room::{Member, Scope},
-    wait::Wait,
-};
+use super::{pick::Picker, wait::Wait};
 use crate::{
     api::{Name, meta::Id, queue::QueueState},
     quota::{
@@ -18,6 +14,7 @@ use crate::{
         State,
         books::{Entry, Role},
         placement::Suppose,
+        room::{Member, Scope},
     },
 };
 

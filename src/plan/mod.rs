@@ -12,7 +12,6 @@ pub mod notes;
 mod pick;
 mod reclaim;
 mod release;
-pub mod room;
 pub mod status;
 mod take_back;
 pub mod wait;

@@ -5,7 +5,6 @@ use std::{
     collections::HashMap,
 };
 
-use super::room::{Member, Scope};
 use crate::{
     api::meta::Id,
     quota::{
@@ -18,6 +17,7 @@ use crate::{
         State,
         books::Entry,
         placement::{Placed, Suppose},
+        room::{Member, Scope},
     },
 };
 

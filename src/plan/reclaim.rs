@@ -9,7 +9,6 @@ use std::{
 use super::{
     action::{Action, TakeBack},
     pick::Picker,
-    room::{Member, Scope},
     take_back::{self, Fate},
 };
 use crate::{
@@ -21,6 +20,7 @@ use crate::{
         books::{Entry, Role},
         placement::Suppose,
         records::Enablement,
+        room::{Member, Scope},
     },
 };
 

@@ -4,7 +4,6 @@ use super::{
     action::{Action, Release, Unmetered},
     narrow::Narrowing,
     pick::{Pick, Picker},
-    room::Scope,
 };
 use crate::{
     api::{
@@ -19,6 +18,7 @@ use crate::{
         placement::Suppose,
         pod::{PodRecord, Released},
         records::Node,
+        room::Scope,
     },
 };
 

@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 use super::{
     action::{Verb, Write},
     explain,
-    room::Scope,
 };
 use crate::{
-    admission::advice,
     api::{
         meta::Id,
         patch::Patch,
@@ -23,7 +21,7 @@ use crate::{
     },
     pressure::tracker::Verdict,
     quota::{amounts::Amounts, limits::Limits, quantity::Quantity, share},
-    state::{State, agenda::Subject, kind::Kind, records::Enablement},
+    state::{State, advice, agenda::Subject, kind::Kind, records::Enablement, room::Scope},
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);

@@ -21,10 +21,9 @@ use crate::{
     admission::{Outcome, Route},
     api::time::Moment,
     cluster::{hub::Hub, now},
-    plan::room::Scope,
     pressure::tracker::Verdict,
     quota::amounts::Amounts,
-    state::State,
+    state::{State, room::Scope},
 };
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];

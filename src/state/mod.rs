@@ -8,6 +8,7 @@
 //! object records: [`State::setbacks`], a gang's lost and deleted members, and the pool of a deleted Queue whose pods do not
 //! name it. Nothing does IO or reads a clock.
 
+pub mod advice;
 pub mod agenda;
 pub mod books;
 pub mod catalog;
@@ -20,6 +21,7 @@ pub mod object;
 pub mod placement;
 pub mod pod;
 pub mod records;
+pub mod room;
 pub mod standing;
 pub mod view;
 

@@ -2,13 +2,12 @@
 
 use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
 use crate::{
-    admission::advice,
     api::{Name, count, names, workload},
     cli::{
         connection::{CORE, Connection, Failure, meta, path, text, unless},
         snapshot::fill,
     },
-    state::{State, kind::Kind},
+    state::{State, advice, kind::Kind},
 };
 
 const WORKLOAD_GATES: [&str; 6] = [

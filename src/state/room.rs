@@ -2,6 +2,12 @@
 
 use std::sync::LazyLock;
 
+use super::{
+    State,
+    agenda::Subject,
+    books::Entry,
+    records::{Pool, Queue},
+};
 use crate::{
     api::{
         Name,
@@ -14,12 +20,6 @@ use crate::{
         amounts::{Amounts, Key},
         limits::Limits,
         line::Unit,
-    },
-    state::{
-        State,
-        agenda::Subject,
-        books::Entry,
-        records::{Pool, Queue},
     },
 };
 

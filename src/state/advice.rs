@@ -1,5 +1,10 @@
 //! What is wrong with one of our own objects. The same words serve at creation and in its status.
 
+use super::{
+    State,
+    records::{Custom, Enablement, Pool, Queue, WorkloadPolicy},
+    room::Scope,
+};
 use crate::{
     api::{
         Name,
@@ -7,14 +12,9 @@ use crate::{
         names,
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
     },
-    plan::room::Scope,
     quota::{
         amounts::{Amounts, Key},
         lint,
-    },
-    state::{
-        State,
-        records::{Custom, Enablement, Pool, Queue, WorkloadPolicy},
     },
 };
 
