@@ -10,12 +10,12 @@ use super::{
 use crate::{
     api::{
         Name,
+        job::JobSpec,
         marks::{self, GroupPlan},
-        meta::{Id, Meta},
+        meta::{Id, Meta, Specified},
         names,
         pod::{ClaimRef, Pod},
-        workload::{GroupSpec, JobSpec, Specified, Templates},
-        workload_policy::Disruption,
+        workload::{GroupSpec, Native, Templates},
     },
     defaults::{Site, template_of},
     quota::{amounts::Key, charge},
@@ -103,6 +103,7 @@ pub(super) fn group(
     request: &Request<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<(), Stop> {
+    let Some(native) = Native::from_version(&request.kind.version) else { return Ok(()) };
     let (meta, specs): (Meta, Vec<GroupSpec>) = if kind == Kind::PodGroup {
         request.object().map(|group: Specified<GroupSpec>| (group.metadata, vec![group.spec]))?
     } else {
@@ -116,7 +117,7 @@ pub(super) fn group(
         missing_class(site, spec.priority_class_name.as_deref(), warnings)?;
     }
     let (asked, any) = (Asked::new(request, &meta), |has: fn(&GroupSpec) -> bool| specs.iter().any(has));
-    let preemption = if request.kind.version == "v1alpha2" { "WorkloadAwarePreemption" } else { "GenericWorkload" };
+    let preemption = native.preemption_gate();
     warnings.extend(asked.dropped(
         "topology",
         "topologyKey",
@@ -129,7 +130,7 @@ pub(super) fn group(
         any(|spec| !spec.resource_claims.is_empty()),
         "DRAWorkloadResourceClaims",
     ));
-    let has_mode = any(|spec| matches!(spec.disruption(), Some(Disruption::Pod | Disruption::Group)));
+    let has_mode = any(|spec| spec.disruption().is_some());
     warnings.extend(asked.dropped("disruptionMode", "disruptionMode", has_mode, preemption));
     warnings.extend(asked.dropped(
         "priorityClassName",

@@ -5,11 +5,12 @@ use serde::Deserialize;
 use super::review::{Request, Stop, Verdict};
 use crate::{
     api::{
-        meta::Undecodable,
+        job::JobSpec,
+        meta::{Specified, Undecodable},
         names,
         patch::{self, ANNOTATIONS, LABELS, Patch},
         pod::Pod,
-        workload::{JobSpec, Native, Specified},
+        workload::Native,
     },
     defaults::{self, Defaults, Editor, Site},
     state::{

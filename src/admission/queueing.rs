@@ -6,12 +6,13 @@ use super::{price, review::Stop};
 use crate::{
     api::{
         Name, count,
+        job::JobSpec,
         marks::{self, GroupPlan},
-        meta::{Id, Named},
+        meta::{Id, Named, Specified},
         names,
         pod::Pod,
         queue::QueueState,
-        workload::{JobSpec, Native, Specified},
+        workload::Native,
     },
     defaults::{Site, template_of},
     quota::{

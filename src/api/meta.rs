@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Deref};
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{
     Name,
@@ -85,6 +85,21 @@ impl Owner {
         &*self.kind == "Job" && &*self.api_version == "batch/v1"
     }
 }
+
+/// The usual shape of an object.
+#[derive(Debug, Default, Deserialize)]
+#[serde(bound = "S: Default + Deserialize<'de>, T: Default + Deserialize<'de>")]
+pub struct Parts<S, T> {
+    #[serde(default, deserialize_with = "nullable")]
+    pub metadata: Meta,
+    #[serde(default, deserialize_with = "nullable")]
+    pub spec: S,
+    #[serde(default, deserialize_with = "nullable")]
+    pub status: T,
+}
+
+/// An object of which only the metadata and the spec matter.
+pub type Specified<S> = Parts<S, IgnoredAny>;
 
 /// Any object, read for its metadata alone.
 #[derive(Debug, Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! Our four kinds, the marks that we leave on other objects, and the few fields that we read of those.
 
+pub mod job;
 pub mod labels;
 pub mod marks;
 pub mod meta;

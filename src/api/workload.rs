@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{
     Name,
-    meta::{List, Meta, nullable},
-    pod::{ClaimRef, Pod},
+    meta::{List, nullable},
+    pod::ClaimRef,
     workload_policy::Disruption,
 };
 
@@ -38,6 +38,11 @@ impl Native {
     /// From 1.37 the scheduler places no member of a group while another is gated.
     pub fn holds_whole_group(self) -> bool {
         self != Self::V1alpha2
+    }
+
+    /// The feature gate without which the API server drops a group's disruption mode and priority class.
+    pub fn preemption_gate(self) -> &'static str {
+        if self == Self::V1alpha2 { "WorkloadAwarePreemption" } else { "GenericWorkload" }
     }
 
     pub fn disruption(self, mode: Disruption) -> Value {
@@ -178,34 +183,5 @@ impl Templates {
     /// The template called `name`, or the first.
     pub fn find(&self, name: Option<&str>) -> Option<&GroupSpec> {
         self.all("").into_iter().map(|(_, spec)| spec).find(|spec| name.is_none_or(|name| *spec.name == *name))
-    }
-}
-
-/// An object of which only the metadata and the spec matter.
-#[derive(Debug, Default, Deserialize)]
-#[serde(bound = "S: Default + Deserialize<'de>")]
-pub struct Specified<S> {
-    #[serde(default, deserialize_with = "nullable")]
-    pub metadata: Meta,
-    #[serde(default, deserialize_with = "nullable")]
-    pub spec: S,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct JobSpec {
-    pub parallelism: Option<u32>,
-    pub completions: Option<u32>,
-    pub completion_mode: Option<String>,
-    pub active_deadline_seconds: Option<u64>,
-    pub scheduling: Option<GroupSpec>,
-    #[serde(deserialize_with = "nullable")]
-    pub template: Pod,
-}
-
-impl JobSpec {
-    /// How many of its pods exist at once.
-    pub fn width(&self) -> u32 {
-        self.parallelism.unwrap_or(1).min(self.completions.unwrap_or(u32::MAX))
     }
 }

@@ -14,9 +14,9 @@ use super::{
 use crate::{
     api::{
         count,
+        meta::Specified,
         pressure_policy::PressurePolicySpec,
         time::{Moment, Span},
-        workload::Specified,
     },
     pressure::{
         summary::{self, Sample, Unusable},

@@ -6,8 +6,8 @@ use super::{Defaults, Editor, Site, member};
 use crate::{
     api::{
         Name,
-        meta::{Id, Meta},
-        workload::{self, GroupSpec, Native, Specified, Templates},
+        meta::{Id, Meta, Specified},
+        workload::{self, GroupSpec, Native, Templates},
         workload_policy::{Disruption, Scope},
     },
     state::{

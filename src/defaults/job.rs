@@ -7,11 +7,12 @@ use super::{Defaults, Editor, Site, group, member};
 use crate::{
     api::{
         Name,
+        job::JobSpec,
         marks::{self, GroupPlan},
-        meta::{Id, List, Meta},
+        meta::{Id, List, Meta, Specified},
         names,
         pod::ClaimRef,
-        workload::{JobSpec, Native, Specified},
+        workload::Native,
         workload_policy::{JobGangs, Scope},
     },
     state::{books::fingerprint, records::opted_out, view::Lookup},

@@ -13,12 +13,12 @@ use crate::{
     },
     api::{
         Name,
+        job::JobSpec,
         labels::Labels,
         marks,
-        meta::{Named, decode},
+        meta::{Named, Specified, decode},
         names,
         pod::Pod,
-        workload::{JobSpec, Specified},
     },
     quota::{amounts::Amounts, charge},
     state::{

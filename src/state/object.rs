@@ -7,14 +7,12 @@ use super::{
     catalog::Record,
     kind::Kind,
     pod::Recorder,
-    records::{
-        Claim, ClaimTemplate, Custom, Group, Job, Namespace, Node, Parts, Pool, Provenance, Queue, WorkloadPolicy,
-    },
+    records::{Claim, ClaimTemplate, Custom, Group, Job, Namespace, Node, Pool, Provenance, Queue, WorkloadPolicy},
 };
 use crate::{
     api::{
         Name,
-        meta::{Id, Meta, Named, Undecodable, decode},
+        meta::{Id, Meta, Named, Parts, Undecodable, decode},
         pod::Pod,
     },
     quota::devices::ClaimSpec,

@@ -5,11 +5,11 @@ use serde::Deserialize;
 use super::{Parts, opted_out};
 use crate::api::{
     Name,
+    job::JobSpec,
     labels::Labels,
     marks::{self, GroupPlan, Requeue},
-    meta::{Condition, List},
+    meta::{Condition, List, Specified},
     names,
-    workload::{JobSpec, Specified},
 };
 
 #[derive(Clone, Debug, PartialEq)]

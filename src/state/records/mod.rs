@@ -16,24 +16,12 @@ use crate::{
     api::{
         Name,
         labels::Labels,
-        meta::{Meta, nullable},
+        meta::{Meta, Parts},
         names,
         workload::GroupSpec,
     },
     quota::{amounts::Amounts, devices::ClaimSpec},
 };
-
-/// The usual shape of an object.
-#[derive(Default, Deserialize)]
-#[serde(bound = "S: Default + Deserialize<'de>, T: Default + Deserialize<'de>")]
-pub(super) struct Parts<S, T> {
-    #[serde(default, deserialize_with = "nullable")]
-    pub metadata: Meta,
-    #[serde(default, deserialize_with = "nullable")]
-    pub spec: S,
-    #[serde(default, deserialize_with = "nullable")]
-    pub status: T,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Enablement {
