@@ -15,7 +15,7 @@ use crate::{
     defaults::{self, Defaults, Editor, Site},
     state::{
         kind::Kind,
-        records::{Enablement, opted_out},
+        records::Enablement,
         view::{Route, View},
     },
 };
@@ -73,7 +73,7 @@ fn default_pod(site: &Site<'_>, request: &Request<'_>, verdict: &mut Verdict) ->
         ));
     }
     let (meta, defaults) = (pod.meta(), Defaults::of(site, pod.meta().labels()));
-    let exempt = opted_out(meta) || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
+    let exempt = meta.opted_out() || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
     if exempt || !defaults::concern(site, &pod, &defaults)? {
         return Ok((None, pod));
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, de::IgnoredAny};
 use super::{
     Name,
     labels::{Annotations, Labels, NO_LABELS},
+    names,
     time::Moment,
 };
 
@@ -62,6 +63,11 @@ impl Meta {
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.as_ref()?.0.text(key)
+    }
+
+    /// Whether it asks for no defaults.
+    pub fn opted_out(&self) -> bool {
+        self.annotation(names::DEFAULTS) == Some("off")
     }
 
     pub fn controller(&self) -> Option<&Owner> {

@@ -11,17 +11,29 @@ pub mod pool;
 pub mod pressure_policy;
 pub mod queue;
 pub mod selector;
+mod text;
 pub mod time;
 pub mod workload;
 pub mod workload_policy;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
 
+pub use self::text::{count, one_line};
+
 /// A name or uid. Cloning one copies no text.
 pub type Name = std::sync::Arc<str>;
+
+/// A hash that is the same in every replica. Stored names are made from it.
+pub fn fingerprint(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
 
 pub fn definitions() -> [CustomResourceDefinition; 4] {
     let all = [
@@ -46,19 +58,4 @@ fn use_known_formats(schema: &mut JSONSchemaProps) {
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
         use_known_formats(items);
     }
-}
-
-/// Outside text, made safe for one line of a terminal or a header, and cut to `most` characters.
-pub fn one_line(text: &str, most: usize) -> String {
-    let mut line: String = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    if text.chars().nth(most).is_some() {
-        line.pop();
-        line.push('…');
-    }
-    line
-}
-
-/// "1 pod", "2 pods".
-pub fn count(n: usize, noun: &str) -> String {
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

@@ -13,9 +13,9 @@ use tokio::{
 
 use super::{hub::Hub, kubelet::Kubelets, now};
 use crate::{
-    api::{Name, time::Span},
+    api::{Name, fingerprint, time::Span},
     pressure::summary::{self, Unusable},
-    state::{books::fingerprint, fleet::Poll},
+    state::fleet::Poll,
 };
 
 const ROLL_CALL: Duration = Duration::from_millis(200);

@@ -12,7 +12,6 @@ use crate::{
     },
     state::{
         kind::Kind,
-        records::opted_out,
         view::{Lookup, Source},
     },
 };
@@ -28,7 +27,7 @@ fn defaults_for<'a>(site: &Site<'a>, meta: &Meta) -> Result<Option<Defaults<'a>>
         }
         None => None,
     };
-    if opted_out(meta) || job.is_some_and(|job| job.opted_out) {
+    if meta.opted_out() || job.is_some_and(|job| job.opted_out) {
         return Ok(None);
     }
     let mut defaults = Defaults::of(site, job.map_or(meta.labels(), |job| &job.labels));

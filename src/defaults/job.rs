@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Defaults, Editor, Site, group, member};
 use crate::{
     api::{
-        Name,
+        Name, fingerprint,
         job::JobSpec,
         marks::{self, GroupPlan},
         meta::{Id, List, Meta, Specified},
@@ -15,7 +15,7 @@ use crate::{
         workload::Native,
         workload_policy::{JobGangs, Scope},
     },
-    state::{books::fingerprint, records::opted_out, view::Lookup},
+    state::view::Lookup,
 };
 
 pub const TEMPLATE: &str = "/spec/template";
@@ -54,7 +54,7 @@ fn submission(editor: &Editor) -> Option<Name> {
 
 fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &str) -> Result<(), Lookup> {
     let (meta, spec) = (&job.metadata, &job.spec);
-    if opted_out(meta) || opted_out(spec.template.meta()) {
+    if meta.opted_out() || spec.template.meta().opted_out() {
         editor.set(&Editor::annotation(TEMPLATE, names::DEFAULTS), "off");
         return Ok(());
     }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{
-        Name,
+        Name, fingerprint,
         meta::Id,
         names,
         time::{Moment, Span},
@@ -22,7 +22,7 @@ use crate::{
     state::{
         State,
         agenda::Subject,
-        books::{Entry, HoldReason, Note, fingerprint},
+        books::{Entry, HoldReason, Note},
         pod::Client,
         standing::Obstacle,
     },

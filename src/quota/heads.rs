@@ -2,12 +2,10 @@
 //!
 //! It is a treap. Each node keeps a floor under every cost beneath it, so a subtree whose floor does not fit is skipped.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use super::{amounts::Amounts, line::Order};
+use crate::api::fingerprint;
 
 #[derive(Debug, Default)]
 pub struct Heads(Tree);
@@ -26,10 +24,8 @@ struct Node {
 
 impl Heads {
     pub fn insert(&mut self, order: Order, cost: Arc<Amounts>) {
-        let mut hasher = DefaultHasher::new();
-        order.hash(&mut hasher);
         let (before, after) = split(self.0.take(), &|other| *other < order);
-        let node = Node { order, floor: cost.clone(), cost, rank: hasher.finish(), left: None, right: None };
+        let node = Node { rank: fingerprint(&order), order, floor: cost.clone(), cost, left: None, right: None };
         self.0 = join(join(before, Some(Box::new(node))), after);
     }
 

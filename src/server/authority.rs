@@ -123,7 +123,7 @@ impl Authority {
         let (key, mut params) = (KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, CertificateParams::default());
         let cert = match signer {
             None => {
-                let id = crate::state::books::fingerprint(key.public_key_raw());
+                let id = crate::api::fingerprint(key.public_key_raw());
                 params.distinguished_name.push(DnType::CommonName, format!("stallgate CA {id:016x}"));
                 params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
                 params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];

@@ -6,7 +6,6 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap},
-    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
@@ -19,7 +18,7 @@ use super::{
     standing::Obstacle,
 };
 use crate::{
-    api::{Name, meta::Id, time::Moment},
+    api::{Name, fingerprint, meta::Id, time::Moment},
     quota::{
         amounts::Amounts,
         line::{Order, Unit},
@@ -121,12 +120,6 @@ impl Entry {
     pub fn arrival_key(&self) -> (Moment, Name) {
         (self.pod.arrival, self.pod.uid.clone())
     }
-}
-
-pub fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
 }
 
 fn unlist(index: &mut HashMap<Name, BTreeSet<Name>>, key: &Name, uid: &Name) {

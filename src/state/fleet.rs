@@ -173,14 +173,14 @@ impl Fleet {
             return;
         };
         let tracker = site.tracker(now);
-        let before = tracker.verdict().map(super::books::fingerprint);
+        let before = tracker.verdict().map(crate::api::fingerprint);
         match poll {
             Poll::Answered(Ok(sample)) => tracker.observe(&sample, policy, cpus, now),
             Poll::Answered(Err(garbage @ Unusable::Garbage(_))) => tracker.miss(garbage.to_string()),
             Poll::Answered(Err(no_psi)) => tracker.forget(no_psi.to_string()),
             Poll::Failed(why) => tracker.miss(why),
         }
-        self.needs_judging |= tracker.verdict().map(super::books::fingerprint) != before;
+        self.needs_judging |= tracker.verdict().map(crate::api::fingerprint) != before;
     }
 
     /// From 10, calm, to 0. Without a fresh sample, it goes by the Node's verdict.

@@ -9,10 +9,10 @@ use std::{
 use super::{
     State,
     agenda::Subject,
-    books::{Booking, Entry, Role, fingerprint},
+    books::{Booking, Entry, Role},
 };
 use crate::{
-    api::{Name, meta::Id, queue::QueueSpec, time::Moment, workload::Native},
+    api::{Name, fingerprint, meta::Id, queue::QueueSpec, time::Moment, workload::Native},
     quota::{
         account::Arrivals,
         amounts::Amounts,
@@ -323,21 +323,4 @@ impl State {
             }
         }
     }
-
-    /// The label whose value all members of the pod's gang must share.
-    pub fn topology<'a>(&'a self, entry: &'a Entry) -> Option<Topology<'a>> {
-        let key = entry.booking.gang.as_deref()?;
-        let native =
-            self.catalog.groups.get(&key.id).filter(|_| key.size.is_none()).and_then(|group| group.spec.topology_key());
-        native
-            .map(|key| Topology { key, ours: false })
-            .or_else(|| Some(Topology { key: entry.pod.profile.topology_key.as_ref()?, ours: true }))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Topology<'a> {
-    pub key: &'a Name,
-    /// We pick the domain. Otherwise the scheduler does.
-    pub ours: bool,
 }

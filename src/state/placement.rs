@@ -45,6 +45,13 @@ pub struct Placed {
     pub domain: Option<(Name, Name)>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Topology<'a> {
+    pub key: &'a Name,
+    /// We pick the domain. Otherwise the scheduler does.
+    pub ours: bool,
+}
+
 struct Seat<'a> {
     name: &'a Name,
     node: &'a Node,
@@ -94,6 +101,16 @@ impl Seat<'_> {
 }
 
 impl State {
+    /// The label whose value all members of the pod's gang must share.
+    pub fn topology<'a>(&'a self, entry: &'a Entry) -> Option<Topology<'a>> {
+        let key = entry.booking.gang.as_deref()?;
+        let native =
+            self.catalog.groups.get(&key.id).filter(|_| key.size.is_none()).and_then(|group| group.spec.topology_key());
+        native
+            .map(|key| Topology { key, ours: false })
+            .or_else(|| Some(Topology { key: entry.pod.profile.topology_key.as_ref()?, ours: true }))
+    }
+
     /// Whether nodes decide if these pods may go.
     pub fn needs_nodes(&self, first: &Entry, pool: Option<&Selector>) -> bool {
         pool.is_some() || self.topology(first).is_some_and(|topology| topology.ours)

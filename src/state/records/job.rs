@@ -2,13 +2,12 @@
 
 use serde::Deserialize;
 
-use super::{Parts, opted_out};
 use crate::api::{
     Name,
     job::JobSpec,
     labels::Labels,
     marks::{self, GroupPlan, Requeue},
-    meta::{Condition, List, Specified},
+    meta::{Condition, List, Parts, Specified},
     names,
 };
 
@@ -64,7 +63,7 @@ impl Job {
             generation: metadata.generation,
             labels: metadata.labels().clone(),
             annotated: metadata.annotations.is_some(),
-            opted_out: opted_out(metadata),
+            opted_out: metadata.opted_out(),
             priority_class: spec.template.as_ref().and_then(|template| template.spec.priority_class_name.clone()),
             parallelism: spec.parallelism.unwrap_or(1),
             completions: spec.completions,

@@ -48,10 +48,6 @@ impl Namespace {
     }
 }
 
-pub fn opted_out(meta: &Meta) -> bool {
-    meta.annotation(names::DEFAULTS) == Some("off")
-}
-
 /// What identifies a PodGroup or ResourceClaim as one that the leader made.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Provenance {

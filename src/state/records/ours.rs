@@ -3,11 +3,10 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::Parts;
 use crate::{
     api::{
         Name,
-        meta::{Undecodable, decode},
+        meta::{Parts, Undecodable, decode},
         pool::{NEEDS_A_CAP, PoolSpec, PoolStatus},
         queue::{QueueSpec, QueueState, QueueStatus},
         selector::Selector,

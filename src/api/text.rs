@@ -1,0 +1,16 @@
+//! Wording that messages share.
+
+/// Outside text, made safe for one line of a terminal or a header, and cut to `most` characters.
+pub fn one_line(text: &str, most: usize) -> String {
+    let mut line: String = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c }).collect();
+    if text.chars().nth(most).is_some() {
+        line.pop();
+        line.push('…');
+    }
+    line
+}
+
+/// "1 pod", "2 pods".
+pub fn count(n: usize, noun: &str) -> String {
+    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+}
