@@ -17,7 +17,7 @@ use crate::{
     defaults::{Site, template_of},
     quota::{
         amounts::{Amounts, Key},
-        charge,
+        charge, limit_range,
         limits::Limits,
         quantity::Quantity,
     },
@@ -191,7 +191,10 @@ pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<
     let together = gang_size(site, job)?.map(|size| size.min(spec.width()));
     let Some(target) = target(site, &spec.template)? else { return Ok(()) };
     let mut pod = spec.template.clone();
-    charge::fill_like_api_server(&mut pod, state.catalog.limit_ranges.within(site.namespace).map(|(_, range)| range));
+    limit_range::fill_like_api_server(
+        &mut pod,
+        state.catalog.limit_ranges.within(site.namespace).map(|(_, range)| range),
+    );
     let (own, shared) = price(state, site.namespace, &pod, marks::read(&job.metadata, names::GROUP_PLAN).as_ref());
     match together {
         Some(size) => target.must_fit(&format!("the Job's gang of {size}"), &own.times(size).plus(&shared))?,

@@ -20,7 +20,7 @@ use crate::{
         names,
         pod::Pod,
     },
-    quota::{amounts::Amounts, charge},
+    quota::{amounts::Amounts, limit_range},
     state::{
         catalog::{Record, global},
         kind::Kind,
@@ -117,7 +117,7 @@ impl Core {
     }
 
     fn filled(&self, mut pod: Pod, namespace: &Name) -> Pod {
-        charge::fill_like_api_server(
+        limit_range::fill_like_api_server(
             &mut pod,
             self.state.catalog.limit_ranges.within(namespace).map(|(_, range)| range),
         );

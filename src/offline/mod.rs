@@ -26,7 +26,6 @@ use crate::{
         State,
         kind::Kind,
         object::{Decoder, Object},
-        records::Queue,
         view::{Fresh, Source, View},
     },
 };
@@ -94,7 +93,7 @@ impl Core {
         let mut actions = Vec::new();
         for id in state.catalog.ids(Kind::Queue) {
             let batches =
-                std::iter::from_fn(|| Some(plan::notes::expiries(state, &id)).filter(|writes| !writes.is_empty()));
+                std::iter::from_fn(|| Some(plan::expiry::fail_overdue(state, &id)).filter(|writes| !writes.is_empty()));
             actions.extend(batches.flatten().map(Action::Write));
         }
         actions.extend(plan::urgent(state, moment(now)));
@@ -103,10 +102,7 @@ impl Core {
 
     /// When to plan again, if nothing else happens first.
     pub fn wake_at(&self) -> Option<Duration> {
-        let expiry = |(id, queue): (&Id, &Queue)| {
-            Some(self.state.accounts.get(id)?.expirable.first()?.0 + queue.spec.max_wait?.0)
-        };
-        let expiries = self.state.catalog.queues.iter().filter_map(expiry);
+        let expiries = self.state.catalog.queues.iter().filter_map(|(id, _)| plan::expiry::first(&self.state, id));
         expiries.chain(self.state.agenda.next_reminder()).min().map(|at| at.since(Moment::default()))
     }
 

@@ -147,3 +147,13 @@ impl Write {
         Self { then: next.map(Box::new), ..self }
     }
 }
+
+pub(super) fn status_patch(what: &'static str, pod: &PodRecord, status: Value) -> Write {
+    let path = format!("{}/status", Subject::pod(pod).path());
+    Write::new(what, Verb::StrategicPatch, path, json!({"metadata": {"uid": pod.uid}, "status": status}))
+}
+
+pub(super) fn condition(kind: &str, holds: bool, reason: &str, message: &str, since: Moment) -> Value {
+    let status = if holds { "True" } else { "False" };
+    json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since.whole_seconds()})
+}

@@ -4,6 +4,7 @@
 //! release or grow with a backlog.
 
 pub mod action;
+pub mod expiry;
 pub mod explain;
 mod jobs;
 mod narrow;

@@ -1,15 +1,15 @@
-//! Tells waiting pods why they wait, and fails those that have waited too long.
+//! Tells waiting pods why they wait.
 //!
 //! A condition costs two writes, since it must be taken back after the release. So only the front of a queue gets one, and a pod
 //! deep in a backlog gets a single Event.
 
 use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    action::{self, Verb, Write},
-    explain,
+    action::{self, Write, condition, status_patch},
+    expiry, explain,
 };
 use crate::{
     api::{
@@ -18,11 +18,11 @@ use crate::{
         names,
         time::{Moment, Span},
     },
-    quota::account::{Account, Arrivals},
+    quota::account::Account,
     state::{
         State,
         agenda::Subject,
-        books::{Entry, HoldReason, Note},
+        books::{Entry, Note},
         pod::Client,
         standing::Obstacle,
     },
@@ -69,7 +69,7 @@ impl Narrator {
             .map(|(id, _)| id.clone())
             .collect();
         for id in due {
-            writes.extend(expiries(state, &id));
+            writes.extend(expiry::fail_overdue(state, &id));
             writes.extend(tell(state, &id));
             self.last = Some(id);
             if writes.len() >= SHARE {
@@ -82,26 +82,9 @@ impl Narrator {
 }
 
 fn is_due(state: &State, id: &Id, account: &Account) -> bool {
-    let ripe = |pods: &Arrivals, age: Duration| pods.first().is_some_and(|(arrival, _)| *arrival + age <= state.now);
-    let expiring = || {
-        state
-            .catalog
-            .queues
-            .get(id)
-            .and_then(|queue| queue.spec.max_wait)
-            .is_some_and(|most| ripe(&account.expirable, most.0))
-    };
-    !account.waiting.is_empty() && (ripe(&account.untold, QUIET) || state.agenda.heads.contains(id) || expiring())
-}
-
-fn status_patch(what: &'static str, entry: &Entry, status: Value) -> Write {
-    let path = format!("{}/status", action::Subject::pod(&entry.pod).path());
-    Write::new(what, Verb::StrategicPatch, path, json!({"metadata": {"uid": entry.pod.uid}, "status": status}))
-}
-
-fn condition(kind: &str, holds: bool, reason: &str, message: &str, since: Moment) -> Value {
-    let status = if holds { "True" } else { "False" };
-    json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since.whole_seconds()})
+    let untold = || account.untold.first().is_some_and(|(arrival, _)| *arrival + QUIET <= state.now);
+    let expiring = || expiry::first(state, id).is_some_and(|at| at <= state.now);
+    !account.waiting.is_empty() && (untold() || state.agenda.heads.contains(id) || expiring())
 }
 
 fn retractions(state: &mut State) -> Vec<Write> {
@@ -119,39 +102,11 @@ fn retractions(state: &mut State) -> Vec<Write> {
             let message = format!("released after {}", Span::about(at.since(entry.pod.arrival)));
             writes.push(status_patch(
                 "note",
-                entry,
+                &entry.pod,
                 json!({"conditions": [condition(names::ADMITTED_CONDITION, true, "Released", &message, at)]}),
             ));
         }
     }
-    writes
-}
-
-/// Fails the pods that have waited `maxWait`.
-pub fn expiries(state: &mut State, id: &Id) -> Vec<Write> {
-    const REASON: &str = "QueueTimeout";
-    let (Some(most), Some(account)) =
-        (state.catalog.queues.get(id).and_then(|queue| queue.spec.max_wait), state.accounts.get(id))
-    else {
-        return Vec::new();
-    };
-    let due = account.expirable.iter().take_while(|(arrival, _)| *arrival + most.0 <= state.now).take(SHARE);
-    let uids: Vec<_> = due.map(|(_, uid)| uid.clone()).collect();
-    let mut writes = Vec::new();
-    for entry in state.pods(&uids) {
-        let message = format!("waited {most} in queue {}, its maxWait: {}", id.name, explain::wait(state, entry));
-        // kubectl shows SchedulingGated until the reason of PodScheduled changes too.
-        let conditions =
-            ["PodScheduled", names::ADMITTED_CONDITION].map(|kind| condition(kind, false, REASON, &message, state.now));
-        writes.push(action::Subject::pod(&entry.pod).event(true, REASON, &message, state.now));
-        writes.push(status_patch(
-            "expire",
-            entry,
-            json!({"phase": "Failed", "reason": REASON, "message": message, "conditions": conditions}),
-        ));
-    }
-    uids.iter().for_each(|uid| state.hold(uid, HoldReason::Taken, state.now + REFRESH));
-    state.settle(state.now);
     writes
 }
 
@@ -246,7 +201,7 @@ fn note(state: &State, entry: &Entry) -> Told {
         // Past the head, a position would soon be wrong, and is left to the Event.
         let message = if note.position.is_some() { message } else { format!("{queue}{wait}") };
         let admitted = condition(names::ADMITTED_CONDITION, false, reason, &message, entry.pod.arrival);
-        writes.push(status_patch("note", entry, json!({"conditions": [admitted]})));
+        writes.push(status_patch("note", &entry.pod, json!({"conditions": [admitted]})));
     }
     Told::New(note, writes)
 }

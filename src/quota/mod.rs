@@ -6,6 +6,7 @@ pub mod charge;
 pub mod devices;
 pub mod forecast;
 mod heads;
+pub mod limit_range;
 pub mod limits;
 pub mod line;
 pub mod lint;

@@ -19,7 +19,7 @@ use crate::{
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
         workload::{Native, Templates},
     },
-    quota::{charge::LimitRange, devices::Aliases},
+    quota::{devices::Aliases, limit_range::LimitRange},
 };
 
 /// In the order of names. A cluster-scoped object has an empty namespace.
