@@ -24,10 +24,7 @@ use crate::{
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let state = site.view.state;
-    let group = pod
-        .group_name()
-        .and_then(|name| Some((name, state.catalog.groups.get(&Id::new(site.namespace, name.clone()))?)));
-    if let Some((name, group)) = group {
+    if let Some((name, group)) = state.catalog.group_of(site.namespace, pod) {
         differing_claims(&format!("PodGroup {name:?}"), &group.spec, pod, warnings);
     }
     warnings.extend(pod.meta().annotation(names::TOPOLOGY_KEY).and_then(|key| unknown_topology(site, key)));
@@ -84,10 +81,7 @@ pub(super) fn job(
             Some(found) => differing_claims(&format!("Workload {workload:?}"), found, template, warnings),
         }
     }
-    if let Some((name, group)) = template
-        .group_name()
-        .and_then(|name| Some((name, view.state.catalog.groups.get(&Id::new(site.namespace, name.clone()))?)))
-    {
+    if let Some((name, group)) = view.state.catalog.group_of(site.namespace, template) {
         differing_claims(&format!("PodGroup {name:?}"), &group.spec, template, warnings);
     }
     let asked = Asked::new(request, &job.metadata);

@@ -9,7 +9,7 @@ use crate::{
 /// What a pod costs by itself, and what its claims cost once, however many pods share them.
 pub fn price(state: &State, namespace: &Name, pod: &Pod, plan: Option<&GroupPlan>) -> (Amounts, Amounts) {
     let catalog = &state.catalog;
-    let group = pod.group_name().and_then(|name| catalog.groups.get(&Id::new(namespace, name.clone())));
+    let group = catalog.group_of(namespace, pod).map(|(_, group)| group);
     let (mut own, mut shared) = (charge::charge(pod), Amounts::default());
     let mut counted = Vec::new();
     for claim in pod.spec.resource_claims.iter() {

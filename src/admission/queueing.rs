@@ -44,10 +44,7 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
         meta.labels().get(names::QUEUE).filter(|_| pod.gate().is_some() && meta.annotation(names::UNQUEUED).is_none());
     match site.view.route(site.namespace, meta.labels(), assigned)? {
         Route::Unlimited(_) => Ok(None),
-        Route::To(id, queue) => {
-            let pool = site.view.state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default();
-            Ok(Some(Target { id, queue, pool }))
-        }
+        Route::To(id, queue) => Ok(Some(Target::new(site.view.state, id, queue))),
         Route::Nowhere(id, others) => Err(Stop::Refuse(format!(
             "queue {:?} does not exist in namespace {}; set the label {} to one of: {}",
             id.name,
@@ -58,7 +55,11 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
     }
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn new(state: &State, id: Id, queue: &'a Queue) -> Self {
+        Self { id, queue, pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default() }
+    }
+
     fn never_fits(&self, what: &str, cost: &Amounts) -> Option<String> {
         let (holder, short) = match self.queue.quota.shortfall(cost) {
             Some(short) => (format!("the quota of queue {:?}", self.id.name), short),
@@ -112,9 +113,8 @@ fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p Name, u32)>,
     if let Some(gang) = pod.gang().map_err(Stop::Refuse)? {
         return Ok(Some(gang));
     }
-    let Some(name) = pod.group_name() else { return Ok(None) };
-    let group = site.view.state.catalog.groups.get(&Id::new(site.namespace, name.clone()));
-    Ok(group.and_then(|group| group.spec.min_count()).map(|size| (name, size)))
+    let group = site.view.state.catalog.group_of(site.namespace, pod);
+    Ok(group.and_then(|(name, group)| Some((name, group.spec.min_count()?))))
 }
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<String>) -> Result<(), Stop> {
@@ -221,8 +221,7 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
     let booked = state.pod(&old.meta().uid).map(|entry| &entry.booking);
     let assigned = booked.map(|booking| &booking.queue.name).or(old.meta().labels().get(names::QUEUE));
     let Route::To(id, queue) = site.view.route(site.namespace, old.meta().labels(), assigned)? else { return Ok(()) };
-    let target =
-        Target { pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default(), id, queue };
+    let target = Target::new(state, id, queue);
     // A verdict on an earlier resize says nothing about this one.
     let mut asked = new.clone();
     asked.status.conditions.0.clear();

@@ -21,7 +21,7 @@ use crate::{
         action::{Action, Write},
     },
     pressure::{score, summary},
-    quota::{amounts::Amounts, quantity::Quantity},
+    quota::quantity::Quantity,
     state::{
         State,
         kind::Kind,
@@ -121,7 +121,7 @@ impl Core {
     /// What a queue is charged, by quota key.
     pub fn used(&self, namespace: &str, queue: &str) -> Value {
         let account = self.state.accounts.get(&Id::new(&namespace.into(), queue));
-        json!(account.map(|account| account.used.clone().minus(&Amounts::default())).unwrap_or_default())
+        json!(account.map(|account| account.used.without_zeros()).unwrap_or_default())
     }
 
     /// The HTTP status and body with which one of the four routes answers.

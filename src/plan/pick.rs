@@ -238,12 +238,7 @@ impl<'a> Picker<'a> {
     fn comebacks(&self) -> Amounts {
         let returning =
             |member: &&Member<'_>| self.state.comebacks.get(member.id).is_some_and(|until| *until > self.state.now);
-        let unused = self
-            .scope
-            .members
-            .iter()
-            .filter(returning)
-            .map(|member| member.queue.guarantee.less(&member.account.taken()));
-        unused.fold(Amounts::default(), |sum, unused| sum.plus(&unused.0))
+        let unused = |member: &Member<'_>| member.queue.guarantee.less(&member.account.taken()).0;
+        self.scope.members.iter().filter(returning).map(unused).sum()
     }
 }

@@ -164,7 +164,7 @@ impl<'a> Trial<'a> {
     fn fits(&self, wanted: &[&'a Unit], victims: &[usize], reopened: bool) -> bool {
         let victims = || victims.iter().map(|index| &self.candidates[*index]);
         let freed = victims().fold(self.state.refund(&self.leaving), |sum, victim| sum.plus(&victim.refund));
-        let cost = wanted.iter().fold(Amounts::default(), |sum, unit| sum.plus(&unit.cost));
+        let cost: Amounts = wanted.iter().map(|unit| &*unit.cost).sum();
         if !self.scope.fixed().less(&self.scope.used.clone().plus(&self.scope.held).minus(&freed)).admits(&cost) {
             return false;
         }
@@ -245,7 +245,7 @@ fn choose(state: &State, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<Chosen>,
             }
         }
     }
-    let cost = wanted.iter().fold(Amounts::default(), |sum, unit| sum.plus(&unit.cost));
+    let cost: Amounts = wanted.iter().map(|unit| &*unit.cost).sum();
     let after = scope.pool?.spec.reclaim_after?;
     claimants.dedup();
     let named = claimants.iter().take(NAMED_CLAIMANTS).map(ToString::to_string).collect::<Vec<_>>().join(", ");

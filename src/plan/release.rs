@@ -9,6 +9,7 @@ use crate::{
     api::{
         Name, names,
         patch::{self, Patch},
+        selector::Selector,
         time::Moment,
     },
     state::{
@@ -37,9 +38,15 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
 
 pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut Vec<Action>) {
     state.agenda.placing.remove(subject);
-    expect_landings(state, subject);
+    let mut first = true;
     loop {
         let Some(scope) = Scope::of(state, subject) else { return };
+        let adrift = if std::mem::take(&mut first) { adrift(state, &scope) } else { Vec::new() };
+        if !adrift.is_empty() {
+            let pool = scope.nodes().cloned();
+            expect_landings(state, &adrift, pool.as_ref());
+            continue;
+        }
         let (waiting, picker) =
             (scope.members.iter().any(|member| member.account.has_candidates()), Picker::new(state, &scope));
         let Some(pick) = waiting.then(|| picker.next()).flatten() else {
@@ -64,22 +71,24 @@ pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut 
     }
 }
 
-/// A released pod takes room before it is bound. Finds a node for those that an earlier leader released, or whose node has closed.
-fn expect_landings(state: &mut State, subject: &Subject) {
-    let Some(scope) = Scope::of(state, subject) else { return };
-    let pool = scope.nodes().cloned();
-    let is_open = |state: &State, node: &Option<Name>| {
-        node.as_ref().and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
-    };
-    let adrift = |entry: &&Entry| state.needs_nodes(entry, pool.as_ref()) && !is_open(state, &entry.landing);
-    let uids: Vec<_> = scope.unplaced(state).filter(adrift).map(|entry| entry.pod.uid.clone()).collect();
+fn is_open(state: &State, node: Option<&Name>) -> bool {
+    node.and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
+}
+
+/// The unbound pods that are expected on no open node: an earlier leader released them, or their node has closed.
+fn adrift(state: &State, scope: &Scope<'_>) -> Vec<Name> {
+    let is_adrift = |entry: &&Entry| state.needs_nodes(entry, scope.nodes()) && !is_open(state, entry.landing.as_ref());
+    scope.unplaced(state).filter(is_adrift).map(|entry| entry.pod.uid.clone()).collect()
+}
+
+/// A released pod takes room before it is bound, so each is given a node to be expected on.
+fn expect_landings(state: &mut State, uids: &[Name], pool: Option<&Selector>) {
     for uid in uids {
-        let Some(entry) = state.pod(&uid) else { continue };
-        let landing = state
-            .place(&[entry], pool.as_ref(), &Suppose::default())
-            .and_then(|placed| placed.nodes.into_iter().next());
-        if is_open(state, &landing) {
-            state.edit_pod(&uid, |entry| entry.landing = landing);
+        let Some(entry) = state.pod(uid) else { continue };
+        let landing =
+            state.place(&[entry], pool, &Suppose::default()).and_then(|placed| placed.nodes.into_iter().next());
+        if is_open(state, landing.as_ref()) {
+            state.edit_pod(uid, |entry| entry.landing = landing);
         }
     }
     state.settle(state.now);

@@ -1,6 +1,10 @@
 //! Quantities by resource.
 
-use std::{borrow::Cow, fmt, iter::Sum};
+use std::{
+    borrow::{Borrow, Cow},
+    fmt,
+    iter::Sum,
+};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -139,6 +143,10 @@ impl Amounts {
         self
     }
 
+    pub fn without_zeros(&self) -> Self {
+        Self(self.0.iter().filter(|(_, quantity)| *quantity != Quantity::ZERO).cloned().collect())
+    }
+
     pub fn times(&self, n: u32) -> Self {
         Self(self.iter().map(|(key, quantity)| (key.clone(), quantity.times(n))).collect())
     }
@@ -164,9 +172,9 @@ impl FromIterator<(Key, Quantity)> for Amounts {
     }
 }
 
-impl<'a> Sum<&'a Self> for Amounts {
-    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
-        parts.fold(Self::default(), Self::plus)
+impl<T: Borrow<Self>> Sum<T> for Amounts {
+    fn sum<I: Iterator<Item = T>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| sum.plus(part.borrow()))
     }
 }
 

@@ -88,7 +88,7 @@ pub fn pool(state: &State, name: &Name, pool: &Pool) -> Vec<String> {
 pub fn overcommitted(state: &State, name: &Name, pool: &Pool, arriving: Option<(&Id, &Queue)>) -> Option<String> {
     let others = state.members.get(name).into_iter().flatten().filter(|id| arriving.is_none_or(|(new, _)| new != *id));
     let queues = others.filter_map(|id| state.catalog.queues.get(id)).chain(arriving.map(|(_, queue)| queue));
-    let promised = queues.fold(Amounts::default(), |sum, queue| sum.plus(&queue.guarantee.0));
+    let promised: Amounts = queues.map(|queue| &queue.guarantee.0).sum();
     let scope = Scope::of_pool(state, name, pool);
     let short = scope.capacity(state, &scope.live(state)).shortfall(&promised)?;
     Some(format!(

@@ -16,6 +16,7 @@ use crate::{
         labels::Labels,
         meta::Id,
         names,
+        pod::Pod,
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
         workload::{Native, Templates},
     },
@@ -138,6 +139,12 @@ impl Catalog {
 
     pub fn pool_of(&self, queue: &Queue) -> Option<&Pool> {
         self.pools.named(queue.spec.pool.as_ref()?)
+    }
+
+    /// The PodGroup that the pod or template names, and that name.
+    pub fn group_of<'p>(&self, namespace: &Name, pod: &'p Pod) -> Option<(&'p Name, &Group)> {
+        let name = pod.group_name()?;
+        Some((name, self.groups.get(&Id::new(namespace, name.clone()))?))
     }
 
     /// The Job that controls the pod. Names are reused, so the uid must match.

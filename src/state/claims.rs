@@ -64,7 +64,7 @@ impl State {
         {
             return only.booking.charge.clone();
         }
-        let mut cost = members.iter().fold(Amounts::default(), |sum, entry| sum.plus(&entry.booking.charge));
+        let mut cost: Amounts = members.iter().map(|entry| &*entry.booking.charge).sum();
         for book in claims_of(members).iter().filter_map(|id| self.claims.get(id)) {
             members.first().and_then(|first| book.price_for(&first.booking.queue)).inspect(|devices| cost.add(devices));
         }
@@ -73,7 +73,7 @@ impl State {
 
     /// What their queue's usage falls by once these charged pods are gone.
     pub fn refund(&self, members: &[&Entry]) -> Amounts {
-        let mut refund = members.iter().fold(Amounts::default(), |sum, entry| sum.plus(&entry.booking.charge));
+        let mut refund: Amounts = members.iter().map(|entry| &*entry.booking.charge).sum();
         let uids: BTreeSet<_> = members.iter().map(|entry| &entry.pod.uid).collect();
         for book in claims_of(members).iter().filter_map(|id| self.claims.get(id)) {
             if let Some((_, devices)) =

@@ -257,7 +257,7 @@ impl State {
         // A member that is still on its way out is charged in its own right.
         let gone =
             gang.lost.iter().filter(|lost| !self.pod(&lost.uid).is_some_and(|entry| entry.booking.role.is_charged()));
-        let held = gone.fold(Amounts::default(), |sum, lost| sum.plus(&lost.charge));
+        let held: Amounts = gone.map(|lost| &*lost.charge).sum();
         self.watch_start(key, &gang, size.saturating_sub(done), timeout);
         gang.lost.iter().for_each(|lost| self.agenda.remind(lost.at + timeout, Subject::Gang(key.clone())));
 

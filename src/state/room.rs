@@ -101,9 +101,7 @@ impl<'a> Scope<'a> {
     }
 
     fn new(pool: Option<&'a Pool>, members: Vec<Member<'a>>) -> Self {
-        let sum = |part: fn(&Account) -> &Amounts| {
-            members.iter().fold(Amounts::default(), |sum, member| sum.plus(part(member.account)))
-        };
+        let sum = |part: fn(&Account) -> &Amounts| members.iter().map(|member| part(member.account)).sum();
         Self { pool, used: sum(|account| &account.used), held: sum(|account| &account.held), members }
     }
 
@@ -142,8 +140,7 @@ impl<'a> Scope<'a> {
             }
         }
         // Where a released pod lands is a guess, but that it takes room is not.
-        live.free =
-            live.free.less(&self.unplaced(state).fold(Amounts::default(), |sum, entry| sum.plus(&entry.pod.requests)));
+        live.free = live.free.less(&self.unplaced(state).map(|entry| &*entry.pod.requests).sum());
         live
     }
 
