@@ -6,7 +6,6 @@ mod cli;
 mod cluster;
 mod defaults;
 mod leader;
-pub mod offline;
 mod plan;
 mod pressure;
 mod quota;
@@ -14,3 +13,23 @@ mod server;
 mod state;
 
 pub use cli::run;
+
+/// The pure core behind a JSON interface, with no cluster: for the command line, tests and fuzzers.
+///
+/// Every `now` is the time since the Unix epoch.
+pub mod offline {
+    mod admit;
+    mod core;
+    mod parse;
+
+    pub use self::{
+        core::Core,
+        parse::{duration, quantity, summary},
+    };
+
+    // It goes through the command line's file reader, so it cannot be in the folder, all of which is pure.
+    /// What `stallgate check -o json` prints for a file with these bytes.
+    pub fn check(file: &[u8]) -> Result<serde_json::Value, String> {
+        crate::cli::check::bytes(file)
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Core, moment, type_of};
+use super::core::{Core, moment, type_of};
 use crate::{
     admission::{
         self, Route,

@@ -2,11 +2,14 @@
 
 use std::{fs, path::Path};
 
-const PURE: [&str; 7] = ["api", "pressure", "defaults", "quota", "state", "admission", "plan"];
+const PURE: [&str; 8] = ["api", "pressure", "defaults", "quota", "state", "admission", "plan", "offline"];
 /// Whole identifiers, so that a grouped or renamed import is caught too.
 const FORBIDDEN: &str = "tokio tokio_util tokio_rustls hyper hyper_util rustls moka futures async \
-                         Instant SystemTime Zoned fs File net env process thread stdin stdout stderr println eprintln";
-const OUTER_MODULES: [&str; 4] = ["cluster", "leader", "server", "cli"];
+                         Instant SystemTime Zoned elapsed RandomState rcgen fastrand \
+                         fs File Path PathBuf net os env process thread \
+                         stdin stdout stderr print println eprint eprintln dbg";
+/// What the crate's root has that does IO, or leads to `offline::check`, which does.
+const OUTER: [&str; 7] = ["cluster", "leader", "server", "cli", "run", "offline", "check"];
 /// What may be used of kube: the derive, and what it generates.
 const KUBE_TYPES: [&str; 4] = ["CustomResource", "CustomResourceExt", "Resource", "core"];
 
@@ -21,40 +24,89 @@ fn under<'a>(code: &'a str, root: &str) -> Vec<&'a str> {
     code.split(&format!("{root}::")).skip(1).flat_map(names).collect()
 }
 
+/// A test module ends at the first brace in the margin, as rustfmt leaves it.
+fn without_tests(source: &str) -> String {
+    let mut pieces = source.split("#[cfg(test)]\nmod ");
+    let before = pieces.next();
+    let after = pieces.map(|piece| match piece.split_once('\n') {
+        Some((opening, rest)) if opening.ends_with('{') => rest.split_once("\n}").map_or("", |(_, after)| after),
+        _ => piece,
+    });
+    before.into_iter().chain(after).collect()
+}
+
 fn impurities(source: &str) -> Vec<String> {
-    let code = source.split("#[cfg(test)]\nmod ").next().unwrap();
+    let code = without_tests(source);
     let uncommented: Vec<_> = code.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
     let unescaped = uncommented.join("\n").replace("\\\\", "").replace("\\\"", "").replace("'\"'", "");
     // Every other piece between quotes is a message, and may say anything.
     let code: String = unescaped.split('"').step_by(2).collect();
     let mut found: Vec<_> = words(&code).filter(|word| words(FORBIDDEN).any(|banned| banned == *word)).collect();
-    found.extend(under(&code, "crate").into_iter().filter(|name| OUTER_MODULES.contains(name)));
+    found.extend(["crate", "super"].iter().flat_map(|root| under(&code, root)).filter(|name| OUTER.contains(name)));
+    found.extend(code.matches("crate::*"));
     found.extend(under(&code, "kube").into_iter().filter(|name| !KUBE_TYPES.contains(name)));
-    found.extend(code.matches("::now("));
+    found.extend(under(&code, "").into_iter().filter(|name| *name == "now"));
     found.into_iter().map(String::from).collect()
 }
 
-fn check(path: &Path) -> usize {
+/// The path and text of each file of a module.
+fn sources(module: impl AsRef<Path>) -> Vec<(String, String)> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module);
     if path.is_dir() {
-        return fs::read_dir(path).unwrap().map(|entry| check(&entry.unwrap().path())).sum();
+        return fs::read_dir(path).unwrap().flat_map(|entry| sources(entry.unwrap().path())).collect();
     }
-    assert_eq!(impurities(&fs::read_to_string(path).unwrap()), Vec::<String>::new(), "{}", path.display());
-    1
+    vec![(path.display().to_string(), fs::read_to_string(&path).unwrap())]
 }
 
 #[test]
 fn the_pure_modules_use_no_runtime_client_clock_file_or_socket() {
-    for module in PURE {
-        assert!(check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module)) > 0, "{module} is empty");
+    for (path, source) in PURE.into_iter().flat_map(sources) {
+        assert_eq!(impurities(&source), Vec::<String>::new(), "{path}");
+    }
+}
+
+#[test]
+fn admission_and_plan_do_not_import_each_other() {
+    for (module, other) in [("admission", "plan"), ("plan", "admission")] {
+        for (path, source) in sources(module) {
+            assert!(!under(&source, "crate").contains(&other), "{path} imports {other}");
+        }
     }
 }
 
 #[test]
 fn the_check_sees_code_and_not_words() {
-    for impure in
-        ["use std::{fmt, fs};", "use kube::{Client as C};", "Timestamp::now()", "use crate::{api, leader::X};"]
-    {
+    for impure in [
+        "use std::{fmt, fs};",
+        "use kube::{Client as C};",
+        "Timestamp::now()",
+        "at.unwrap_or_else(Timestamp::now)",
+        "UNIX_EPOCH.elapsed()",
+        "RandomState::new()",
+        "rcgen::KeyPair::generate()",
+        "fastrand::u8(..)",
+        "Path::new(name).exists()",
+        "Path::exists(path)",
+        "print!(\"a\")",
+        "eprint!(\"a\")",
+        "dbg!(a)",
+        "use std::os::unix;",
+        "use crate::{api, leader::X};",
+        "use crate::*;",
+        "super::super::cluster::hub",
+        "crate::run()",
+        "crate::offline::check(file)",
+        "super::check(file)",
+        "#[cfg(test)]\nmod tests {\n    fn a() {\n    }\n}\nuse std::fs;",
+        "#[cfg(test)]\nmod tests;\nuse std::fs;",
+    ] {
         assert!(!impurities(impure).is_empty(), "{impure}");
     }
-    assert!(impurities("// no tokio\nlet text = \"a \\\"thread\\\" File\";").is_empty());
+    for pure in [
+        "// no tokio\nlet text = \"a \\\"thread\\\" File\";",
+        "let now = state.now;",
+        "#[cfg(test)]\nmod tests {\n    fn a() {\n    }\n    use std::fs;\n}\n",
+    ] {
+        assert_eq!(impurities(pure), Vec::<String>::new(), "{pure}");
+    }
 }

@@ -1,8 +1,4 @@
-//! The pure core behind a JSON interface, with no cluster: for the command line, tests and fuzzers.
-//!
-//! Every `now` is the time since the Unix epoch.
-
-mod admit;
+//! Feeds objects to the state, and gives what the leader and the webhooks would do.
 
 use std::time::Duration;
 
@@ -10,18 +6,11 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{Message, Outcome, Route, review::Type},
-    api::{
-        Name,
-        meta::Id,
-        time::{Moment, Span},
-        workload::Native,
-    },
+    api::{Name, meta::Id, time::Moment, workload::Native},
     plan::{
         self,
         action::{Action, Write},
     },
-    pressure::{score, summary},
-    quota::quantity::Quantity,
     state::{
         State,
         kind::Kind,
@@ -35,14 +24,14 @@ use crate::{
 pub struct Core {
     pub(crate) state: State,
     decoder: Decoder,
-    admitted: u64,
+    pub(super) admitted: u64,
 }
 
-fn moment(now: Duration) -> Moment {
+pub(super) fn moment(now: Duration) -> Moment {
     Moment::default() + now
 }
 
-fn type_of(object: &Value) -> Type {
+pub(super) fn type_of(object: &Value) -> Type {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
     Type { group: group.into(), version: version.into(), kind: object["kind"].as_str().unwrap_or_default().into() }
@@ -154,28 +143,4 @@ fn action_json(action: Action) -> Vec<Value> {
             std::iter::successors(Some(&first), |write| write.then.as_deref()).map(json).collect()
         }
     }
-}
-
-/// A quantity's canonical text.
-pub fn quantity(text: &str) -> Result<String, String> {
-    text.parse::<Quantity>().map(|quantity| quantity.to_string())
-}
-
-/// A duration's canonical text.
-pub fn duration(text: &str) -> Result<String, String> {
-    text.parse::<Span>().map(|span| span.to_string())
-}
-
-/// What the default policy makes of one kubelet Summary, on a node of two CPUs.
-pub fn summary(json: &str) -> Result<Value, String> {
-    let sample = summary::sample(json).map_err(|why| why.to_string())?;
-    let pressure = score::pressure(&sample, &Default::default(), Some(2.0));
-    Ok(
-        json!({"time": sample.time, "memoryFull": sample.memory.full.avg10, "pressure": pressure.weighted, "score": pressure.score}),
-    )
-}
-
-/// What `stallgate check -o json` prints for a file with these bytes.
-pub fn check(file: &[u8]) -> Result<Value, String> {
-    crate::cli::check::bytes(file)
 }
