@@ -163,8 +163,8 @@ impl State {
         })
     }
 
-    /// Whether [`Self::place`] would find nodes once the pods that `end` have, without ranking them. It stops at the last seat that
-    /// it needs. `None` where only placing can tell: for a topology, or members that differ.
+    /// Whether [`Self::place`] would find nodes once the pods for which `end` holds are gone. It ranks no nodes, and
+    /// stops at the last seat that it needs. `None` where only placing can tell: for a topology, or members that differ.
     pub fn has_seats(&self, members: &[&Entry], pool: Option<&Selector>, end: impl Fn(&Entry) -> bool) -> Option<bool> {
         let first = members.first().filter(|first| self.topology(first).is_none())?;
         let (requests, wants) = (&first.pod.requests, &first.pod.constraints);

@@ -37,7 +37,8 @@ impl World {
         for (queue, _) in &taken {
             let own = || taken.iter().filter(|(other, _)| other == queue).map(|(_, cpus)| *cpus);
             let (spec, before_last) = (&self.shown.queues[*queue], own().sum::<u32>() - own().max().unwrap());
-            let borrowed = spec.pooled && staying(*queue) > spec.guaranteed + before_last;
+            let guaranteed = if spec.exists { spec.guaranteed } else { 0 };
+            let borrowed = spec.pooled && staying(*queue) > guaranteed + before_last;
             require!(borrowed, "guaranteed victim: q{queue} runs {} CPUs", staying(*queue));
         }
         let claims = |pod: &Pod| {
