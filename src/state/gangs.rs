@@ -204,8 +204,12 @@ impl State {
         }
         let own: usize =
             jobs.iter().map(|(job, counted)| seen.get(job).map_or(*counted, |seen| *seen.max(counted))).sum();
-        let left_over =
-            gang.running.is_empty() && gang.ready.first().is_some_and(|(arrival, _)| *arrival < gang.last_ran);
+        // A successor did not see the gang run, but knows that it did when a member was released.
+        let ran_after = |arrival: Moment| {
+            let mut releases = self.pods(gang.succeeded.keys()).filter_map(Entry::released);
+            arrival < gang.last_ran || releases.any(|released| arrival < released.at)
+        };
+        let left_over = gang.running.is_empty() && gang.ready.first().is_some_and(|(arrival, _)| ran_after(*arrival));
         own + if left_over { others } else { others % size.max(1) }
     }
 

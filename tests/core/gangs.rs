@@ -192,3 +192,15 @@ fn only_a_gangs_size_may_follow_it_into_a_full_or_closed_queue() {
         }
     }
 }
+
+#[test]
+fn a_successor_releases_a_member_that_was_left_over_from_a_finished_run() {
+    let mut cluster = Cluster::with_cpus(2);
+    assert_eq!(
+        cluster.submit([member("g", 0, 2, 1), member("g", 1, 2, 1), member("g", 2, 2, 1), pod("a", 2)]).len(),
+        2
+    );
+    ["g0", "g1"].iter().for_each(|name| cluster.edit("Pod", name, json!({"status": {"phase": "Succeeded"}})));
+    cluster.restart();
+    assert_eq!(cluster.run(), ["g2"]);
+}
