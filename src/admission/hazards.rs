@@ -4,30 +4,27 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    advice, queueing,
+    queueing,
     review::{Request, Stop},
 };
 use crate::{
     api::{
         Name,
+        job::JobSpec,
         marks::{self, GroupPlan},
-        meta::{Id, Meta},
+        meta::{Id, Meta, Specified},
         names,
         pod::{ClaimRef, Pod},
-        workload::{GroupSpec, JobSpec, Specified, Templates},
-        workload_policy::Disruption,
+        workload::{GroupSpec, Native, Templates},
     },
     defaults::{Site, template_of},
     quota::{amounts::Key, charge},
-    state::{catalog::global, kind::Kind, records::Node, view::Source},
+    state::{advice, catalog::global, kind::Kind, records::Node, view::Source},
 };
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let state = site.view.state;
-    let group = pod
-        .group_name()
-        .and_then(|name| Some((name, state.catalog.groups.get(&Id::new(site.namespace, name.clone()))?)));
-    if let Some((name, group)) = group {
+    if let Some((name, group)) = state.catalog.group_of(site.namespace, pod) {
         differing_claims(&format!("PodGroup {name:?}"), &group.spec, pod, warnings);
     }
     warnings.extend(pod.meta().annotation(names::TOPOLOGY_KEY).and_then(|key| unknown_topology(site, key)));
@@ -84,10 +81,7 @@ pub(super) fn job(
             Some(found) => differing_claims(&format!("Workload {workload:?}"), found, template, warnings),
         }
     }
-    if let Some((name, group)) = template
-        .group_name()
-        .and_then(|name| Some((name, view.state.catalog.groups.get(&Id::new(site.namespace, name.clone()))?)))
-    {
+    if let Some((name, group)) = view.state.catalog.group_of(site.namespace, template) {
         differing_claims(&format!("PodGroup {name:?}"), &group.spec, template, warnings);
     }
     let asked = Asked::new(request, &job.metadata);
@@ -103,6 +97,7 @@ pub(super) fn group(
     request: &Request<'_>,
     warnings: &mut Vec<String>,
 ) -> Result<(), Stop> {
+    let Some(native) = Native::from_version(&request.kind.version) else { return Ok(()) };
     let (meta, specs): (Meta, Vec<GroupSpec>) = if kind == Kind::PodGroup {
         request.object().map(|group: Specified<GroupSpec>| (group.metadata, vec![group.spec]))?
     } else {
@@ -116,7 +111,7 @@ pub(super) fn group(
         missing_class(site, spec.priority_class_name.as_deref(), warnings)?;
     }
     let (asked, any) = (Asked::new(request, &meta), |has: fn(&GroupSpec) -> bool| specs.iter().any(has));
-    let preemption = if request.kind.version == "v1alpha2" { "WorkloadAwarePreemption" } else { "GenericWorkload" };
+    let preemption = native.preemption_gate();
     warnings.extend(asked.dropped(
         "topology",
         "topologyKey",
@@ -129,7 +124,7 @@ pub(super) fn group(
         any(|spec| !spec.resource_claims.is_empty()),
         "DRAWorkloadResourceClaims",
     ));
-    let has_mode = any(|spec| matches!(spec.disruption(), Some(Disruption::Pod | Disruption::Group)));
+    let has_mode = any(|spec| spec.disruption().is_some());
     warnings.extend(asked.dropped("disruptionMode", "disruptionMode", has_mode, preemption));
     warnings.extend(asked.dropped(
         "priorityClassName",

@@ -10,16 +10,17 @@ use super::{
 };
 use crate::{
     api::{
-        meta::Undecodable,
+        job::JobSpec,
+        meta::{Specified, Undecodable},
         names,
         patch::{self, ANNOTATIONS, LABELS, Patch},
         pod::Pod,
-        workload::{JobSpec, Native, Specified},
+        workload::Native,
     },
     defaults::{self, Defaults, Editor, Site},
     state::{
         kind::Kind,
-        records::{Enablement, opted_out},
+        records::Enablement,
         view::{Route, View},
     },
 };
@@ -81,7 +82,7 @@ fn default_pod<'r>(
         ));
     }
     let (meta, defaults) = (pod.meta(), Defaults::of(site, pod.meta().labels()));
-    let exempt = opted_out(meta) || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
+    let exempt = meta.opted_out() || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
     if exempt || !defaults::concern(site, &pod, &defaults)? {
         return Ok((None, pod));
     }

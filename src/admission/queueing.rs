@@ -6,18 +6,18 @@ use super::{price, review::Stop};
 use crate::{
     api::{
         Name, count,
+        job::JobSpec,
         marks::{self, GroupPlan},
-        meta::{Id, Named},
+        meta::{Id, Named, Specified},
         names,
         pod::Pod,
         queue::QueueState,
-        workload::{JobSpec, Native, Specified},
+        workload::Native,
     },
     defaults::{Site, template_of},
-    plan::room::Scope,
     quota::{
         amounts::{Amounts, Key},
-        charge,
+        charge, limit_range,
         limits::Limits,
         quantity::Quantity,
     },
@@ -26,6 +26,7 @@ use crate::{
         books::Role,
         gangs::Gang,
         records::Queue,
+        room::Scope,
         view::{Lookup, Route},
     },
 };
@@ -43,10 +44,7 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
         meta.labels().get(names::QUEUE).filter(|_| pod.gate().is_some() && meta.annotation(names::UNQUEUED).is_none());
     match site.view.route(site.namespace, meta.labels(), assigned)? {
         Route::Unlimited(_) => Ok(None),
-        Route::To(id, queue) => {
-            let pool = site.view.state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default();
-            Ok(Some(Target { id, queue, pool }))
-        }
+        Route::To(id, queue) => Ok(Some(Target::new(site.view.state, id, queue))),
         Route::Nowhere(id, others) => Err(Stop::Refuse(format!(
             "queue {:?} does not exist in namespace {}; set the label {} to one of: {}",
             id.name,
@@ -57,7 +55,11 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
     }
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn new(state: &State, id: Id, queue: &'a Queue) -> Self {
+        Self { id, queue, pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default() }
+    }
+
     fn never_fits(&self, what: &str, cost: &Amounts) -> Option<String> {
         let (holder, short) = match self.queue.quota.shortfall(cost) {
             Some(short) => (format!("the quota of queue {:?}", self.id.name), short),
@@ -111,9 +113,8 @@ fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p Name, u32)>,
     if let Some(gang) = pod.gang().map_err(Stop::Refuse)? {
         return Ok(Some(gang));
     }
-    let Some(name) = pod.group_name() else { return Ok(None) };
-    let group = site.view.state.catalog.groups.get(&Id::new(site.namespace, name.clone()));
-    Ok(group.and_then(|group| group.spec.min_count()).map(|size| (name, size)))
+    let group = site.view.state.catalog.group_of(site.namespace, pod);
+    Ok(group.and_then(|(name, group)| Some((name, group.spec.min_count()?))))
 }
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<String>) -> Result<(), Stop> {
@@ -131,7 +132,11 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
 
     let mut expected = false;
     if let Some((name, size)) = gang {
-        let live = |gang: &Gang| gang.ready.len() + gang.running.len();
+        // A member that lacks something still takes a place, or any number of them could follow.
+        let live = |gang: &Gang| {
+            let members = state.pods(&gang.members).map(|entry| entry.booking.role);
+            members.filter(|role| matches!(role, Role::Waiting | Role::Running)).take(size as usize).count()
+        };
         let id = Id::new(site.namespace, name.clone());
         let (mut fellows, what) = (Vec::new(), format!("gang {name:?} of {size}"));
         for (key, gang) in state.gangs_named(&id).filter(|(_, gang)| !gang.members.is_empty()) {
@@ -186,7 +191,10 @@ pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<
     let together = gang_size(site, job)?.map(|size| size.min(spec.width()));
     let Some(target) = target(site, &spec.template)? else { return Ok(()) };
     let mut pod = spec.template.clone();
-    charge::fill_like_api_server(&mut pod, state.catalog.limit_ranges.within(site.namespace).map(|(_, range)| range));
+    limit_range::fill_like_api_server(
+        &mut pod,
+        state.catalog.limit_ranges.within(site.namespace).map(|(_, range)| range),
+    );
     let (own, shared) = price(state, site.namespace, &pod, marks::read(&job.metadata, names::GROUP_PLAN).as_ref());
     match together {
         Some(size) => target.must_fit(&format!("the Job's gang of {size}"), &own.times(size).plus(&shared))?,
@@ -213,8 +221,7 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
     let booked = state.pod(&old.meta().uid).map(|entry| &entry.booking);
     let assigned = booked.map(|booking| &booking.queue.name).or(old.meta().labels().get(names::QUEUE));
     let Route::To(id, queue) = site.view.route(site.namespace, old.meta().labels(), assigned)? else { return Ok(()) };
-    let target =
-        Target { pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default(), id, queue };
+    let target = Target::new(state, id, queue);
     // A verdict on an earlier resize says nothing about this one.
     let mut asked = new.clone();
     asked.status.conditions.0.clear();

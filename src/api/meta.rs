@@ -2,11 +2,12 @@
 
 use std::{borrow::Cow, fmt, ops::Deref};
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 use super::{
     Name,
     labels::{Annotations, Labels, NO_LABELS},
+    names,
     time::Moment,
 };
 
@@ -64,6 +65,11 @@ impl Meta {
         self.annotations.as_ref()?.0.text(key)
     }
 
+    /// Whether it asks for no defaults.
+    pub fn opted_out(&self) -> bool {
+        self.annotation(names::DEFAULTS) == Some("off")
+    }
+
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }
@@ -89,6 +95,21 @@ impl Owner {
         &*self.kind == "Job" && &*self.api_version == "batch/v1"
     }
 }
+
+/// The usual shape of an object.
+#[derive(Debug, Default, Deserialize)]
+#[serde(bound = "S: Default + Deserialize<'de>, T: Default + Deserialize<'de>")]
+pub struct Parts<S, T> {
+    #[serde(default, deserialize_with = "nullable")]
+    pub metadata: Meta,
+    #[serde(default, deserialize_with = "nullable")]
+    pub spec: S,
+    #[serde(default, deserialize_with = "nullable")]
+    pub status: T,
+}
+
+/// An object of which only the metadata and the spec matter.
+pub type Specified<S> = Parts<S, IgnoredAny>;
 
 /// Any object, read for its metadata alone.
 #[derive(Debug, Default, Deserialize)]

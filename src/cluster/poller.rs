@@ -13,9 +13,9 @@ use tokio::{
 
 use super::{hub::Hub, kubelet::Kubelets, now};
 use crate::{
-    api::{Name, time::Span},
+    api::{Name, fingerprint, time::Span},
     pressure::summary::{self, Unusable},
-    state::{books::fingerprint, fleet::Poll},
+    state::fleet::Poll,
 };
 
 /// An interval is cut into so many slots, and each node is polled in one. Polls that go together find the caches warm and the

@@ -6,13 +6,12 @@ use super::{Defaults, Editor, Site, member};
 use crate::{
     api::{
         Name,
-        meta::{Id, Meta},
-        workload::{self, GroupSpec, Native, Specified, Templates},
+        meta::{Id, Meta, Specified},
+        workload::{self, GroupSpec, Native, Templates},
         workload_policy::{Disruption, Scope},
     },
     state::{
         kind::Kind,
-        records::opted_out,
         view::{Lookup, Source},
     },
 };
@@ -28,7 +27,7 @@ fn defaults_for<'a>(site: &Site<'a>, meta: &Meta) -> Result<Option<Defaults<'a>>
         }
         None => None,
     };
-    if opted_out(meta) || job.is_some_and(|job| job.opted_out) {
+    if meta.opted_out() || job.is_some_and(|job| job.opted_out) {
         return Ok(None);
     }
     let mut defaults = Defaults::of(site, job.map_or(meta.labels(), |job| &job.labels));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Core, moment, type_of};
+use super::core::{Core, moment, type_of};
 use crate::{
     admission::{
         self, Route,
@@ -13,14 +13,14 @@ use crate::{
     },
     api::{
         Name,
+        job::JobSpec,
         labels::Labels,
         marks,
-        meta::{Named, decode},
+        meta::{Named, Specified, decode},
         names,
         pod::Pod,
-        workload::{JobSpec, Specified},
     },
-    quota::{amounts::Amounts, charge},
+    quota::{amounts::Amounts, limit_range},
     state::{
         catalog::{Record, global},
         kind::Kind,
@@ -117,7 +117,7 @@ impl Core {
     }
 
     fn filled(&self, mut pod: Pod, namespace: &Name) -> Pod {
-        charge::fill_like_api_server(
+        limit_range::fill_like_api_server(
             &mut pod,
             self.state.catalog.limit_ranges.within(namespace).map(|(_, range)| range),
         );

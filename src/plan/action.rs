@@ -43,7 +43,6 @@ pub struct Release {
 #[derive(Debug)]
 pub struct TakeBack {
     pub reason: &'static str,
-    pub message: String,
     pub victims: Vec<Victim>,
 }
 
@@ -53,6 +52,8 @@ pub struct Victim {
     /// Suspending a Job spends none of its `backoffLimit`. Without one, the pods are evicted.
     pub job: Option<(Subject, Patch)>,
     pub pods: Vec<Subject>,
+    /// Why it is taken, and what becomes of it.
+    pub message: String,
 }
 
 /// The object that an Event is about.
@@ -145,4 +146,14 @@ impl Write {
     pub fn then(self, next: Option<Self>) -> Self {
         Self { then: next.map(Box::new), ..self }
     }
+}
+
+pub(super) fn status_patch(what: &'static str, pod: &PodRecord, status: Value) -> Write {
+    let path = format!("{}/status", Subject::pod(pod).path());
+    Write::new(what, Verb::StrategicPatch, path, json!({"metadata": {"uid": pod.uid}, "status": status}))
+}
+
+pub(super) fn condition(kind: &str, holds: bool, reason: &str, message: &str, since: Moment) -> Value {
+    let status = if holds { "True" } else { "False" };
+    json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": since.whole_seconds()})
 }

@@ -4,6 +4,7 @@
 //! release or grow with a backlog.
 
 pub mod action;
+pub mod expiry;
 pub mod explain;
 mod jobs;
 mod narrow;
@@ -12,7 +13,6 @@ pub mod notes;
 mod pick;
 mod reclaim;
 mod release;
-pub mod room;
 pub mod status;
 mod take_back;
 pub mod wait;

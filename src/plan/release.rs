@@ -4,12 +4,12 @@ use super::{
     action::{Action, Release, Unmetered},
     narrow::Narrowing,
     pick::{Pick, Picker},
-    room::Scope,
 };
 use crate::{
     api::{
         Name, names,
         patch::{self, Patch},
+        selector::Selector,
         time::Moment,
     },
     state::{
@@ -19,6 +19,7 @@ use crate::{
         placement::Suppose,
         pod::{PodRecord, Released},
         records::Node,
+        room::Scope,
     },
 };
 
@@ -27,7 +28,7 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
     let mut actions = Vec::new();
     while let Some(uid) = state.agenda.strays.pop_first() {
         let released = Released { at: state.now, with: Moment::NEVER };
-        let release = state.pod(&uid).and_then(|entry| release(&entry.pod, released, &Narrowing::default()));
+        let release = state.pod(&uid).and_then(|entry| release(&entry.pod, released, None, &Narrowing::default()));
         state.edit_pod(&uid, |entry| entry.releasing = Some(released));
         push(&mut actions, release.into_iter().collect(), Some(Unmetered::OptedOut));
     }
@@ -37,9 +38,15 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
 
 pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut Vec<Action>) {
     state.agenda.placing.remove(subject);
-    expect_landings(state, subject);
+    let mut first = true;
     loop {
         let Some(scope) = Scope::of(state, subject) else { return };
+        let adrift = if std::mem::take(&mut first) { adrift(state, &scope) } else { Vec::new() };
+        if !adrift.is_empty() {
+            let pool = scope.nodes().cloned();
+            expect_landings(state, &adrift, pool.as_ref());
+            continue;
+        }
         let (waiting, picker) =
             (scope.members.iter().any(|member| member.account.has_candidates()), Picker::new(state, &scope));
         let Some(pick) = waiting.then(|| picker.next()).flatten() else {
@@ -64,22 +71,24 @@ pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut 
     }
 }
 
-/// A released pod takes room before it is bound. Finds a node for those that an earlier leader released, or whose node has closed.
-fn expect_landings(state: &mut State, subject: &Subject) {
-    let Some(scope) = Scope::of(state, subject) else { return };
-    let pool = scope.nodes().cloned();
-    let is_open = |state: &State, node: &Option<Name>| {
-        node.as_ref().and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
-    };
-    let adrift = |entry: &&Entry| state.needs_nodes(entry, pool.as_ref()) && !is_open(state, &entry.landing);
-    let uids: Vec<_> = scope.unplaced(state).filter(adrift).map(|entry| entry.pod.uid.clone()).collect();
+fn is_open(state: &State, node: Option<&Name>) -> bool {
+    node.and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
+}
+
+/// The unbound pods that are expected on no open node: an earlier leader released them, or their node has closed.
+fn adrift(state: &State, scope: &Scope<'_>) -> Vec<Name> {
+    let is_adrift = |entry: &&Entry| state.needs_nodes(entry, scope.nodes()) && !is_open(state, entry.landing.as_ref());
+    scope.unplaced(state).filter(is_adrift).map(|entry| entry.pod.uid.clone()).collect()
+}
+
+/// A released pod takes room before it is bound, so each is given a node to be expected on.
+fn expect_landings(state: &mut State, uids: &[Name], pool: Option<&Selector>) {
     for uid in uids {
-        let Some(entry) = state.pod(&uid) else { continue };
-        let landing = state
-            .place(&[entry], pool.as_ref(), &Suppose::default())
-            .and_then(|placed| placed.nodes.into_iter().next());
-        if is_open(state, &landing) {
-            state.edit_pod(&uid, |entry| entry.landing = landing);
+        let Some(entry) = state.pod(uid) else { continue };
+        let landing =
+            state.place(&[entry], pool, &Suppose::default()).and_then(|placed| placed.nodes.into_iter().next());
+        if is_open(state, landing.as_ref()) {
+            state.edit_pod(uid, |entry| entry.landing = landing);
         }
     }
     state.settle(state.now);
@@ -104,16 +113,18 @@ fn releases(state: &State, scope: &Scope<'_>, pick: &Pick) -> (Vec<Release>, Rel
     let last = || members.iter().map(|entry| entry.pod.arrival).max();
     let with = gang.and_then(|gang| state.started_with(gang).or_else(last)).unwrap_or(Moment::NEVER);
     let marks = Released { at: state.now, with };
+    let pool = state.catalog.queues.get(&pick.queue).and_then(|queue| queue.spec.pool.as_ref());
     let pods = members.iter().filter_map(|entry| {
         let avoid: Vec<&Name> =
             if pick.placed.nodes.is_empty() { Vec::new() } else { state.reserved_against(entry, &pick.suppose) };
-        release(&entry.pod, marks, &Narrowing { pool: scope.nodes(), domain: pick.placed.domain.as_ref(), avoid })
+        let narrowing = Narrowing { pool: scope.nodes(), domain: pick.placed.domain.as_ref(), avoid };
+        release(&entry.pod, marks, pool, &narrowing)
     });
     (pods.collect(), marks)
 }
 
 /// The patch applies only to the pod that was charged: the same uid, size and queue.
-fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Option<Release> {
+fn release(pod: &PodRecord, marks: Released, pool: Option<&Name>, narrowing: &Narrowing<'_>) -> Option<Release> {
     let gate = format!("/spec/schedulingGates/{}", pod.gate?);
     let mut patch = Patch::default();
     patch.test("/metadata/uid", &*pod.uid);
@@ -127,7 +138,8 @@ fn release(pod: &PodRecord, marks: Released, narrowing: &Narrowing<'_>) -> Optio
     patch.remove(gate);
     let with = (marks.with != Moment::NEVER).then_some((names::RELEASED_WITH, marks.with));
     let times = [(names::RELEASED_AT, marks.at)].into_iter().chain(with).map(|(key, time)| (key, time.to_string()));
-    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times);
+    let pool = pool.map(|pool| (names::RELEASED_POOL, pool.to_string()));
+    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times.chain(pool));
     pod.constraints.iter().for_each(|wants| narrowing.apply(wants, &mut patch));
     Some(Release {
         id: pod.id.clone(),

@@ -6,7 +6,6 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeSet, HashMap},
-    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
@@ -19,7 +18,7 @@ use super::{
     standing::Obstacle,
 };
 use crate::{
-    api::{Name, meta::Id, time::Moment},
+    api::{Name, fingerprint, meta::Id, time::Moment},
     quota::{
         amounts::Amounts,
         line::{Order, Unit},
@@ -123,12 +122,6 @@ impl Entry {
     }
 }
 
-pub fn fingerprint(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
 fn unlist(index: &mut HashMap<Name, BTreeSet<Name>>, key: &Name, uid: &Name) {
     if index.get_mut(key).is_some_and(|uids| uids.remove(uid) && uids.is_empty()) {
         index.remove(key);
@@ -219,6 +212,7 @@ impl State {
             account.running.insert(uid.clone());
             account.unplaced.extend(entry.pod.node.is_none().then(|| uid.clone()));
             entry.node().inspect(|node| self.fleet.load(node, &entry.pod));
+            entry.pod.profile.pool.as_ref().inspect(|pool| self.rejoin_pool(&booking.queue, pool));
             entry.note = None;
             self.agenda.retractions.extend((entry.pod.told && entry.pod.gate.is_none()).then(|| uid.clone()));
         } else if booking.role == Role::Stray && entry.hold.is_none() {

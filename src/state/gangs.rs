@@ -9,10 +9,10 @@ use std::{
 use super::{
     State,
     agenda::Subject,
-    books::{Booking, Entry, Role, fingerprint},
+    books::{Booking, Entry, Role},
 };
 use crate::{
-    api::{Name, meta::Id, queue::QueueSpec, time::Moment, workload::Native},
+    api::{Name, fingerprint, meta::Id, queue::QueueSpec, time::Moment, workload::Native},
     quota::{
         account::Arrivals,
         amounts::Amounts,
@@ -204,8 +204,12 @@ impl State {
         }
         let own: usize =
             jobs.iter().map(|(job, counted)| seen.get(job).map_or(*counted, |seen| *seen.max(counted))).sum();
-        let left_over =
-            gang.running.is_empty() && gang.ready.first().is_some_and(|(arrival, _)| *arrival < gang.last_ran);
+        // A successor did not see the gang run, but knows that it did when a member was released.
+        let ran_after = |arrival: Moment| {
+            let mut releases = self.pods(gang.succeeded.keys()).filter_map(Entry::released);
+            arrival < gang.last_ran || releases.any(|released| arrival < released.at)
+        };
+        let left_over = gang.running.is_empty() && gang.ready.first().is_some_and(|(arrival, _)| ran_after(*arrival));
         own + if left_over { others } else { others % size.max(1) }
     }
 
@@ -243,7 +247,9 @@ impl State {
                 finishing = true;
             }
         }
-        let unit = (gang.shape.is_some() && gang.lacks == 0).then(|| self.unit_of(key, &core)).flatten();
+        let unit = (gang.shape.is_some() && gang.lacks == 0)
+            .then(|| self.unit_of(key, &core, started_with.is_some()))
+            .flatten();
         let core: BTreeSet<_> = core.iter().map(|entry| entry.pod.uid.clone()).collect();
         let open = gang.shape.is_some() && !whole && (started_with.is_some() || vacant == 0);
         let mut moved: Vec<_> = gang.core.symmetric_difference(&core).cloned().collect();
@@ -255,7 +261,7 @@ impl State {
         // A member that is still on its way out is charged in its own right.
         let gone =
             gang.lost.iter().filter(|lost| !self.pod(&lost.uid).is_some_and(|entry| entry.booking.role.is_charged()));
-        let held = gone.fold(Amounts::default(), |sum, lost| sum.plus(&lost.charge));
+        let held: Amounts = gone.map(|lost| &*lost.charge).sum();
         self.watch_start(key, &gang, size.saturating_sub(done), timeout);
         gang.lost.iter().for_each(|lost| self.agenda.remind(lost.at + timeout, Subject::Gang(key.clone())));
 
@@ -295,7 +301,7 @@ impl State {
     }
 
     /// A gang is as late as its last member, so that a placeholder keeps no place for it.
-    fn unit_of(&self, key: &GangKey, members: &[&Entry]) -> Option<Unit> {
+    fn unit_of(&self, key: &GangKey, members: &[&Entry], started: bool) -> Option<Unit> {
         let order = Order {
             priority: members.iter().map(|entry| entry.order().priority).min()?,
             arrival: members.iter().map(|entry| entry.booking.arrival).max()?,
@@ -304,10 +310,9 @@ impl State {
         let placed_alike: Vec<_> = members.iter().map(|entry| (&entry.pod.constraints, &entry.pod.requests)).collect();
         let uids = members.iter().map(|entry| entry.pod.uid.clone()).collect();
         let first = members.first()?;
-        // Whatever else decides its nodes: a topology, and a domain that it is in or has failed in.
-        let special = self
-            .topology(first)
-            .map(|topology| (topology.key.clone(), self.setback(&first.pod, Some(key)).is_some().then_some(key)));
+        // A topology decides its nodes too. One that is in a domain, or has failed in one, is like no other gang.
+        let unique = || (started || self.setback(&first.pod, Some(key)).is_some()).then_some(key);
+        let special = self.topology(first).map(|topology| (topology.key, topology.ours, unique()));
         Some(Unit { order, members: uids, cost: self.cost(members), placement: fingerprint((placed_alike, special)) })
     }
 
@@ -322,21 +327,4 @@ impl State {
             }
         }
     }
-
-    /// The label whose value all members of the pod's gang must share.
-    pub fn topology<'a>(&'a self, entry: &'a Entry) -> Option<Topology<'a>> {
-        let key = entry.booking.gang.as_deref()?;
-        let native =
-            self.catalog.groups.get(&key.id).filter(|_| key.size.is_none()).and_then(|group| group.spec.topology_key());
-        native
-            .map(|key| Topology { key, ours: false })
-            .or_else(|| Some(Topology { key: entry.pod.profile.topology_key.as_ref()?, ours: true }))
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Topology<'a> {
-    pub key: &'a Name,
-    /// We pick the domain. Otherwise the scheduler does.
-    pub ours: bool,
 }

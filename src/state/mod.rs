@@ -4,8 +4,11 @@
 //! JSON -> Decoder -> Object -> State::put -> books, gangs, claims, fleet -> Agenda
 //! ```
 //!
-//! Everything here can be rebuilt from one list, apart from what the leader has on its way. Nothing does IO or reads a clock.
+//! Usage, order and pool membership can be rebuilt from one list. What the leader has on its way cannot, nor can what no
+//! object records: [`State::setbacks`], a gang's lost and deleted members, and the pool of a deleted Queue whose pods do not
+//! name it. Nothing does IO or reads a clock.
 
+pub mod advice;
 pub mod agenda;
 pub mod books;
 pub mod catalog;
@@ -18,6 +21,7 @@ pub mod object;
 pub mod placement;
 pub mod pod;
 pub mod records;
+pub mod room;
 mod scoreboard;
 pub mod standing;
 pub mod view;
@@ -50,7 +54,7 @@ pub struct State {
     /// By queue. The pods of a namespace that has no Queue are under an empty name.
     pub accounts: BTreeMap<Id, Account>,
     pub gangs: BTreeMap<GangKey, Gang>,
-    /// The queues that name each pool.
+    /// The queues that name each pool, and deleted ones that still have pods in it.
     pub members: HashMap<Name, BTreeSet<Id>>,
     /// Until when a queue's unused guarantee is kept for a Job that was taken back whole.
     pub comebacks: HashMap<Id, Moment>,

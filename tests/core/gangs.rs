@@ -177,3 +177,30 @@ fn a_second_run_under_the_same_name_starts_whole() {
     assert_eq!(cluster.submit([member("g", 2, 2, 1)]), NOTHING);
     assert_eq!(cluster.submit([member("g", 3, 2, 1)]), ["g2", "g3"]);
 }
+
+#[test]
+fn only_a_gangs_size_may_follow_it_into_a_full_or_closed_queue() {
+    let gated = json!({"schedulingGates": [{"name": "example.com/own"}]});
+    let claiming = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "missing"}]});
+    for lack in [json!({}), gated, claiming] {
+        for (shut, words) in [(json!({"maxWaiting": 1}), "maxWaiting"), (json!({"state": "Closed"}), "Closed")] {
+            let (mut cluster, member) = (Cluster::with_cpus(8), |index| member("g", index, 3, 1).spec(lack.clone()));
+            cluster.create([member(0)]);
+            cluster.queue("default", shut);
+            cluster.create([member(1), member(2)]);
+            assert!(cluster.try_create(member(3)).is_err_and(|why| why.contains(words)), "{lack} {words}");
+        }
+    }
+}
+
+#[test]
+fn a_successor_releases_a_member_that_was_left_over_from_a_finished_run() {
+    let mut cluster = Cluster::with_cpus(2);
+    assert_eq!(
+        cluster.submit([member("g", 0, 2, 1), member("g", 1, 2, 1), member("g", 2, 2, 1), pod("a", 2)]).len(),
+        2
+    );
+    ["g0", "g1"].iter().for_each(|name| cluster.edit("Pod", name, json!({"status": {"phase": "Succeeded"}})));
+    cluster.restart();
+    assert_eq!(cluster.run(), ["g2"]);
+}

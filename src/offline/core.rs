@@ -1,8 +1,4 @@
-//! The pure core behind a JSON interface, with no cluster: for the command line, tests and fuzzers.
-//!
-//! Every `now` is the time since the Unix epoch.
-
-mod admit;
+//! Feeds objects to the state, and gives what the leader and the webhooks would do.
 
 use std::time::Duration;
 
@@ -10,23 +6,15 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{Message, Outcome, Route, review::Type},
-    api::{
-        Name,
-        meta::Id,
-        time::{Moment, Span},
-        workload::Native,
-    },
+    api::{Name, meta::Id, time::Moment, workload::Native},
     plan::{
         self,
         action::{Action, Write},
     },
-    pressure::{score, summary},
-    quota::{amounts::Amounts, quantity::Quantity},
     state::{
         State,
         kind::Kind,
         object::{Decoder, Object},
-        records::Queue,
         view::{Fresh, Source, View},
     },
 };
@@ -36,14 +24,14 @@ use crate::{
 pub struct Core {
     pub(crate) state: State,
     decoder: Decoder,
-    admitted: u64,
+    pub(super) admitted: u64,
 }
 
-fn moment(now: Duration) -> Moment {
+pub(super) fn moment(now: Duration) -> Moment {
     Moment::default() + now
 }
 
-fn type_of(object: &Value) -> Type<'_> {
+pub(super) fn type_of(object: &Value) -> Type<'_> {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
     let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
     Type { group: group.into(), version: version.into(), kind: object["kind"].as_str().unwrap_or_default().into() }
@@ -94,7 +82,7 @@ impl Core {
         let mut actions = Vec::new();
         for id in state.catalog.ids(Kind::Queue) {
             let batches =
-                std::iter::from_fn(|| Some(plan::notes::expiries(state, &id)).filter(|writes| !writes.is_empty()));
+                std::iter::from_fn(|| Some(plan::expiry::fail_overdue(state, &id)).filter(|writes| !writes.is_empty()));
             actions.extend(batches.flatten().map(Action::Write));
         }
         actions.extend(plan::urgent(state, moment(now)));
@@ -103,10 +91,7 @@ impl Core {
 
     /// When to plan again, if nothing else happens first.
     pub fn wake_at(&self) -> Option<Duration> {
-        let expiry = |(id, queue): (&Id, &Queue)| {
-            Some(self.state.accounts.get(id)?.expirable.first()?.0 + queue.spec.max_wait?.0)
-        };
-        let expiries = self.state.catalog.queues.iter().filter_map(expiry);
+        let expiries = self.state.catalog.queues.iter().filter_map(|(id, _)| plan::expiry::first(&self.state, id));
         expiries.chain(self.state.agenda.next_reminder()).min().map(|at| at.since(Moment::default()))
     }
 
@@ -125,7 +110,7 @@ impl Core {
     /// What a queue is charged, by quota key.
     pub fn used(&self, namespace: &str, queue: &str) -> Value {
         let account = self.state.accounts.get(&Id::new(&namespace.into(), queue));
-        json!(account.map(|account| account.used.clone().minus(&Amounts::default())).unwrap_or_default())
+        json!(account.map(|account| account.used.without_zeros()).unwrap_or_default())
     }
 
     /// The HTTP status and body with which one of the four routes answers.
@@ -149,7 +134,7 @@ fn action_json(action: Action) -> Vec<Value> {
             let victims = take_back.victims.iter().map(|victim| {
                 let job = victim.job.as_ref().map(|(job, patch)| json!({"name": job.id.name, "patch": patch}));
                 let pods: Vec<_> = victim.pods.iter().map(|pod| json!({"name": pod.id.name, "uid": pod.uid})).collect();
-                json!({"namespace": victim.namespace, "job": job, "pods": pods})
+                json!({"namespace": victim.namespace, "job": job, "pods": pods, "message": victim.message})
             });
             vec![json!({"action": "takeBack", "reason": take_back.reason, "victims": victims.collect::<Vec<_>>()})]
         }
@@ -158,28 +143,4 @@ fn action_json(action: Action) -> Vec<Value> {
             std::iter::successors(Some(&first), |write| write.then.as_deref()).map(json).collect()
         }
     }
-}
-
-/// A quantity's canonical text.
-pub fn quantity(text: &str) -> Result<String, String> {
-    text.parse::<Quantity>().map(|quantity| quantity.to_string())
-}
-
-/// A duration's canonical text.
-pub fn duration(text: &str) -> Result<String, String> {
-    text.parse::<Span>().map(|span| span.to_string())
-}
-
-/// What the default policy makes of one kubelet Summary, on a node of two CPUs.
-pub fn summary(json: &str) -> Result<Value, String> {
-    let sample = summary::sample(json).map_err(|why| why.to_string())?;
-    let pressure = score::pressure(&sample, &Default::default(), Some(2.0));
-    Ok(
-        json!({"time": sample.time, "memoryFull": sample.memory.full.avg10, "pressure": pressure.weighted, "score": pressure.score}),
-    )
-}
-
-/// What `stallgate check -o json` prints for a file with these bytes.
-pub fn check(file: &[u8]) -> Result<Value, String> {
-    crate::cli::check::bytes(file)
 }
