@@ -3,11 +3,13 @@
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering},
+    mpsc,
 };
 
 use lab::{Interference, Lab, Launch, Replica, build, json};
 
 use super::lab_with_a_node;
+use crate::team::Team;
 
 fn failure(code: u16, reason: &str) -> lab::Value {
     json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": reason})
@@ -82,7 +84,43 @@ fn watches_heal_and_release_nothing_from_half_a_list() {
 
     assert_eq!(lab.pods.peak_released_cpu(|pod| pod.namespace == "team"), 4000);
     assert!(replica.metric("stallgate_watch_restarts_total", &[]) > 0.0);
+    a_release_whose_reply_is_lost_stays_charged(&lab, &replica);
     is_not_ready_without_every_list(&lab);
+}
+
+/// The pod watch is silent meanwhile, so only the leader's own memory of the release can hold the second pod back.
+fn a_release_whose_reply_is_lost_stays_charged(lab: &Lab, replica: &Replica) {
+    let team = Team::new(lab, "lost", json!({"quota": {"cpu": 1}, "state": "Paused"}));
+    team.add(&team.pod("first", "1"));
+    team.hold(&team.pod("second", "1"), "QueuePaused");
+    let (silenced, is_silent) = mpsc::channel();
+    let mut is_first = true;
+    replica.relay().interfere(move |method, target| {
+        if is_pod_watch(target) {
+            let _ = silenced.send(());
+            return Interference::Silence;
+        }
+        let is_release = method == "PATCH" && target.starts_with("/api/v1/namespaces/lost/pods/first?");
+        if is_release && std::mem::take(&mut is_first) { Interference::LoseReply } else { Interference::Pass }
+    });
+    replica.relay().break_watches();
+    lab.wait_until("the pod watch is silent", 60, || is_silent.try_recv().is_ok());
+    let outcomes = || {
+        ["unknown", "superseded", "refused"].map(|it| replica.metric("stallgate_releases_total", &[("outcome", it)]))
+    };
+    let [unknown, superseded, refused] = outcomes();
+
+    team.set_queue(json!({"state": "Open"}));
+    team.runs("first");
+    lab.wait_until("the release is sent again, and found to have landed", 60, || outcomes()[1] > superseded);
+    assert_eq!(outcomes(), [unknown + 1.0, superseded + 1.0, refused]);
+    team.waits("second", "Quota");
+
+    replica.relay().restore();
+    replica.relay().break_watches();
+    team.finish("first");
+    team.runs("second");
+    assert_eq!(team.peak(), 1.0);
 }
 
 fn is_not_ready_without_every_list(lab: &Lab) {
