@@ -1,7 +1,7 @@
 //! One namespace in the leader's own index, so that `why`, `release` and `dashboard` reason as the leader does.
 //!
-//! It is built from what a tenant can list. Pools and nodes are not in it, so where the cause of a wait lies in those, the
-//! leader's words are used.
+//! It is built from what a tenant can list. Pools and nodes are not in it, nor a tenant's DeviceClasses, so where the
+//! cause of a wait lies in those, the leader's words are used.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{Name, meta::Id, names, pod::Pod},
     plan::{explain, wait::Wait},
-    quota::limits::Limits,
+    quota::{amounts::Key, devices, limits::Limits},
     state::{
         State,
         books::{Entry, Role},
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pods: HashMap<Name, Value>,
     /// The pool of each queue that has one.
     pools: HashMap<Id, Name>,
+    /// Whether the user may list DeviceClasses.
+    sees_classes: bool,
 }
 
 /// Why a pod waits.
@@ -64,7 +66,9 @@ impl Snapshot {
         let assumed = || serde_json::json!({"metadata": {"name": namespace, "labels": {names::ENABLED: "true"}}});
         fill(&mut state, Kind::Namespace, &[own.unwrap_or_else(assumed)]);
         let groups = native.map(|_| Kind::PodGroup);
-        for kind in [Kind::DeviceClass, Kind::ResourceClaim].into_iter().chain(groups) {
+        let classes = unless(&[403, 404], cluster.list(&collection(Kind::DeviceClass)).await)?;
+        fill(&mut state, Kind::DeviceClass, classes.as_deref().unwrap_or_default());
+        for kind in [Kind::ResourceClaim].into_iter().chain(groups) {
             fill(&mut state, kind, &cluster.list_if_allowed(&collection(kind)).await?);
         }
         let (jobs, pods) =
@@ -74,7 +78,7 @@ impl Snapshot {
         fill(&mut state, Kind::Pod, &pods);
         state.settle(state.now);
         let pods = pods.into_iter().map(|pod| (meta(&pod).uid, pod)).collect();
-        Ok(Self { state, namespace: namespace.into(), pods, pools })
+        Ok(Self { state, namespace: namespace.into(), pods, pools, sees_classes: classes.is_some() })
     }
 
     pub fn object(&self, entry: &Entry) -> &Value {
@@ -122,6 +126,24 @@ impl Snapshot {
         })
     }
 
+    /// Whether the leader may charge more than this snapshot does. Only a DeviceClass says that a class and an extended
+    /// resource are the same devices, which matters where the quota and the pods use both kinds of name.
+    fn may_undercharge(&self, entry: &Entry) -> bool {
+        let (state, id) = (&self.state, &entry.booking.queue);
+        let (false, Some(queue), Some(account), Some(unit)) =
+            (self.sees_classes, state.catalog.queues.get(id), state.accounts.get(id), explain::unit_of(state, entry))
+        else {
+            return false;
+        };
+        let is_class = |key: &Key| key.as_str().ends_with(devices::CLASS_SUFFIX);
+        let is_device = |key: &Key| key.as_str().contains('/') && devices::implicit_class(key).is_none();
+        let amounts = [&queue.quota.0, &*unit.cost, &account.used];
+        let [capped, asked, held]: [Vec<bool>; 3] = amounts
+            .map(|amounts| amounts.iter().map(|(key, _)| key).filter(|key| is_device(key)).map(is_class).collect());
+        let spellings = [&*capped, &asked, &held].concat();
+        !capped.is_empty() && !asked.is_empty() && spellings.contains(&true) && spellings.contains(&false)
+    }
+
     /// `wait` is what this snapshot gives as the cause.
     pub fn cause(&self, entry: &Entry, wait: &Wait) -> Cause {
         let plain = |wait: &Wait, is_local| Cause { reason: wait.reason().into(), message: wait.to_string(), is_local };
@@ -144,22 +166,28 @@ impl Snapshot {
         let lead_in = format!("in queue {}: ", id.name);
         let told = told
             .map(|told| (&*told.reason, told.message.split_once(&lead_in).map_or(&*told.message, |(_, rest)| rest)));
-        // The leader may not have caught up with the quota, which is known to be free.
+        let is_free = !self.may_undercharge(entry);
+        // Where the quota is known to be free, a leader that blames it has not caught up.
         let said = [is_head().map(|head| (&*head.reason, &*head.message)), told]
             .into_iter()
             .flatten()
-            .find(|(reason, _)| *reason != "Quota");
+            .find(|(reason, _)| !is_free || *reason != "Quota");
         let pool_full = || {
             let short = Limits(status?.pool_free.clone()?).shortfall(&explain::unit_of(&self.state, entry)?.cost)?;
             Some(Wait::PoolFull { pool: self.pool(id)?.clone(), short, closed_nodes: 0 })
         };
         match (said, pool_full()) {
-            _ if !is_placed && matches!(wait, Wait::Reserved(Some(_))) => plain(wait, true),
+            _ if is_free && !is_placed && matches!(wait, Wait::Reserved(Some(_))) => plain(wait, true),
             (Some((reason, message)), _) => Cause { reason: reason.into(), message: message.into(), is_local: false },
             (None, Some(wait)) => plain(&wait, false),
             (None, None) => Cause {
                 reason: "Pending".into(),
-                message: "it fits the quota, and the leader has not said what else it lacks; if this lasts, run `stallgate doctor`".into(),
+                message: if is_free {
+                    "it fits the quota, and the leader has not said what else it lacks; if this lasts, run `stallgate doctor`"
+                } else {
+                    "its charge depends on DeviceClasses, which you may not list, and the leader has not said why it waits"
+                }
+                .into(),
                 is_local: false,
             },
         }

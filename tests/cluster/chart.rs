@@ -2,7 +2,7 @@
 
 use lab::{Lab, NAMESPACE, json, programs, repository};
 
-use crate::team::{Team, items, roomy_node, running, text};
+use crate::team::{Team, assert_says, items, roomy_node, running, text};
 
 const HOOK: &str = "stallgate-uninstall";
 
@@ -19,7 +19,15 @@ fn helm_installs_it_and_uninstalls_it_stranding_nothing() {
         move || process.exit_status().map(|status| assert!(status.success(), "{}", process.log()))
     };
     let chart = repository().join("manifests/chart").display().to_string();
-    lab.wait_for("helm installs", 120, helm(&["install", "stallgate", &chart, "--create-namespace"]));
+    // As in docs/operations.md: one command installs, upgrades and repairs, and what was set before stays.
+    let command = ["upgrade", "--install", "stallgate", &chart, "--create-namespace", "--reset-then-reuse-values"];
+    let settings = ["--set", "image.repository=example.com/stallgate", "--set", "kubelet.access=insecure"];
+    lab.wait_for("helm installs", 120, helm(&[&command[..], &settings].concat()));
+    lab.api.delete("ValidatingAdmissionPolicy", "", "stallgate-guard").ok();
+    lab.wait_for("helm upgrades", 120, helm(&command));
+    lab.api.get("ValidatingAdmissionPolicy", "", "stallgate-guard").ok();
+    let deployment = lab.api.get("Deployment", NAMESPACE, "stallgate").ok();
+    assert_says(&deployment["spec"].to_string(), &["example.com/stallgate:", "--kubelet-insecure-tls"]);
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
         let mut webhooks = lab.api.get(kind, "", "stallgate").ok();
         lab.point_at_service(&mut webhooks);

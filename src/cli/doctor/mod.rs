@@ -1,5 +1,6 @@
 //! `stallgate doctor`: what is wrong with this install, and the fix. It changes nothing, and needs no running server.
 
+mod certificates;
 mod nodes;
 mod server;
 mod tenants;
@@ -14,7 +15,11 @@ use super::{
     fleet, install,
     output::{self, Tone, clean, paint, some_of},
 };
-use crate::api::count;
+use crate::api::{count, names};
+
+/// Neither way touches the Deployment's image or flags, which a plain `kubectl apply` would reset.
+const REINSTALL: &str = "run `helm upgrade --reset-then-reuse-values`, or without Helm `kubectl apply \
+    -l app.kubernetes.io/component!=server -f FILE` on the file that you installed, such as manifests/install.yaml";
 
 #[derive(clap::Args)]
 #[command(
@@ -60,6 +65,10 @@ fn problem(message: impl Into<String>, fix: impl Into<String>) -> Finding {
     finding(Level::Problem, message, fix)
 }
 
+fn see_the_pods(home: &str) -> String {
+    format!("see `kubectl -n {home} get pods` and `kubectl -n {home} logs deployment/{}`", names::INSTALL)
+}
+
 /// `findings`, or if there are none, that all is well.
 fn or_ok(findings: Vec<Finding>, message: impl Into<String>) -> Findings {
     Ok(if findings.is_empty() { vec![ok(message)] } else { findings })
@@ -72,7 +81,7 @@ pub async fn run(common: &Common, cluster: &Connection) -> anyhow::Result<ExitCo
     let checks: [(_, futures::future::LocalBoxFuture<'_, Findings>); _] = [
         ("webhooks", Box::pin(server::webhooks(cluster, &home))),
         ("policies", Box::pin(server::policies(cluster))),
-        ("certificate", Box::pin(server::certificates(cluster, &home))),
+        ("certificate", Box::pin(certificates::check(cluster, &home))),
         ("leader", Box::pin(server::leader(cluster, &home))),
         ("psi", Box::pin(with_nodes(nodes::psi))),
         ("memory-qos", Box::pin(nodes::memory_qos(cluster))),

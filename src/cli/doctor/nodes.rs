@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
 
-use super::{Findings, Level, finding, ok, or_ok, problem, some_of};
+use super::{Findings, Level, REINSTALL, finding, ok, or_ok, problem, some_of};
 use crate::{
     api::{
         count, names,
@@ -30,7 +30,9 @@ pub fn psi(nodes: &[Node]) -> Findings {
 }
 
 /// The leader's reasons are prose, so each is known by a phrase.
-fn fix_for(reason: &str) -> &'static str {
+fn fix_for(reason: &str) -> String {
+    let stats_account =
+        format!("the ServiceAccount stallgate-stats must exist, and be allowed to get nodes/stats: {REINSTALL}");
     [
         ("not judged", "wait one poll interval; if that does not help, see the leader's log"),
         ("all zero", "use a node image with cgroup v2, and add psi=1 to the kernel's command line"),
@@ -39,16 +41,24 @@ fn fix_for(reason: &str) -> &'static str {
             "--kubelet-ca",
             "have the cluster's CA sign kubelet certificates (serverTLSBootstrap), or set one of those flags",
         ),
-        ("401", "start the kubelet with webhook authentication, or serve with --kubelet-via-proxy"),
-        ("403", "apply the manifests again: the ServiceAccount stallgate-stats must be allowed to get nodes/stats"),
+        (
+            "node proxy answered 403",
+            "let the ServiceAccount stallgate get nodes/proxy, as the chart's kubelet.access=proxy does",
+        ),
+        ("node proxy", "check that the kubelet is up, and that the API server can reach it and is accepted by it"),
+        ("kubelet answered 401", "start the kubelet with webhook authentication, or serve with --kubelet-via-proxy"),
+        ("kubelet answered 403", &stats_account),
+        ("no token for", &stats_account),
         ("frozen", "restart the kubelet, whose statistics have stopped"),
     ]
     .into_iter()
     .find(|(phrase, _)| reason.contains(phrase))
     .map_or(
-        "check that the kubelet is up and that stallgate's pods may reach its port, or serve with --kubelet-via-proxy",
+        "check that the kubelet is up and that stallgate's pods may reach its port; with --kubelet-via-proxy, only the \
+         API server has to",
         |(_, fix)| fix,
     )
+    .to_owned()
 }
 
 /// Before Linux 5.9 a container can livelock at `memory.high`, which Memory QoS sets.
@@ -119,6 +129,21 @@ pub async fn daemon_sets(cluster: &Connection) -> Findings {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_status_code_is_read_with_who_sent_it() {
+        for (reason, fix) in [
+            ("the API server's node proxy answered 403; it needs get on nodes/proxy", "kubelet.access=proxy"),
+            ("the API server's node proxy answered 401; it needs get on nodes/proxy", "API server can reach it"),
+            ("the API server's node proxy cannot be reached", "API server can reach it"),
+            ("the kubelet answered 401; it must check tokens by webhook", "webhook authentication"),
+            ("the kubelet answered 403; it must check tokens by webhook", "nodes/stats"),
+            ("no token for the ServiceAccount stallgate-stats: not found (404)", "must exist"),
+            ("the kubelet cannot be reached on port 14031: connection refused", "reach its port"),
+        ] {
+            assert!(super::fix_for(reason).contains(fix), "{reason}: {}", super::fix_for(reason));
+        }
+    }
+
     #[test]
     fn kernels_and_gates_are_read_as_nodes_report_them() {
         let kernels = ["5.4.0-1103-aws", "5.10.230-223.885.amzn2.x86_64", "6.1+", ""].map(super::kernel);

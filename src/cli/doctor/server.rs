@@ -1,29 +1,35 @@
-//! The server's own parts: webhooks, admission policies, certificates and the leader.
+//! The server's own parts: webhooks, admission policies and the leader.
 
 use std::time::{Duration, Instant};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use http::Method;
 use serde_json::{Value, json};
-use x509_parser::pem::Pem;
 
-use super::{Finding, Findings, Level, finding, ok, or_ok, problem, some_of, tenants};
+use super::{Finding, Findings, Level, REINSTALL, ok, or_ok, problem, see_the_pods, tenants};
 use crate::{
     api::names,
     cli::{
         connection::{CORE, Connection, Failure, Reply, each, meta, path, text, unless},
         install::{self, POLICIES, WEBHOOKS},
-        output,
     },
 };
 
-const REINSTALL: &str = "apply manifests/install.yaml again, or upgrade the Helm release";
+const BACKSTOP: &str = "stallgate-backstop";
+/// Every install has these, whatever the chart's values.
+const SHIPPED_POLICIES: [&str; 10] = [
+    BACKSTOP,
+    "stallgate-fence",
+    "stallgate-guard",
+    "stallgate-guard-claims",
+    "stallgate-guard-jobs",
+    "stallgate-own-jobs",
+    "stallgate-own-nodes",
+    "stallgate-own-objects",
+    "stallgate-own-pod-status",
+    "stallgate-own-pods",
+];
 /// The leader renews every 2 s.
 const RENEWAL: Duration = Duration::from_secs(6);
-
-fn see_the_pods(home: &str) -> String {
-    format!("see `kubectl -n {home} get pods` and `kubectl -n {home} logs deployment/{}`", names::INSTALL)
-}
 
 async fn dry_run(cluster: &Connection, collection: &str, object: &Value) -> Result<Reply, Failure> {
     cluster.send(Method::POST, &format!("{collection}?dryRun=All"), Some(("application/json", object))).await
@@ -57,67 +63,60 @@ pub async fn webhooks(cluster: &Connection, home: &str) -> Findings {
         return or_ok(found, "the API server reaches /validate; no namespace is enabled, so nothing goes to /mutate");
     };
     let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "probe", "image": "probe"}]}});
-    match dry_run(cluster, &path(CORE, Some(&namespace), "pods"), &pod).await.map_err(|failure| failure.to_string()) {
-        Err(refusal) if refusal.contains("failed calling webhook") && refusal.contains("stallgate.dev") => {
-            found.push(problem(format!("enabled namespaces take no new pods: {refusal}"), fix));
-            Ok(found)
+    let created = dry_run(cluster, &path(CORE, Some(&namespace), "pods"), &pod).await;
+    let mutated = mutation(&namespace, created, &fix);
+    if found.is_empty() || mutated.level == Level::Problem {
+        found.push(mutated);
+    }
+    Ok(found)
+}
+
+/// What the fate of a test pod in an enabled namespace says of `/mutate`.
+fn mutation(namespace: &str, created: Result<Reply, Failure>, if_unreachable: &str) -> Finding {
+    let reached = ok("the API server reaches /mutate and /validate");
+    let if_ungated = format!(
+        "see that the webhook enabled.mutate.stallgate.dev selects {namespace}, and that no later one drops the gate; \
+         to restore it, {REINSTALL}"
+    );
+    let is_gated = |reply: &Reply| {
+        let pod: Value = serde_json::from_str(&reply.body).unwrap_or_default();
+        each(&pod["spec"]["schedulingGates"]).any(|gate| gate["name"] == names::GATE)
+    };
+    let no_pods = |refusal, fix: &str| problem(format!("enabled namespaces take no new pods: {refusal}"), fix);
+    match created.map_err(|failure| failure.to_string()) {
+        Ok(reply) if is_gated(&reply) => reached,
+        Ok(_) => problem(format!("new pods in {namespace} do not get the gate, so they skip its queues"), if_ungated),
+        Err(refusal) if refusal.contains(BACKSTOP) => no_pods(refusal, &if_ungated),
+        Err(refusal) if refusal.contains("failed calling webhook") && refusal.contains(".stallgate.dev\"") => {
+            no_pods(refusal, if_unreachable)
         }
-        Err(refusal) if !refusal.contains("stallgate.dev") => or_ok(
-            found,
-            format!("the API server reaches /validate; /mutate was not tried, as {namespace} refused a test pod"),
-        ),
-        _ => or_ok(found, "the API server reaches /mutate and /validate"),
+        // The test pod requests nothing, which a quota may forbid.
+        Err(refusal) if refusal.contains(".stallgate.dev\" denied the request") => reached,
+        Err(_) => {
+            ok(format!("the API server reaches /validate; /mutate was not tried, as {namespace} refused a test pod"))
+        }
     }
 }
 
 pub async fn policies(cluster: &Connection) -> Findings {
     let bindings = cluster.list(&install::ours(POLICIES[0])).await?;
-    let policies: Vec<_> =
-        cluster.list(&install::ours(POLICIES[1])).await?.iter().map(|policy| meta(policy).name).collect();
-    let is_bound = |name: &str| bindings.iter().any(|binding| binding["spec"]["policyName"] == name);
-    let unbound: Vec<_> = policies.iter().filter(|name| !is_bound(name)).collect();
-    Ok(vec![match () {
-        () if policies.is_empty() => problem("no admission policy guards the gate, so a tenant can lift it", REINSTALL),
-        () if !unbound.is_empty() => problem(format!("no binding enforces {}", some_of(&unbound)), REINSTALL),
-        () => ok(format!("{} admission policies are bound", policies.len())),
-    }])
-}
-
-pub async fn certificates(cluster: &Connection, home: &str) -> Findings {
-    let fix = format!(
-        "a running replica renews its own: {}; with cert-manager or your own files, renew those",
-        see_the_pods(home)
-    );
-    let mut bundles = Vec::new();
-    for plural in WEBHOOKS {
-        let configuration = unless(&[404], cluster.get(&install::webhook(plural)).await)?.unwrap_or_default();
-        bundles.extend(each(&configuration["webhooks"]).map(|webhook| webhook["clientConfig"]["caBundle"].clone()));
+    let policies = cluster.list(&install::ours(POLICIES[1])).await?;
+    let policies: Vec<_> = policies.iter().map(|policy| meta(policy).name).collect();
+    if policies.is_empty() {
+        return Ok(vec![problem("no admission policy guards the gate, so a tenant can lift it", REINSTALL)]);
     }
-    bundles.dedup();
-    let mut found: Vec<_> = bundles.iter().map(|bundle| validity("the webhooks' caBundle", bundle, &fix)).collect();
-    let secret = format!("{}/{}", path(CORE, Some(home), "secrets"), names::TLS_SECRET);
-    if let Some(secret) = unless(&[403, 404], cluster.get(&secret).await)? {
-        found.push(validity("the serving certificate", &secret["data"]["tls.crt"], &fix));
-    }
-    Ok(found)
-}
-
-/// Goes by the certificate that lasts longest: during a rotation a bundle holds the old CA too.
-fn validity(what: &str, encoded: &Value, fix: &str) -> Finding {
-    let pem = BASE64_STANDARD.decode(text(encoded)).unwrap_or_default();
-    let spans = Pem::iter_from_buffer(&pem).map_while(Result::ok).filter_map(|pem| {
-        let validity = pem.parse_x509().ok()?.validity().clone();
-        Some((validity.not_after.timestamp(), validity.not_before.timestamp()))
-    });
-    let Some((end, start)) = spans.max() else { return problem(format!("{what} holds no certificate"), fix) };
-    let (left, date) =
-        (end - output::now().unix_seconds(), jiff::Timestamp::from_second(end).unwrap_or(jiff::Timestamp::MAX));
-    match left {
-        ..=0 => problem(format!("{what} expired at {date}"), fix),
-        // Renewal is due with a third left.
-        _ if left < (end - start) / 10 => finding(Level::Warning, format!("{what} expires soon, at {date}"), fix),
-        _ => ok(format!("{what} is valid until {date}")),
-    }
+    let is_enforced = |name: &&str| {
+        let mut specs = bindings.iter().map(|binding| &binding["spec"]);
+        specs.any(|spec| spec["policyName"] == *name && each(&spec["validationActions"]).any(|action| action == "Deny"))
+    };
+    let present: Vec<_> = policies.iter().map(|name| &**name).collect();
+    let missing: Vec<_> = SHIPPED_POLICIES.into_iter().filter(|name| !present.contains(name)).collect();
+    let unbound: Vec<_> = present.iter().copied().filter(|name| !is_enforced(name)).collect();
+    let found = [("these admission policies are missing:", missing), ("no binding enforces", unbound)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(fault, names)| problem(format!("{fault} {}", names.join(", ")), REINSTALL));
+    or_ok(found.collect(), format!("{} admission policies are bound", policies.len()))
 }
 
 /// Waits to see a renewal, since this machine's clock need not agree with the leader's.
@@ -137,4 +136,18 @@ pub async fn leader(cluster: &Connection, home: &str) -> Findings {
         holder => format!("{holder} last renewed the Lease at {}", text(&first["renewTime"])),
     };
     Ok(vec![problem(format!("there is no leader, so nothing is released or judged: {cause}"), see_the_pods(home))])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_policies_looked_for_are_those_that_ship() {
+        for install in ["manifests/install.yaml", "certs/install-cert-manager.yaml"] {
+            let mut objects = lab::Lab::manifest(install);
+            objects.retain(|object| object["kind"] == "ValidatingAdmissionPolicy");
+            let mut names: Vec<_> = objects.iter().map(|policy| super::text(&policy["metadata"]["name"])).collect();
+            names.sort_unstable();
+            assert_eq!(names, super::SHIPPED_POLICIES, "{install}");
+        }
+    }
 }

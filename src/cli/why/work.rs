@@ -164,14 +164,21 @@ impl Waiting {
     fn new(snapshot: &Snapshot, entry: &Entry) -> Option<Self> {
         let found = explain::explain(&snapshot.state, entry)?;
         let cause = snapshot.cause(entry, &found.wait);
-        let quota =
-            snapshot.state.catalog.queues.get(&found.queue).map(|queue| queue.quota.clone()).unwrap_or_default();
+        let queue = snapshot.state.catalog.queues.get(&found.queue);
+        let quota = queue.map(|queue| queue.quota.clone()).unwrap_or_default();
+        let used = match queue {
+            // The leader counts devices that this user cannot.
+            Some(queue) if !cause.is_local && cause.reason == "Quota" => &queue.status.used,
+            _ => &snapshot.state.accounts.get(&found.queue)?.used,
+        };
         let mut holders: Vec<_> =
             found.holders.into_iter().map(|(name, holds)| Holder { name, holds: capped(&holds, &quota) }).collect();
         holders.sort_by(|a, b| share::dominant(&b.holds, &quota).total_cmp(&share::dominant(&a.holds, &quota)));
         let pool = snapshot.pool(&found.queue).cloned();
         let estimate = match found.estimate {
-            Some(Estimate::Pace(time)) if cause.is_local || matches!(&*cause.reason, "PoolFull" | "Reserved") => {
+            Some(Estimate::Pace(time))
+                if cause.is_local || matches!(&*cause.reason, "Quota" | "PoolFull" | "Reserved") =>
+            {
                 Some((time, "pace"))
             }
             // Deadlines free the quota, and say nothing of the pool.
@@ -179,11 +186,7 @@ impl Waiting {
             _ => None,
         };
         Some(Self {
-            usage: if quota.0.is_empty() {
-                "unlimited".into()
-            } else {
-                quota.usage(&snapshot.state.accounts.get(&found.queue)?.used)
-            },
+            usage: if quota.0.is_empty() { "unlimited".into() } else { quota.usage(used) },
             queue: found.queue.name,
             position: found.position,
             of: found.units,

@@ -1,6 +1,6 @@
-//! `queues`, `release`, `doctor` and `uninstall`.
+//! `queues`, `release` and `uninstall`.
 
-use lab::{Lab, NAMESPACE, NodeSpec, Stats, Value, build, build::Edit, json};
+use lab::{Lab, NAMESPACE, build, build::Edit, json};
 
 use super::{User, expect, full_queue, report};
 
@@ -30,56 +30,6 @@ pub fn a_unit_is_released(lab: &Lab) {
     let marks = &lab.api.get("Pod", "urgent", "a").ok()["metadata"]["annotations"];
     assert_eq!(marks["stallgate.dev/released-by"], "system:serviceaccount:urgent:stallgate-releaser");
     expect(&mut releaser.cli(&["release", "pod/b"]), 1, &["not waiting"]);
-}
-
-/// The smallest stand-in for Kueue's own definition.
-fn local_queues() -> Value {
-    let version =
-        json!({"name": "v1beta2", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let names = json!({"kind": "LocalQueue", "plural": "localqueues"});
-    let spec = json!({"group": "kueue.x-k8s.io", "scope": "Namespaced", "names": names, "versions": [version]});
-    build::object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "localqueues.kueue.x-k8s.io")
-        .merge(json!({"spec": spec}))
-}
-
-pub fn doctor_finds_each_fault(lab: &Lab) {
-    let blind = NodeSpec::new("blind").taint("example.com/none", "NoSchedule");
-    let blind = lab.add_node(blind.stats(Stats::recorded("summary-psi-disabled.json")));
-    lab.api.patch("Node", "", "blind/status", &json!({"status": {"nodeInfo": {"kernelVersion": "5.4.0-9"}}})).ok();
-    lab.namespace("forgotten", json!({}));
-    lab.api.create(&build::queue("forgotten", "default", json!({}))).ok();
-    let template = json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "c"}]}});
-    let agent = json!({"spec": {"selector": {"matchLabels": {"a": "b"}}, "template": template}});
-    lab.api
-        .create(&build::object("apps/v1", "DaemonSet", "forgotten", "agent").merge(agent).node_selector("no", "node"))
-        .ok();
-    lab.enabled_namespace("clash");
-    lab.api.create(&build::queue("clash", "default", json!({}))).ok();
-    lab.api
-        .create(&build::object("v1", "ResourceQuota", "clash", "old").merge(json!({"spec": {"hard": {"cpu": 4}}})))
-        .ok();
-    lab.api.create(&local_queues()).ok();
-    let theirs = build::object("kueue.x-k8s.io/v1beta2", "LocalQueue", "clash", "q");
-    let path = "/apis/kueue.x-k8s.io/v1beta2/namespaces/clash/localqueues";
-    lab.wait_until("LocalQueues are served", 30, || lab.api.call("POST", path, "application/json", &theirs).is_ok());
-    lab.wait_until("the node is judged", 60, || blind.verdict().0 == "Unknown");
-
-    let findings = report(&mut lab.cli(&["doctor"]));
-    for (check, level, message, fix) in [
-        ("psi", "problem", "blind: the kubelet's PSI is all zero", "psi=1"),
-        ("queues", "problem", "forgotten is not enabled", "kubectl label namespace forgotten"),
-        ("queues", "problem", "ResourceQuota old", "move cpu"),
-        ("kueue", "problem", "LocalQueues in clash", "one of the two"),
-        ("daemonsets", "problem", "forgotten/agent", "stallgate.dev/stalled"),
-        ("memory-qos", "warning", "blind (5.4.0-9)", "MemoryQoS"),
-    ] {
-        let has = |finding: &Value, field: &str, part| finding[field].as_str().is_some_and(|text| text.contains(part));
-        let is_it = |it: &Value| {
-            it["check"] == check && it["level"] == level && has(it, "message", message) && has(it, "fix", fix)
-        };
-        assert!(findings.as_array().unwrap().iter().any(is_it), "no {level} about {message:?} in {findings:#}");
-    }
-    expect(&mut lab.cli(&["doctor"]), 1, &["PROBLEM", "fix: "]);
 }
 
 /// With the server down, and with only the rights that the chart gives its hook.

@@ -1,11 +1,12 @@
 //! The commands that talk to a cluster, through the life of one install.
 
 mod admin;
+pub mod doctor;
 mod why;
 
 use std::process::Command;
 
-use lab::{Lab, Launch, NodeSpec, Replica, Stats, Value, build, build::Edit, json};
+use lab::{Lab, Launch, NodeSpec, Options, Replica, Stats, Value, build, build::Edit, json};
 
 /// The exit code, and standard output followed by standard error.
 fn run(command: &mut Command) -> (i32, String) {
@@ -73,7 +74,8 @@ fn full_queue(lab: &Lab, namespace: &str, cpu: &str) {
 
 #[test]
 fn the_command_line_explains_and_repairs_a_cluster() {
-    let lab = Lab::start(crate::options());
+    let api_server_flags = vec!["--feature-gates=DRAExtendedResource=true".into()];
+    let lab = Lab::start(Options { api_server_flags, ..crate::options() });
     for args in [&["nodes"][..], &["queues"], &["why", "pod/a"], &["doctor"], &["dashboard", "--port", "0"]] {
         assert_eq!(expect(&mut lab.cli(args), 1, &["not installed", "install.yaml"]).lines().count(), 1);
     }
@@ -96,12 +98,15 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     lab.scenarios(&[
         ("a tenant learns its place", &|| why::a_tenant_learns_its_place(&lab)),
         ("a tenant learns of the pool", &|| why::a_tenant_learns_of_the_pool(&lab)),
+        ("a tenant learns of a device quota", &|| why::a_tenant_learns_of_a_device_quota(&lab)),
         ("a gang learns of its rack", &|| why::a_gang_learns_of_its_rack(&lab)),
         ("a node is explained", &|| why::a_node_is_explained(&lab, &replica)),
         ("queues are watched", &|| admin::queues_are_watched(&lab)),
         ("a unit is released", &|| admin::a_unit_is_released(&lab)),
-        ("doctor finds each fault", &|| admin::doctor_finds_each_fault(&lab)),
+        ("doctor finds each fault", &|| doctor::finds_each_fault(&lab)),
     ]);
+    doctor::finds_the_guards_that_are_gone(&lab);
+    doctor::reads_the_certificate_in_service(&lab);
     full_queue(&lab, "leaving", "1");
     lab.api.create(&build::pod("leaving", "waits", "1")).ok();
     lab.stop(&replica);

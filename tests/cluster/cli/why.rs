@@ -1,8 +1,9 @@
 //! `why` and `nodes`.
 
-use lab::{Lab, Replica, build, build::Edit, json};
+use lab::{Lab, Replica, Value, build, build::Edit, json};
 
 use super::{User, expect, full_queue, report, with_kubelets};
+use crate::team::{Team, add_devices, claim_spec, claiming, device_key};
 
 pub fn a_tenant_learns_its_place(lab: &Lab) {
     full_queue(lab, "line", "4");
@@ -50,6 +51,30 @@ pub fn a_tenant_learns_of_the_pool(lab: &Lab) {
     lab.wait_until("the pool has a status", 60, || lab.api.get("Pool", "", "shared").body["status"]["waiting"] == 1);
     expect(&mut lab.cli(&["why", "work", "-n", "late"]), 0, &["early/default 75%"]);
     expect(&mut lab.cli(&["queues", "-A"]), 0, &["NAMESPACE", "POOL", "cpu 3/4", "early/default 75%"]);
+}
+
+/// Only the DeviceClass, which a tenant cannot list, says that the quota's name and the pods' are the same devices.
+pub fn a_tenant_learns_of_a_device_quota(lab: &Lab) {
+    const CLASS: &str = "gpu.example.com";
+    const NAME: &str = "example.com/gpu";
+    add_devices(lab, CLASS, 4);
+    lab.api.patch("DeviceClass", "", CLASS, &json!({"spec": {"extendedResourceName": NAME}})).ok();
+    // The API server drops that field unless the feature gate DRAExtendedResource is on.
+    assert_eq!(lab.api.get("DeviceClass", "", CLASS).ok()["spec"]["extendedResourceName"], NAME);
+    let by_name: fn(Value) -> Value = |pod| pod.resource("requests", NAME, "1").resource("limits", NAME, "1");
+    let by_claim: fn(Value) -> Value = |pod| claiming(pod, "resourceClaimTemplateName", "gpu");
+    for (ns, key, ask) in [("by-name", device_key(CLASS), by_name), ("by-claim", NAME.to_owned(), by_claim)] {
+        let team = Team::new(lab, ns, json!({"quota": {&key: 1}}));
+        team.claim_template("gpu", claim_spec(CLASS, 1));
+        team.add(&ask(team.pod("holder", "100m")));
+        team.charged(&key, "1");
+        let tenant = User::new(lab, ns, "view");
+        for name in ["first", "second"] {
+            team.hold(&ask(team.pod(name, "100m")), "Quota");
+            let why = report(&mut tenant.cli(&["why", name]));
+            assert_eq!(json!([why["reason"], why["usage"]]), json!(["Quota", format!("{key} 1/1")]), "{ns}: {why}");
+        }
+    }
 }
 
 pub fn a_gang_learns_of_its_rack(lab: &Lab) {

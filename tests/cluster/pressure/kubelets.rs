@@ -3,6 +3,7 @@
 use lab::{Lab, Launch, Node, NodeSpec, Stats, Value, build, build::Edit, json, pki::Authority};
 
 use super::{QUICK, assert_names, hasty, installed_lab};
+use crate::cli::doctor;
 
 #[test]
 fn a_bad_kubelet_is_unknown_with_its_reason_and_harms_no_other_node() {
@@ -124,6 +125,7 @@ fn kubelets_are_verified_unless_a_flag_says_otherwise() {
     let before = shown();
     launch(&["--kubelet-via-proxy"]);
     assert_names(&expect(["Unknown"; 3])[0], &["nodes/proxy"]);
+    doctor::finds(&lab, || lab.cli(&["doctor"]), ["psi", "problem", "node proxy answered 403", "kubelet.access=proxy"]);
     let rule = json!({"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]});
     lab.api.patch("ClusterRole", "", "stallgate", &json!([{"op": "add", "path": "/rules/-", "value": rule}])).ok();
     expect(["Calm"; 3]);
