@@ -7,9 +7,11 @@ use serde_json::{Value, json};
 
 use super::{
     Common,
-    connection::{each, meta, read, text},
-    files::{Document, Source, join, schema},
-    output::{self, Tone, clean, field, paint},
+    shared::{
+        files::{Document, Source, join, schema},
+        json::{each, meta, read, text},
+        output::{self, Tone, clean, field, paint},
+    },
 };
 use crate::{
     api::{

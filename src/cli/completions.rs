@@ -2,7 +2,7 @@
 
 use clap_complete::Shell;
 
-use super::output;
+use super::shared::output;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:

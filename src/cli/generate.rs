@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::{
-    connection::{each, text},
+use super::shared::{
     files::{join, schema::SCHEMAS},
+    json::{each, text},
     output,
 };
 use crate::server::metrics::describe;

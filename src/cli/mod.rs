@@ -1,25 +1,17 @@
-//! The command line: one file for each command.
-//!
-//! The commands share `connection` for the cluster, `files` for what they read and `output` for what they print.
+//! The command line: one file or folder for each command, and `shared` for what they have in common.
 
 pub(crate) mod check;
 mod completions;
-mod connection;
 mod dashboard;
 mod doctor;
-mod files;
-mod fleet;
 mod generate;
 mod import;
-mod install;
 mod nodes;
-mod output;
 mod queues;
 mod release;
 mod replay;
 pub(crate) mod serve;
-mod snapshot;
-mod target;
+mod shared;
 mod uninstall;
 mod why;
 
@@ -32,7 +24,10 @@ use std::{
 use anyhow::bail;
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use self::{connection::Connection, output::Format};
+use self::shared::{
+    connection::Connection,
+    output::{self, Format},
+};
 
 /// As clap exits on a bad flag.
 const BAD_INPUT: u8 = 2;

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use super::{
     Common,
-    connection::Connection,
-    fleet::{self, Node, Readings},
-    output::{self, Table, age, cell, clean, or_dash},
+    shared::{
+        connection::Connection,
+        fleet::{self, Node, Readings},
+        output::{self, Table, age, cell, clean, or_dash},
+    },
 };
 
 #[derive(clap::Args)]

@@ -7,8 +7,11 @@ use serde_json::Value;
 
 use super::{
     Common,
-    connection::{Connection, Failure, meta, path, read},
-    output::{self, Cell, Table, Tone, age, cell, clean, or_dash, paint},
+    shared::{
+        connection::{Connection, Failure, path},
+        json::{meta, read},
+        output::{self, Cell, Table, Tone, age, cell, clean, or_dash, paint},
+    },
 };
 use crate::{
     api::{

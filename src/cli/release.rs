@@ -1,22 +1,25 @@
 //! `stallgate release`: lets one unit through, whatever the quota says. It needs no running server.
 
 use anyhow::{Context, bail};
-use http::Method;
 use serde_json::{Value, json};
 
 use super::{
     Common,
-    connection::{CORE, Connection, Failure, JSON_PATCH, escape, path, text},
-    output::{self, clean},
-    snapshot::Snapshot,
-    target::{self, Target},
+    shared::{
+        connection::{CORE, Connection, Failure, escape, path},
+        json::text,
+        output::{self, clean},
+        snapshot::Snapshot,
+        target::{self, Target},
+    },
 };
 use crate::{
     api::{
         names,
         patch::{ANNOTATIONS, Patch},
     },
-    plan::explain,
+    cluster::now,
+    plan::{action::Verb, explain},
     state::{books::Entry, pod::PodRecord},
 };
 
@@ -58,12 +61,12 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
         .collect();
     // A gang must not be left half released by a refusal that could have been foreseen.
     for (path, patch, name) in &patches {
-        let tried = cluster.patch(&format!("{path}?dryRun=All"), JSON_PATCH, patch).await;
+        let tried = cluster.send(Verb::JsonPatch, &format!("{path}?dryRun=All"), patch).await;
         tried.with_context(|| format!("nothing was released, as pod/{name} cannot be"))?;
     }
     let mut released = Vec::new();
     for (path, patch, name) in &patches {
-        let sent = cluster.patch(path, JSON_PATCH, patch).await;
+        let sent = cluster.send(Verb::JsonPatch, path, patch).await;
         sent.with_context(|| {
             format!("released {} of {} pods; run this again for the rest", released.len(), patches.len())
         })?;
@@ -96,14 +99,14 @@ fn lift(pod: &PodRecord, who: &str) -> Option<Value> {
     patch.test("/metadata/uid", &*pod.uid);
     patch.test(format!("{gate}/name"), names::GATE);
     patch.remove(gate);
-    let marks = [(names::RELEASED_BY, who.to_owned()), (names::RELEASED_AT, output::now().to_string())];
+    let marks = [(names::RELEASED_BY, who.to_owned()), (names::RELEASED_AT, now().to_string())];
     patch.set_keys(ANNOTATIONS, pod.profile.annotated, marks);
     Some(json!(patch))
 }
 
 async fn whoami(cluster: &Connection) -> Result<String, Failure> {
     let reviews = path("authentication.k8s.io/v1", None, "selfsubjectreviews");
-    let reply = cluster.send(Method::POST, &reviews, Some(("application/json", &json!({})))).await?;
+    let reply = cluster.send(Verb::Create, &reviews, &json!({})).await?;
     let review: Value = serde_json::from_str(&reply.body).unwrap_or_default();
     Ok(text(&review["status"]["userInfo"]["username"]).to_owned())
 }

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Common,
-    files::{Source, schema},
-    fleet::tone,
-    output::{self, Table, cell, clean},
+    shared::{
+        files::{Source, schema},
+        fleet::tone,
+        output::{self, Table, cell, clean},
+    },
 };
 use crate::{
     api::{

@@ -4,24 +4,26 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
-use http::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     Common,
-    connection::{
-        CORE, Connection, Failure, JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, each, escape, meta, path, read, text,
-        unless,
+    shared::{
+        connection::{CORE, Connection, Failure, escape, path, unless},
+        installed::{self, ADMISSION, POLICIES, WEBHOOKS, ours},
+        json::{each, meta, read, text},
+        output::{self, clean},
     },
-    install::{self, ADMISSION, POLICIES, WEBHOOKS, ours},
-    output::{self, clean},
 };
-use crate::api::{
-    marks::{self, Requeue},
-    names,
-    patch::{ANNOTATIONS, Patch, child},
-    pod::Taint,
+use crate::{
+    api::{
+        marks::{self, Requeue},
+        names,
+        patch::{ANNOTATIONS, Patch, child},
+        pod::Taint,
+    },
+    plan::action::Verb,
 };
 
 /// How long replicas get to stop, and how long sweeps may go on removing nothing.
@@ -67,7 +69,7 @@ enum Leftover {
 struct Removal {
     what: Leftover,
     path: String,
-    kind: &'static str,
+    verb: Verb,
     patch: Value,
 }
 
@@ -78,7 +80,7 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
             cluster.server
         );
     }
-    let namespace = install::namespace(cluster, common).await?;
+    let namespace = installed::namespace(cluster, common).await?;
     let mut report = Report::default();
     // First, or new pods would be gated or refused behind us, and our own guard would refuse the patches.
     for plural in WEBHOOKS {
@@ -91,13 +93,13 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
     }
     report.stop(cluster, &namespace).await?;
     report.sweep(cluster).await?;
-    report.delete(cluster, &install::leases(&namespace), names::INSTALL).await?;
+    report.delete(cluster, &installed::leases(&namespace), names::INSTALL).await?;
     output::show(common.output, &report, || report.text())
 }
 
 impl Report {
     async fn delete(&mut self, cluster: &Connection, collection: &str, name: &str) -> Result<(), Failure> {
-        if unless(&[404], cluster.send(Method::DELETE, &format!("{collection}/{}", escape(name)), None).await)?
+        if unless(&[404], cluster.send(Verb::Delete, &format!("{collection}/{}", escape(name)), &Value::Null).await)?
             .is_some()
         {
             self.deleted.push(format!("{}/{name}", collection.rsplit('/').next().unwrap_or_default()));
@@ -110,10 +112,10 @@ impl Report {
         let scale = format!("{}/{}/scale", path("apps/v1", Some(namespace), "deployments"), names::INSTALL);
         let Some(before) = unless(&[404], cluster.get(&scale).await)? else { return Ok(()) };
         self.stopped = before["spec"]["replicas"].as_u64().is_some_and(|replicas| replicas > 0);
-        cluster.patch(&scale, MERGE_PATCH, &json!({"spec": {"replicas": 0}})).await?;
+        cluster.send(Verb::MergePatch, &scale, &json!({"spec": {"replicas": 0}})).await?;
         let selector = escape(text(&before["status"]["selector"]));
         let pods = format!("{}?labelSelector={selector}", path(CORE, Some(namespace), "pods"));
-        // The Job that runs this for Helm may carry the same labels.
+        // Scaling stops only the Deployment's own pods, so another with the same labels is not waited for.
         let is_replica = |pod: &Value| {
             pod["status"]["phase"] == "Running"
                 && meta(pod).controller().is_some_and(|owner| &*owner.kind == "ReplicaSet")
@@ -139,8 +141,7 @@ impl Report {
                 return Ok(());
             }
             was_clean = removals.is_empty();
-            let apply =
-                async |it: Removal| (it.what, unless(&[404], cluster.patch(&it.path, it.kind, &it.patch).await));
+            let apply = async |it: Removal| (it.what, unless(&[404], cluster.send(it.verb, &it.path, &it.patch).await));
             let outcomes: Vec<_> = stream::iter(removals).map(apply).buffer_unordered(AT_ONCE).collect().await;
             let mut failure = None;
             for (what, outcome) in outcomes {
@@ -204,7 +205,7 @@ fn condition(object: &Value, path: &str, name: &str) -> Option<Removal> {
     each(&object["status"]["conditions"]).any(|condition| condition["type"] == name).then(|| Removal {
         what: Leftover::Condition,
         path: format!("{path}/status"),
-        kind: STRATEGIC_PATCH,
+        verb: Verb::StrategicPatch,
         patch: json!({"status": {"conditions": [{"type": name, "$patch": "delete"}]}}),
     })
 }
@@ -213,7 +214,7 @@ fn on_pod(pod: &Value, path: &str) -> Vec<Removal> {
     let gate = each(&pod["spec"]["schedulingGates"]).any(|gate| gate["name"] == names::GATE).then(|| Removal {
         what: Leftover::Gate,
         path: path.to_owned(),
-        kind: STRATEGIC_PATCH,
+        verb: Verb::StrategicPatch,
         patch: json!({"spec": {"schedulingGates": [{"name": names::GATE, "$patch": "delete"}]}}),
     });
     gate.into_iter().chain(condition(pod, path, names::ADMITTED_CONDITION)).collect()
@@ -245,6 +246,6 @@ fn on_job(job: &Value, path: &str) -> Vec<Removal> {
 
 impl Removal {
     fn new(what: Leftover, path: &str, patch: &Patch) -> Self {
-        Self { what, path: path.to_owned(), kind: JSON_PATCH, patch: json!(patch) }
+        Self { what, path: path.to_owned(), verb: Verb::JsonPatch, patch: json!(patch) }
     }
 }

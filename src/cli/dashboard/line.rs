@@ -7,9 +7,11 @@ use serde::Serialize;
 use crate::{
     api::{Name, time::Moment},
     cli::{
-        connection::{Connection, Failure, unless},
         queues::Queue,
-        snapshot::Snapshot,
+        shared::{
+            connection::{Connection, Failure, unless},
+            snapshot::Snapshot,
+        },
     },
     plan::explain,
     state::books::Entry,

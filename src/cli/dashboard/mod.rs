@@ -18,7 +18,10 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 
 use self::state::State;
-use super::{Common, connection::Connection, output};
+use super::{
+    Common,
+    shared::{connection::Connection, output},
+};
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 const MOST_CONNECTIONS: usize = 64;

@@ -13,11 +13,13 @@ use crate::{
     api::{Name, names},
     cli::{
         Common,
-        connection::{Connection, Failure, path, unless},
-        fleet::{self, Node},
-        output,
         queues::{Pool, Queue, Report},
+        shared::{
+            connection::{Connection, Failure, path, unless},
+            fleet::{self, Node},
+        },
     },
+    cluster::now,
     pressure::tracker::Verdict,
     quota::amounts::{Amounts, Key},
 };
@@ -77,7 +79,7 @@ impl State {
             let mut points = before.remove(&node.name).unwrap_or_default();
             points.drain(..points.len().saturating_sub(HISTORY - 1));
             let pressure = node.readings.as_ref().map(|readings| (readings.pressure * 10.0).round() / 10.0);
-            points.push_back(Point(output::now().unix_seconds(), node.state, pressure));
+            points.push_back(Point(now().unix_seconds(), node.state, pressure));
             self.history.insert(node.name.clone(), points);
         }
         self.nodes = Some(nodes);

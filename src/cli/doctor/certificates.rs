@@ -9,11 +9,12 @@ use x509_parser::pem::Pem;
 use super::{Finding, Findings, Level, finding, ok, problem, see_the_pods};
 use crate::{
     api::names,
-    cli::{
-        connection::{CORE, Connection, Failure, each, escape, path, text, unless},
-        install::{self, WEBHOOKS},
-        output,
+    cli::shared::{
+        connection::{CORE, Connection, Failure, escape, path, unless},
+        installed::{self, WEBHOOKS},
+        json::{each, text},
     },
+    cluster::now,
 };
 
 const SERVING: &str = "the serving certificate";
@@ -25,7 +26,7 @@ pub async fn check(cluster: &Connection, home: &str) -> Findings {
     );
     let mut bundles = Vec::new();
     for plural in WEBHOOKS {
-        let configuration = unless(&[404], cluster.get(&install::webhook(plural)).await)?.unwrap_or_default();
+        let configuration = unless(&[404], cluster.get(&installed::webhook(plural)).await)?.unwrap_or_default();
         bundles.extend(each(&configuration["webhooks"]).map(|webhook| webhook["clientConfig"]["caBundle"].clone()));
     }
     bundles.dedup();
@@ -89,8 +90,7 @@ fn lives(encoded: &Value) -> Vec<(i64, i64)> {
 
 fn validity(what: &str, life: Option<(i64, i64)>, fix: &str) -> Finding {
     let Some((end, start)) = life else { return problem(format!("{what} holds no certificate"), fix) };
-    let (left, date) =
-        (end - output::now().unix_seconds(), jiff::Timestamp::from_second(end).unwrap_or(jiff::Timestamp::MAX));
+    let (left, date) = (end - now().unix_seconds(), jiff::Timestamp::from_second(end).unwrap_or(jiff::Timestamp::MAX));
     match left {
         ..=0 => problem(format!("{what} expired at {date}"), fix),
         // stallgate and cert-manager renew with a third or more left, so by now a renewal has been missed.

@@ -11,9 +11,11 @@ use serde::Serialize;
 
 use super::{
     Common,
-    connection::{Connection, Failure},
-    fleet, install,
-    output::{self, Tone, clean, paint, some_of},
+    shared::{
+        connection::{Connection, Failure},
+        fleet, installed,
+        output::{self, Tone, clean, paint, some_of},
+    },
 };
 use crate::api::{count, names};
 
@@ -76,7 +78,7 @@ fn or_ok(findings: Vec<Finding>, message: impl Into<String>) -> Findings {
 
 pub async fn run(common: &Common, cluster: &Connection) -> anyhow::Result<ExitCode> {
     cluster.require_install().await?;
-    let home = install::namespace(cluster, common).await?;
+    let home = installed::namespace(cluster, common).await?;
     let with_nodes = async |check: fn(&[fleet::Node]) -> Findings| check(&fleet::nodes(cluster, None).await?);
     let checks: [(_, futures::future::LocalBoxFuture<'_, Findings>); _] = [
         ("webhooks", Box::pin(server::webhooks(cluster, &home))),

@@ -11,9 +11,10 @@ use crate::{
         pod::{Taint, Toleration},
         pressure_policy::Mode,
     },
-    cli::{
-        connection::{Connection, meta, path, read},
+    cli::shared::{
+        connection::{Connection, path},
         fleet::{self, Node},
+        json::{meta, read},
     },
     pressure::tracker::Verdict,
 };

@@ -2,16 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use http::Method;
 use serde_json::{Value, json};
 
 use super::{Finding, Findings, Level, REINSTALL, ok, or_ok, problem, see_the_pods, tenants};
 use crate::{
     api::names,
-    cli::{
-        connection::{CORE, Connection, Failure, Reply, each, meta, path, text, unless},
-        install::{self, POLICIES, WEBHOOKS},
+    cli::shared::{
+        connection::{CORE, Connection, Failure, Reply, path, unless},
+        installed::{self, POLICIES, WEBHOOKS},
+        json::{each, meta, text},
     },
+    plan::action::Verb,
 };
 
 const BACKSTOP: &str = "stallgate-backstop";
@@ -32,14 +33,14 @@ const SHIPPED_POLICIES: [&str; 10] = [
 const RENEWAL: Duration = Duration::from_secs(6);
 
 async fn dry_run(cluster: &Connection, collection: &str, object: &Value) -> Result<Reply, Failure> {
-    cluster.send(Method::POST, &format!("{collection}?dryRun=All"), Some(("application/json", object))).await
+    cluster.send(Verb::Create, &format!("{collection}?dryRun=All"), object).await
 }
 
 /// Only the API server knows whether it can reach us, so it is asked to, with dry runs.
 pub async fn webhooks(cluster: &Connection, home: &str) -> Findings {
     let mut found = Vec::new();
     for plural in WEBHOOKS {
-        if unless(&[404], cluster.get(&install::webhook(plural)).await)?.is_none() {
+        if unless(&[404], cluster.get(&installed::webhook(plural)).await)?.is_none() {
             found.push(problem(format!("{plural}/{} does not exist", names::INSTALL), REINSTALL));
         }
     }
@@ -99,8 +100,8 @@ fn mutation(namespace: &str, created: Result<Reply, Failure>, if_unreachable: &s
 }
 
 pub async fn policies(cluster: &Connection) -> Findings {
-    let bindings = cluster.list(&install::ours(POLICIES[0])).await?;
-    let policies = cluster.list(&install::ours(POLICIES[1])).await?;
+    let bindings = cluster.list(&installed::ours(POLICIES[0])).await?;
+    let policies = cluster.list(&installed::ours(POLICIES[1])).await?;
     let policies: Vec<_> = policies.iter().map(|policy| meta(policy).name).collect();
     if policies.is_empty() {
         return Ok(vec![problem("no admission policy guards the gate, so a tenant can lift it", REINSTALL)]);
@@ -121,7 +122,7 @@ pub async fn policies(cluster: &Connection) -> Findings {
 
 /// Waits to see a renewal, since this machine's clock need not agree with the leader's.
 pub async fn leader(cluster: &Connection, home: &str) -> Findings {
-    let lease = format!("{}/{}", install::leases(home), names::INSTALL);
+    let lease = format!("{}/{}", installed::leases(home), names::INSTALL);
     let read = async || Ok::<_, Failure>(unless(&[404], cluster.get(&lease).await)?.unwrap_or_default()["spec"].take());
     let (first, deadline) = (read().await?, Instant::now() + RENEWAL);
     while !first.is_null() && Instant::now() < deadline {

@@ -4,8 +4,9 @@ use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of}
 use crate::{
     admission::advice,
     api::{Name, count, names, workload},
-    cli::{
-        connection::{CORE, Connection, Failure, meta, path, text, unless},
+    cli::shared::{
+        connection::{CORE, Connection, Failure, path, unless},
+        json::{meta, text},
         snapshot::fill,
     },
     state::{State, kind::Kind},

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     api::{meta::List, names, time::Span},
-    cli::files::Source,
+    cli::shared::files::Source,
 };
 
 #[derive(Default, Deserialize)]

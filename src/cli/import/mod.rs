@@ -11,8 +11,10 @@ use serde_json::json;
 
 use super::{
     Common,
-    files::Source,
-    output::{self, Format, clean},
+    shared::{
+        files::Source,
+        output::{self, Format, clean},
+    },
 };
 
 #[derive(clap::Args)]

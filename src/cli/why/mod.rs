@@ -5,8 +5,10 @@ mod work;
 
 use super::{
     Common,
-    connection::Connection,
-    target::{self, Target},
+    shared::{
+        connection::Connection,
+        target::{self, Target},
+    },
 };
 
 #[derive(clap::Args)]

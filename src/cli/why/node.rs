@@ -7,9 +7,11 @@ use crate::{
     api::pressure_policy::{Mode, PressurePolicySpec},
     cli::{
         Common,
-        connection::Connection,
-        fleet::{self, Node},
-        output::{self, Table, age, cell, clean, field, paint},
+        shared::{
+            connection::Connection,
+            fleet::{self, Node},
+            output::{self, Table, age, cell, clean, field, paint},
+        },
     },
     pressure::{
         summary::{self, Averages, PodReading},

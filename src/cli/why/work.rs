@@ -15,10 +15,13 @@ use crate::{
     },
     cli::{
         Common,
-        connection::{CORE, Connection, Failure, escape, meta, path, read, text, unless},
-        output::{self, Tone, clean, field, paint, some_of},
-        snapshot::Snapshot,
-        target::Target,
+        shared::{
+            connection::{CORE, Connection, Failure, escape, path, unless},
+            json::{meta, read, text},
+            output::{self, Tone, clean, field, paint, some_of},
+            snapshot::Snapshot,
+            target::Target,
+        },
     },
     plan::explain,
     quota::{amounts::Amounts, forecast::Estimate, limits::Limits, share},

@@ -9,9 +9,12 @@ use std::{
 
 use serde::Serialize;
 
-use crate::api::{
-    one_line,
-    time::{Moment, Span},
+use crate::{
+    api::{
+        one_line,
+        time::{Moment, Span},
+    },
+    cluster::now,
 };
 
 const GAP: usize = 2;
@@ -106,10 +109,6 @@ pub async fn follow<T: Serialize>(
         }
         shown = latest;
     }
-}
-
-pub fn now() -> Moment {
-    jiff::Timestamp::now().into()
 }
 
 /// How long ago `then` was.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Document, join};
 use crate::{
     api::{definitions, names, time::Span},
-    cli::connection::{each, text},
+    cli::shared::json::{each, text},
 };
 
 /// Each of our kinds, and its OpenAPI schema.

@@ -9,7 +9,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    connection::{CORE, Connection, Failure, escape, meta, path, text},
+    connection::{CORE, Connection, Failure, escape, path},
+    json::{meta, text},
     output::Tone,
     snapshot::fill,
 };

@@ -9,12 +9,13 @@ use anyhow::bail;
 use serde_json::Value;
 
 use super::{
-    connection::{Connection, Failure, escape, meta, read, unless},
-    output,
+    connection::{Connection, Failure, escape, unless},
+    json::{meta, read},
     target::Target,
 };
 use crate::{
     api::{Name, meta::Id, names, pod::Pod},
+    cluster::now,
     plan::{explain, wait::Wait},
     quota::{amounts::Key, devices, limits::Limits},
     state::{
@@ -73,7 +74,7 @@ impl Snapshot {
         }
         let (jobs, pods) =
             (cluster.list_if_allowed(&collection(Kind::Job)).await?, cluster.list(&collection(Kind::Pod)).await?);
-        state.now = output::now();
+        state.now = now();
         fill(&mut state, Kind::Job, &jobs);
         fill(&mut state, Kind::Pod, &pods);
         state.settle(state.now);

@@ -1,10 +1,7 @@
 //! Where the parts of an install are, for `doctor` and `uninstall`.
 
-use super::{
-    Common,
-    connection::{Connection, Failure, path, unless},
-};
-use crate::api::names;
+use super::connection::{Connection, Failure, path, unless};
+use crate::{api::names, cli::Common};
 
 pub const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 pub const WEBHOOKS: [&str; 2] = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];

@@ -1,25 +1,27 @@
 //! The cluster, with the user's own credentials. Each way of failing gives one line that names the fix.
+//!
+//! The server's client, `cluster::api`, will not do: it cuts an error short and drops the details that tell a missing
+//! object from a missing install.
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use http::{Method, Request, header};
+use http::{Request, header};
 use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Common;
-use crate::api::{
-    meta::{Meta, Named},
-    names, one_line,
-    workload::{self, Native},
+use super::json::{each, text};
+use crate::{
+    api::{
+        names, one_line,
+        workload::{self, Native},
+    },
+    cli::Common,
+    plan::action::Verb,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-pub const JSON_PATCH: &str = "application/json-patch+json";
-pub const MERGE_PATCH: &str = "application/merge-patch+json";
-pub const STRATEGIC_PATCH: &str = "application/strategic-merge-patch+json";
 pub const CORE: &str = "v1";
 
 #[derive(Debug, thiserror::Error)]
@@ -66,24 +68,6 @@ pub fn escape(text: &str) -> String {
     text.bytes().map(|byte| if plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") }).collect()
 }
 
-/// A listed object as one of our slim types.
-pub fn read<T: DeserializeOwned>(object: &Value) -> Option<T> {
-    T::deserialize(object).ok()
-}
-
-pub fn meta(object: &Value) -> Meta {
-    read::<Named>(object).unwrap_or_default().metadata
-}
-
-/// The elements of an array that may be absent.
-pub fn each(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
 pub struct Reply {
     pub body: String,
     pub warnings: Vec<String>,
@@ -118,10 +102,15 @@ impl Connection {
         Ok(Self { client, server, namespace })
     }
 
-    pub async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Reply, Failure> {
+    /// A null body is none.
+    pub async fn send(&self, verb: Verb, path: &str, body: &Value) -> Result<Reply, Failure> {
+        self.call(Some(verb), path, if body.is_null() { String::new() } else { body.to_string() }).await
+    }
+
+    async fn call(&self, verb: Option<Verb>, path: &str, body: String) -> Result<Reply, Failure> {
         let unreachable = |cause: String| Failure::Unreachable { server: self.server.clone(), cause };
         let exchange = async {
-            let (kind, body) = body.map_or(("application/json", String::new()), |(k, body)| (k, body.to_string()));
+            let (method, kind) = verb.map_or(("GET", "application/json"), |verb| (verb.method(), verb.content_type()));
             let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
             let (head, body) = self.client.send(request.body(body.into_bytes().into())?).await?.into_parts();
             anyhow::Ok((head, body.collect().await?.to_bytes()))
@@ -149,7 +138,7 @@ impl Connection {
     }
 
     pub async fn text(&self, path: &str) -> Result<String, Failure> {
-        Ok(self.send(Method::GET, path, None).await?.body)
+        Ok(self.call(None, path, String::new()).await?.body)
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Failure> {
@@ -188,10 +177,6 @@ impl Connection {
     /// Empty if the user may not list it, or the cluster does not serve it.
     pub async fn list_if_allowed(&self, path: &str) -> Result<Vec<Value>, Failure> {
         Ok(unless(&[403, 404], self.list(path).await)?.unwrap_or_default())
-    }
-
-    pub async fn patch(&self, path: &str, kind: &str, patch: &Value) -> Result<(), Failure> {
-        self.send(Method::PATCH, path, Some((kind, patch))).await.map(drop)
     }
 
     /// Fails unless our kinds are served. Every user may ask that.

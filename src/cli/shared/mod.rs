@@ -1,0 +1,10 @@
+//! What more than one command uses. Nothing here knows of any command.
+
+pub mod connection;
+pub mod files;
+pub mod fleet;
+pub mod installed;
+pub mod json;
+pub mod output;
+pub mod snapshot;
+pub mod target;
