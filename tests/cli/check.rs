@@ -1,9 +1,10 @@
 //! `check`: verdicts, defaults, and files as people save them.
 
+use lab::assert_says;
 use lab::{build, build::Edit};
 use serde_json::{Value, json};
 
-use crate::{Run, as_saved, assert_has, file, run};
+use crate::{Run, as_saved, file, run};
 
 const TEAM: &str = "tests/cli/data/team.yaml";
 
@@ -27,7 +28,7 @@ fn a_verdict_has_the_charge_and_each_default_with_its_policy() {
     assert_eq!(job["defaults"], json!({"gang": "training", "topologyKey": "training"}));
     assert_eq!(job["object"]["spec"]["template"]["metadata"]["annotations"]["stallgate.dev/gang-size"], "4");
     let text = run(&["check", "-f", TEAM], "").out;
-    assert_has(
+    assert_says(
         &text,
         &["Job default/train: allowed", "6 cpu", "topologyKey example.com/rack, from WorkloadPolicy training"],
     );
@@ -44,18 +45,18 @@ fn a_refusal_exits_1_and_the_rest_is_still_judged() {
     let verdicts = checked.json();
     let allowed: Value = verdicts.as_array().unwrap().iter().map(|verdict| verdict["allowed"].clone()).collect();
     assert_eq!((checked.code, allowed), (1, json!([true, false, false, true, false])));
-    assert_has(&verdicts[1]["message"].to_string(), &["9 cpu", "8"]);
-    assert_has(&verdicts[2]["message"].to_string(), &["nowhere"]);
+    assert_says(&verdicts[1]["message"].to_string(), &["9 cpu", "8"]);
+    assert_says(&verdicts[2]["message"].to_string(), &["nowhere"]);
     assert_eq!(verdicts[3]["object"]["spec"]["fieldOfTheFuture"], json!([1]));
     assert_eq!(verdicts[3]["object"]["spec"]["schedulingGates"], json!([{"name": "stallgate.dev/queue"}]));
-    assert_has(&checked.err, &["ConfigMap"]);
+    assert_says(&checked.err, &["ConfigMap"]);
 }
 
 #[test]
 fn the_files_decide_whether_a_namespace_is_enabled_and_groups_are_native() {
     let off = with_team(&[build::object("v1", "Namespace", "", "default"), build::pod("", "huge", "9")]);
     assert_eq!(off.code, 0);
-    assert_has(&off.err, &["not enabled"]);
+    assert_says(&off.err, &["not enabled"]);
     let native = run(&["check", "-f", TEAM, "--workload-api", "v1beta1", "-o", "json"], "").json();
     assert!(native[0]["object"]["spec"]["template"]["spec"]["schedulingGroup"]["podGroupName"].is_string(), "{native}");
 }
@@ -96,14 +97,14 @@ fn an_error_gives_the_file_the_line_and_the_field() {
         ("  parallelism: 4", "\tparallelism: 4", "<stdin>:15: not valid YAML: indent with spaces"),
         ("  parallelism: 4", "  completions: 5", "<stdin>:15: not valid YAML: duplicate"),
     ] {
-        assert_has(check(file(TEAM).replace(good, bad)).failure(2), &[want]);
+        assert_says(check(file(TEAM).replace(good, bad)).failure(2), &[want]);
     }
     let list = json!({"kind": "List", "items": [build::pod("", "a", "1"), build::pod("", "b", "-1")]});
     let line = format!("{list:#}").lines().position(|line| line.contains("\"-1\"")).unwrap() + 1;
-    assert_has(check(format!("{list:#}")).failure(2), &[&format!("<stdin>:{line}: spec.containers[0].resources")]);
-    assert_has(check(b"kind: Pod\n# caf\xe9\n").failure(2), &["<stdin>:2: this is not UTF-8"]);
-    assert_has(check("just words").failure(2), &["<stdin>:1: expected YAML or JSON objects"]);
-    assert_has(check("").failure(2), &["no objects"]);
+    assert_says(check(format!("{list:#}")).failure(2), &[&format!("<stdin>:{line}: spec.containers[0].resources")]);
+    assert_says(check(b"kind: Pod\n# caf\xe9\n").failure(2), &["<stdin>:2: this is not UTF-8"]);
+    assert_says(check("just words").failure(2), &["<stdin>:1: expected YAML or JSON objects"]);
+    assert_says(check("").failure(2), &["no objects"]);
 }
 
 #[test]
@@ -111,13 +112,13 @@ fn the_two_spellings_from_guides_get_the_right_one() {
     let topology =
         json!({"spec": {"schedulingPolicy": {"gang": {"minCount": 2}, "topology": {"topologyKey": "rack"}}}});
     let group = build::object("scheduling.k8s.io/v1alpha2", "PodGroup", "", "g").merge(topology);
-    assert_has(
+    assert_says(
         with_team(&[group]).failure(2),
         &["spec.schedulingPolicy.topology.topologyKey", "schedulingConstraints.topology"],
     );
     let source = json!({"resourceClaims": [{"name": "gpu", "source": {"resourceClaimTemplateName": "t"}}]});
     let job = build::job("", "j", 1, "1").pod_spec(source);
-    assert_has(with_team(&[job]).failure(2), &["spec.template.spec.resourceClaims[0].source", "directly beside name"]);
+    assert_says(with_team(&[job]).failure(2), &["spec.template.spec.resourceClaims[0].source", "directly beside name"]);
 }
 
 #[test]
@@ -132,5 +133,5 @@ fn what_import_writes_and_every_example_pass() {
         assert_eq!(checked.code, 0, "{}{}", checked.out, checked.err);
     }
     let by_namespace = run(&["check", "-f", "manifests/examples/training-in-one-rack.yaml"], "");
-    assert_has(&by_namespace.out, &["topologyKey example.com/rack, from WorkloadPolicy"]);
+    assert_says(&by_namespace.out, &["topologyKey example.com/rack, from WorkloadPolicy"]);
 }

@@ -1,8 +1,9 @@
 //! `import aws-batch`. The two files in `data/` are made up, in the shape that the AWS CLI prints.
 
+use lab::assert_says;
 use serde_json::{Value, json};
 
-use crate::{Run, as_saved, assert_has, file, run};
+use crate::{Run, as_saved, file, run};
 
 const QUEUES: &str = "tests/cli/data/job-queues.json";
 const ENVIRONMENTS: &str = "tests/cli/data/compute-environments.json";
@@ -31,8 +32,8 @@ fn caps_priorities_and_states_carry_over_and_the_rest_is_listed() {
     assert_eq!(specs(&objects), want);
     assert!(objects.iter().all(|object| (object["kind"] == "Queue") == (object["metadata"]["namespace"] == "batch")));
     let notes = ["named high-priority", "fair-share policy teams", "type SPOT", "instanceTypes", "order of preference"];
-    assert_has(&imported.err, &notes);
-    assert_has(&imported.out, &notes);
+    assert_says(&imported.err, &notes);
+    assert_says(&imported.out, &notes);
     assert_eq!(import(&[QUEUES, ENVIRONMENTS, "-n", "batch", "-o", "json"], "").json()["items"], json!(objects));
 }
 
@@ -54,16 +55,16 @@ fn names_are_made_valid_and_stay_distinct() {
     let names =
         imported.json()["items"].as_array().unwrap().iter().map(|q| q["metadata"]["name"].clone()).collect::<Value>();
     assert_eq!(names, json!(["a-b", "batch", "a-b-2", long[..63], format!("{}-2", &long[..61])]));
-    assert_has(&imported.err, &["its Queue is unlimited"]);
+    assert_says(&imported.err, &["its Queue is unlimited"]);
 }
 
 #[test]
 fn what_is_missing_or_wrong_is_named() {
-    assert_has(&import(&[QUEUES], "").err, &["compute environment on-demand is not in the input"]);
+    assert_says(&import(&[QUEUES], "").err, &["compute environment on-demand is not in the input"]);
     let wrong = file(QUEUES).replace("\"priority\": 10", "\"priority\": \"high\"");
-    assert_has(import(&["-"], wrong).failure(2), &["<stdin>:8: jobQueues[0].priority: invalid type"]);
-    assert_has(import(&["-"], "{\"jobDefinitions\": []}").failure(2), &["describe-job-queues"]);
-    assert_has(import(&["-"], "{\"jobQueues\": []}").failure(2), &["check the region"]);
-    assert_has(import(&["-", ENVIRONMENTS], "").failure(2), &["<stdin> is empty"]);
-    assert_has(import(&["nothing.json"], "").failure(2), &["cannot read nothing.json"]);
+    assert_says(import(&["-"], wrong).failure(2), &["<stdin>:8: jobQueues[0].priority: invalid type"]);
+    assert_says(import(&["-"], "{\"jobDefinitions\": []}").failure(2), &["describe-job-queues"]);
+    assert_says(import(&["-"], "{\"jobQueues\": []}").failure(2), &["check the region"]);
+    assert_says(import(&["-", ENVIRONMENTS], "").failure(2), &["<stdin> is empty"]);
+    assert_says(import(&["nothing.json"], "").failure(2), &["cannot read nothing.json"]);
 }

@@ -64,10 +64,3 @@ fn as_saved(text: &str) -> [Vec<u8>; 4] {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect();
     [utf16(u16::to_le_bytes), utf16(u16::to_be_bytes), marked.into_bytes(), windows.into_bytes()]
 }
-
-#[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
-}

@@ -17,7 +17,7 @@ fn nothing_that_was_released_goes_away() {
     for line in released.lines().filter(|line| !line.starts_with('#')) {
         let exists = match line.split_once(' ') {
             Some(("route", path)) => core.respond(path, b"{}", Duration::ZERO).0 != 404,
-            // These need a server: tests/cluster/dashboard.rs asks one.
+            // These need a server: tests/cluster/released.rs asks one.
             Some(("probe", _)) => continue,
             _ => today.lines().any(|known| known == line),
         };

@@ -1,8 +1,9 @@
 //! Every recording gets the verdict that its scenario deserves.
 
+use lab::assert_says;
 use serde_json::{Value, json};
 
-use crate::{as_saved, assert_has, file, run};
+use crate::{as_saved, file, run};
 
 const QUOTED: &[&str] = &["--policy", "manifests/examples/often-quoted.yaml"];
 
@@ -45,7 +46,7 @@ fn a_real_shortage_closes_the_node_and_its_end_reopens_it() {
     assert!(closed["from"].as_u64().unwrap().abs_diff(110) <= 10, "{closed}");
     assert!(closed["until"].as_u64().unwrap().abs_diff(240) <= 10, "{closed}");
     let text = run(&["replay", "-"], series("node-shortage")).out;
-    assert_has(&text, &["psi-node: closed from ", "Stalled", "memory.full.avg10 was", "CPU pressure is left out"]);
+    assert_says(&text, &["psi-node: closed from ", "Stalled", "memory.full.avg10 was", "CPU pressure is left out"]);
 }
 
 #[test]
@@ -68,7 +69,7 @@ fn a_node_without_psi_is_unknown() {
     for (name, why) in [("psi-disabled", "all zero"), ("cgroup-v1", "all zero"), ("gate-off", "no PSI")] {
         let report = replay(recording(&format!("summary-{name}.json")), &[]);
         assert_eq!((states(&report), &report["closed"]), (vec!["Unknown"], &json!([])), "{name}");
-        assert_has(report["states"][0]["reason"].as_str().unwrap(), &[why]);
+        assert_says(report["states"][0]["reason"].as_str().unwrap(), &[why]);
     }
 }
 
@@ -115,10 +116,10 @@ fn bad_input_names_the_line_and_the_cause() {
         (format!("{good}\n{{\"kind\": \"Status\"}}"), "<stdin>:2: not a kubelet's Summary: missing field `node`"),
         (format!("{good}\n{other}"), "pick one of other, psi-node with --node"),
     ] {
-        assert_has(run(&["replay", "-"], input).failure(2), &[want]);
+        assert_says(run(&["replay", "-"], input).failure(2), &[want]);
     }
     assert_eq!(replay(format!("{good}\n{other}"), &["--node", "other"])["samples"], 1);
     let policy = "apiVersion: stallgate.dev/v1alpha1\nkind: PressurePolicy\nspec:\n  gate:\n    grase: 5s\n";
     let misspelt = run(&["replay", "tests/data/kubelet/summary.json", "--policy", "-"], policy);
-    assert_has(misspelt.failure(2), &["<stdin>:5: spec.gate.grase: unknown field", "grace"]);
+    assert_says(misspelt.failure(2), &["<stdin>:5: spec.gate.grase: unknown field", "grace"]);
 }

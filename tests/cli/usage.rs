@@ -2,9 +2,10 @@
 
 use std::{net::TcpListener, process::Command};
 
+use lab::assert_says;
 use serde_json::json;
 
-use crate::{assert_has, command, file, finish, run};
+use crate::{command, file, finish, run};
 
 const SHORTAGE: &str = "tests/data/kubelet/series/node-shortage.jsonl";
 const ONLINE: [&[&str]; 7] = [
@@ -22,14 +23,14 @@ fn common_flags_go_before_or_after_the_command() {
     let before = run(&["-o", "json", "-n", "a", "-A", "--context", "c", "replay", SHORTAGE], "").json();
     assert_eq!(run(&["replay", SHORTAGE, "-ojson", "--namespace=a"], "").json(), before);
     assert_eq!(lab::documents(&run(&["replay", SHORTAGE, "-o", "yaml"], "").out), [before]);
-    assert_has(run(&["serve", "--context", "other"], "").failure(1), &["KUBECONFIG"]);
+    assert_says(run(&["serve", "--context", "other"], "").failure(1), &["KUBECONFIG"]);
 }
 
 #[test]
 fn every_command_has_examples() {
     let offline: [&[&str]; 5] = [&[], &["check"], &["replay"], &["import", "aws-batch"], &["completions"]];
     for args in ONLINE.into_iter().chain(offline) {
-        assert_has(&run(&[args, &["--help"]].concat(), "").out, &["Examples:"]);
+        assert_says(&run(&[args, &["--help"]].concat(), "").out, &["Examples:"]);
     }
 }
 
@@ -45,14 +46,14 @@ fn no_cluster_is_one_line() {
     let path = dir.path().join("config");
     std::fs::write(&path, config.to_string()).unwrap();
     for args in ONLINE {
-        assert_has(run(args, "").failure(1), &["no cluster to talk to", "KUBECONFIG"]);
-        assert_has(
+        assert_says(run(args, "").failure(1), &["no cluster to talk to", "KUBECONFIG"]);
+        assert_says(
             finish(command(args).env("KUBECONFIG", &path), "").failure(1),
             &["cannot reach the cluster", &server],
         );
     }
     let misspelt = run(&["nodes", "--kubeconfig", path.to_str().unwrap(), "--context", "prod"], "");
-    assert_has(misspelt.failure(1), &["prod"]);
+    assert_says(misspelt.failure(1), &["prod"]);
 }
 
 #[test]
@@ -73,7 +74,7 @@ fn a_table_fits_the_width_unless_it_is_wide() {
 #[test]
 fn outside_text_cannot_drive_the_terminal() {
     let summary = file("tests/data/kubelet/summary.json").replace("psi-node", "a\\u001b[2Jb");
-    assert_has(&run(&["replay", "-"], summary).out, &["a [2Jb: never closed"]);
+    assert_says(&run(&["replay", "-"], summary).out, &["a [2Jb: never closed"]);
 }
 
 #[test]

@@ -11,15 +11,9 @@ use std::{
     process::Command,
 };
 
-use lab::{Lab, NodeSpec, repository};
+use lab::{Lab, NodeSpec, repository, succeed};
 
 const TASKS: usize = 40;
-
-#[track_caller]
-fn succeed(command: &mut Command) {
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-}
 
 /// The `bin` of a virtual environment with the pinned Airflow.
 fn install() -> PathBuf {

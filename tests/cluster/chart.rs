@@ -1,8 +1,11 @@
 //! The chart under Helm itself, from install to the hook that cleans up.
 
-use lab::{Lab, NAMESPACE, json, programs, repository};
+use lab::{Lab, NAMESPACE, assert_says, items, json, programs, repository, succeed, text};
 
-use crate::team::{Team, assert_says, items, roomy_node, running, text};
+use crate::{
+    harness::roomy_node,
+    team::{Team, running},
+};
 
 const HOOK: &str = "stallgate-uninstall";
 
@@ -49,8 +52,7 @@ fn helm_installs_it_and_uninstalls_it_stranding_nothing() {
     let spec = &ours.get("Pod", &hook.name)["spec"];
     let args: Vec<_> = items(&spec["containers"][0]["args"]).iter().map(text).collect();
     let kubeconfig = lab.kubeconfig_with(HOOK, &lab.token(NAMESPACE, text(&spec["serviceAccountName"])));
-    let output = lab.cli(&args).env("KUBECONFIG", kubeconfig).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    succeed(lab.cli(&args).env("KUBECONFIG", kubeconfig));
     ours.finish(&hook.name);
     lab.wait_for("helm uninstalls", 120, uninstalled);
 

@@ -1,12 +1,11 @@
 //! The Workload API of Kubernetes 1.36. These run when `KUBEBUILDER_ASSETS` holds that release's programs.
 
-use lab::{Lab, Options, Value, build, build::Edit, json};
+use lab::{Lab, Options, Value, assert_says, build, build::Edit, json, text};
 
 use crate::{
     defaults::{RACK, add_rack, examples, on_own_racks, rack_of},
-    team::{
-        Team, add_devices, assert_says, claim_spec, claiming, device_key, running, scenarios, start, text, waiting,
-    },
+    harness::{scenarios, start},
+    team::{Team, add_devices, claim_spec, claiming, device_key, running, waiting},
 };
 
 const VERSION: &str = "scheduling.k8s.io/v1alpha2";
@@ -21,13 +20,18 @@ fn groups_with_the_job_controllers_own_off() {
     run(false);
 }
 
-fn run(workload_with_job: bool) {
+/// Whether these tests can. If not, says that `what` is skipped.
+pub fn can_run(what: &str) -> bool {
     let minor = lab::programs::minor_version();
     if minor != 36 {
-        return lab::notice(&format!(
-            "SKIPPED native groups (WorkloadWithJob={workload_with_job}): they need Kubernetes 1.36 in \
-             KUBEBUILDER_ASSETS, and this is 1.{minor}"
-        ));
+        lab::notice(&format!("SKIPPED {what}: needs Kubernetes 1.36 in KUBEBUILDER_ASSETS, and this is 1.{minor}"));
+    }
+    minor == 36
+}
+
+fn run(workload_with_job: bool) {
+    if !can_run(&format!("native groups (WorkloadWithJob={workload_with_job})")) {
+        return;
     }
     let lab = start(Options { workload_with_job, ..crate::options() }, []);
     examples::add_fleet(&lab);

@@ -62,10 +62,3 @@ impl<'a> Fleet<'a> {
 fn hasty(mode: &str) -> Value {
     json!({"mode": mode, "gate": {"grace": "1s", "clearAfter": "1s"}})
 }
-
-#[track_caller]
-fn assert_names(message: &str, facts: &[&str]) {
-    for fact in facts {
-        assert!(message.contains(fact), "{fact:?} is missing from: {message}");
-    }
-}

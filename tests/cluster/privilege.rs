@@ -1,8 +1,11 @@
 //! What the API server lets stallgate's own account do. No replica runs: the test speaks as that account.
 
-use lab::{Api, Lab, NAMESPACE, Reply, Value, build, build::Edit, json};
+use lab::{Api, Lab, NAMESPACE, Reply, Value, assert_says, build, build::Edit, json, text};
 
-use crate::team::{GATE, Team, assert_says, eventually, lift_gates, roomy_node, scenarios, text};
+use crate::{
+    harness::{eventually, roomy_node, scenarios},
+    team::{GATE, Team, lift_gates},
+};
 
 const HOLDER: &str = "leader_1";
 
@@ -128,7 +131,7 @@ fn objects(lab: &Lab) {
     eventually(lab, "an eviction is allowed", evict, Reply::is_ok);
 
     let mut kinds = vec![team.object("resource.k8s.io/v1", "ResourceClaim", "made", json!({}))];
-    if lab.has_workloads() {
+    if lab.has_workloads_for("the limits on the server's PodGroups") {
         let basic = json!({"schedulingPolicy": {"basic": {}}});
         kinds.push(team.object(&lab.api.version_of("PodGroup"), "PodGroup", "made", basic));
     }

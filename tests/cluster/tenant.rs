@@ -1,10 +1,10 @@
 //! A user with the stock `edit` role finds no way to run uncharged or out of turn.
 
-use lab::{Api, Lab, Value, build, build::Edit, json};
+use lab::{Api, Lab, Value, assert_says, build, build::Edit, json, succeed, text};
 
-use crate::team::{
-    GATE, Team, add_devices, assert_says, claim_spec, claiming, device_key, eventually, is_gated, lift_gates,
-    roomy_node, scenarios, start, succeeded, text, waiting,
+use crate::{
+    harness::{eventually, roomy_node, scenarios, start},
+    team::{GATE, Team, add_devices, claim_spec, claiming, device_key, is_gated, lift_gates, succeeded, waiting},
 };
 
 #[test]
@@ -232,8 +232,7 @@ fn ordinary_changes_still_work(lab: &Lab) {
     let (pod, changed) = (team.pod("pod", "1"), job.clone().label("owner", "ann"));
     for (step, object) in [&pod, &pod.clone().label("owner", "ann"), &job, &changed].into_iter().enumerate() {
         let file = lab.write(&format!("ordinary-{step}.json"), &object.to_string());
-        let applied = lab.kubectl(&["apply", "--as=ann", "-f", &file]).output().unwrap();
-        assert!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
+        succeed(&mut lab.kubectl(&["apply", "--as=ann", "-f", &file]));
     }
     ann.patch("Job", team.ns, "job", &json!({"spec": {"suspend": true}})).ok();
 

@@ -24,10 +24,9 @@ fn chapter(title: &str) {
 
 /// Runs stallgate's command line, and prints it with its output.
 fn show(lab: &Lab, args: &[&str]) {
-    let output = lab.cli(args).env("KUBECONFIG", lab.relayed_kubeconfig()).output().expect("the stallgate binary");
-    assert!(output.status.success(), "stallgate {args:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+    let output = lab::succeed(lab.cli(args).env("KUBECONFIG", lab.relayed_kubeconfig()));
     println!("\n        $ stallgate {}", args.join(" "));
-    String::from_utf8_lossy(&output.stdout).lines().for_each(|line| println!("        {line}"));
+    output.lines().for_each(|line| println!("        {line}"));
     println!();
 }
 

@@ -1,6 +1,6 @@
 //! `queues`, `release` and `uninstall`.
 
-use lab::{Lab, NAMESPACE, build, build::Edit, json};
+use lab::{Lab, NAMESPACE, build, build::Edit, json, succeed};
 
 use super::{User, expect, full_queue, report};
 
@@ -39,7 +39,7 @@ pub fn uninstall_leaves_nothing(lab: &Lab) {
         let job = json!({"metadata": {"annotations": annotations}, "spec": {"suspend": true}});
         lab.api.create(&build::job("forgotten", name, 1, "1").merge(job)).ok();
     }
-    let shipped = lab::documents(&std::fs::read_to_string(lab::repository().join("manifests/install.yaml")).unwrap());
+    let shipped = Lab::manifest("manifests/install.yaml");
     let deployment = shipped.into_iter().find(|object| object["kind"] == "Deployment").unwrap();
     lab.api.create(&deployment).ok();
     expect(&mut lab.cli(&["doctor"]), 1, &["no answer from /validate", "take no new pods", "there is no leader"]);
@@ -78,10 +78,8 @@ fn hook_kubeconfig(lab: &Lab) -> String {
         return lab.kubeconfig();
     };
     let render = ["template", "stallgate", "manifests/chart", "-n", NAMESPACE, "-s", "templates/uninstall-hook.yaml"];
-    let rendered = lab.command(helm, &render).current_dir(lab::repository()).output().unwrap();
-    for object in
-        lab::documents(&String::from_utf8(rendered.stdout).unwrap()).iter().filter(|object| object["kind"] != "Job")
-    {
+    let rendered = succeed(lab.command(helm, &render).current_dir(lab::repository()));
+    for object in lab::documents(&rendered).iter().filter(|object| object["kind"] != "Job") {
         lab.api.create(object).ok();
     }
     let token = lab.token(NAMESPACE, "stallgate-uninstall");

@@ -3,10 +3,9 @@
 use std::process::Command;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use lab::{Lab, NAMESPACE, NodeSpec, Stats, Value, build, build::Edit, json, pki::Authority};
+use lab::{Lab, NAMESPACE, NodeSpec, Stats, Value, build, build::Edit, items, json, pki::Authority, text};
 
 use super::{expect, report};
-use crate::team::{items, text};
 
 /// Whether there is a finding of that check and level, whose message and fix hold those phrases.
 fn has(findings: &Value, [check, level, message, fix]: [&str; 4]) -> bool {

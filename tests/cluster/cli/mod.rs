@@ -6,7 +6,7 @@ mod why;
 
 use std::process::Command;
 
-use lab::{Lab, Launch, NodeSpec, Options, Replica, Stats, Value, build, build::Edit, json};
+use lab::{Lab, NodeSpec, Options, Stats, Value, assert_says, build, build::Edit, json};
 
 /// The exit code, and standard output followed by standard error.
 fn run(command: &mut Command) -> (i32, String) {
@@ -19,7 +19,7 @@ fn expect(command: &mut Command, code: i32, parts: &[&str]) -> String {
     let (got, text) = run(command);
     eprintln!("$ {:?}\n{text}", command.get_args().collect::<Vec<_>>());
     assert_eq!(got, code, "{text}");
-    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+    assert_says(&text, parts);
     text
 }
 
@@ -55,13 +55,9 @@ impl<'a> User<'a> {
     }
 }
 
-/// The administrator's command line, through the relay of `replica`. The API server authorizes a request for nodes/proxy but
-/// will not dial loopback, so only there does a simulated kubelet answer one.
-pub fn with_kubelets(lab: &Lab, replica: &Replica, args: &[&str]) -> Command {
-    let read = |path: std::path::PathBuf| std::fs::read_to_string(path).unwrap().parse::<Value>().unwrap();
-    let mut config = read(lab.dir().join(format!("stallgate-{}.kubeconfig", replica.port)));
-    config["users"] = read(lab.kubeconfig().into())["users"].take();
-    lab.cli(&[&["--kubeconfig", &lab.write("relayed.kubeconfig", &config.to_string())], args].concat())
+/// The administrator's command line, able to read the simulated kubelets.
+pub fn with_kubelets(lab: &Lab, args: &[&str]) -> Command {
+    lab.cli(&[&["--kubeconfig", &lab.relayed_kubeconfig()], args].concat())
 }
 
 /// A namespace whose queue of `cpu` is filled by the pod `holder`.
@@ -86,7 +82,7 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     let stalled = lab.add_node(NodeSpec::new("stalled").stats(shortage.faster(20.0)));
     lab.install();
     lab.api.create(&build::pressure_policy("all", json!({"mode": "Enforce"}))).ok();
-    let replica = lab.launch(&Launch::new(&["--poll-interval", "500ms", "--shutdown-delay", "0s"]).relayed());
+    let replica = lab.start_stallgate(&["--poll-interval", "500ms", "--shutdown-delay", "0s"]);
     lab.enabled_namespace("healthy");
     lab.wait_until("the nodes are judged", 60, || stalled.is_closed() && calm.verdict().0 == "Calm");
     expect(
@@ -100,10 +96,11 @@ fn the_command_line_explains_and_repairs_a_cluster() {
         ("a tenant learns of the pool", &|| why::a_tenant_learns_of_the_pool(&lab)),
         ("a tenant learns of a device quota", &|| why::a_tenant_learns_of_a_device_quota(&lab)),
         ("a gang learns of its rack", &|| why::a_gang_learns_of_its_rack(&lab)),
-        ("a node is explained", &|| why::a_node_is_explained(&lab, &replica)),
+        ("a node is explained", &|| why::a_node_is_explained(&lab)),
         ("queues are watched", &|| admin::queues_are_watched(&lab)),
         ("a unit is released", &|| admin::a_unit_is_released(&lab)),
         ("doctor finds each fault", &|| doctor::finds_each_fault(&lab)),
+        ("every released probe answers", &|| crate::released::every_probe_answers(&replica)),
     ]);
     doctor::finds_the_guards_that_are_gone(&lab);
     doctor::reads_the_certificate_in_service(&lab);

@@ -1,6 +1,6 @@
 //! `why` and `nodes`.
 
-use lab::{Lab, Replica, Value, build, build::Edit, json};
+use lab::{Lab, Value, build, build::Edit, json};
 
 use super::{User, expect, full_queue, report, with_kubelets};
 use crate::team::{Team, add_devices, claim_spec, claiming, device_key};
@@ -27,7 +27,7 @@ pub fn a_tenant_learns_its_place(lab: &Lab) {
     for args in [&["nodes"][..], &["queues", "-A"]] {
         assert_eq!(expect(&mut tenant.cli(args), 1, &["cannot list", "ask an administrator"]).lines().count(), 1);
     }
-    if lab.api.serves("PodGroup") {
+    if lab.has_workloads_for("`why podgroup/NAME`") {
         let group = build::object(&lab.api.version_of("PodGroup"), "PodGroup", "line", "native");
         lab.api.create(&group.merge(json!({"spec": {"schedulingPolicy": {"gang": {"minCount": 3}}}}))).ok();
         lab.api
@@ -89,13 +89,13 @@ pub fn a_gang_learns_of_its_rack(lab: &Lab) {
     expect(&mut tenant.cli(&["why", "job/wide"]), 0, &["no rack has room for the whole gang"]);
 }
 
-pub fn a_node_is_explained(lab: &Lab, replica: &Replica) {
-    let table = expect(&mut with_kubelets(lab, replica, &["nodes"]), 0, &["MEMORY"]);
+pub fn a_node_is_explained(lab: &Lab) {
+    let table = expect(&mut with_kubelets(lab, &["nodes"]), 0, &["MEMORY"]);
     let row = table.lines().find(|line| line.starts_with("stalled")).unwrap();
     assert!(["Stalled", "closed", " 9.0 ", "memory.full.avg10 was 9"].iter().all(|part| row.contains(part)), "{row}");
     let parts =
         ["closed to new pods", "all: Enforce", "memory.full.avg10 above 5% for 1m", "9.0 / 9.0 / 9.0", "team/hog"];
-    expect(&mut with_kubelets(lab, replica, &["why", "node/stalled"]), 0, &parts);
+    expect(&mut with_kubelets(lab, &["why", "node/stalled"]), 0, &parts);
     expect(&mut lab.cli(&["why", "node/none"]), 1, &["not found"]);
 
     // As a plugin, for a user who may list nodes and not reach their kubelets.

@@ -11,7 +11,7 @@ use std::{
     path::Path,
 };
 
-use lab::{Lab, Launch, NodeSpec, Replica, Stats, build, build::Edit, json};
+use lab::{Lab, NodeSpec, Replica, Stats, build, build::Edit, json};
 
 use self::browser::Browser;
 
@@ -61,12 +61,10 @@ fn the_dashboards_show_a_live_cluster() {
     let stalling = node("node-d", Stats::calm());
     lab.install();
     lab.api.create(&build::pressure_policy("default", json!({"mode": "Enforce"}))).ok();
-    let replica = lab.launch(&Launch::new(&["--poll-interval", "500ms"]).relayed());
+    let replica = lab.start_stallgate(&["--poll-interval", "500ms"]);
     let port = lab.port();
-    let server = lab.spawn(
-        "dashboard",
-        &mut crate::cli::with_kubelets(&lab, &replica, &["dashboard", "--port", &port.to_string()]),
-    );
+    let server =
+        lab.spawn("dashboard", &mut crate::cli::with_kubelets(&lab, &["dashboard", "--port", &port.to_string()]));
     lab.wait_until("the dashboard listens", 30, || server.log().contains("Serving http://127.0.0.1:"));
     for (request, host, want) in [
         ("GET /state", &*format!("localhost:{port}"), "200"),
@@ -124,16 +122,12 @@ fn the_dashboards_show_a_live_cluster() {
 }
 
 fn grafana_finds_its_metrics(lab: &Lab, replica: &Replica) {
-    let file = |path| std::fs::read_to_string(lab::repository().join(path)).unwrap();
-    let dashboard = file("manifests/grafana-dashboard.json");
+    let dashboard = include_str!("../../../manifests/grafana-dashboard.json");
     let words = dashboard.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     // A counter has no series until its first event, and a healthy cluster has none of these.
     let quiet = ["stallgate_taken_back_total", "stallgate_rejected_requests_total", "stallgate_watch_restarts_total"];
     for name in words.filter(|word| word.starts_with("stallgate_") && !quiet.contains(word)) {
         let is_series = |line: &str| line.strip_prefix(name).is_some_and(|rest| rest.starts_with([' ', '{']));
         lab.wait_until(&format!("/metrics has {name}"), 30, || replica.metrics().lines().any(is_series));
-    }
-    for path in file("tests/released.txt").lines().filter_map(|line| line.strip_prefix("probe ")) {
-        assert_eq!(replica.status.get(path).code, 200, "{path}");
     }
 }

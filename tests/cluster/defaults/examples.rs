@@ -2,10 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
-use lab::{Lab, NodeSpec, Stats, Value, build, build::Edit, documents, json, repository};
+use lab::{Lab, NodeSpec, Stats, Value, build, build::Edit, documents, items, json, repository, text};
 
 use super::{RACK, rack_of};
-use crate::team::{Team, add_devices, device_key, items, running, text, waiting};
+use crate::team::{Team, add_devices, device_key, running, waiting};
 
 /// Rack `small` cannot take a gang of four 1-CPU pods.
 pub fn add_fleet(lab: &Lab) {
@@ -113,15 +113,20 @@ pub fn pressure(lab: &Lab) {
 }
 
 fn files(dir: &str, extension: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(repository().join(dir)).into_iter().flatten();
-    entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|e| e == extension)).collect()
+    let entries = fs::read_dir(repository().join(dir)).unwrap_or_else(|error| panic!("{dir}: {error}"));
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|e| e == extension));
+    assert!(!paths.is_empty(), "{dir} has no .{extension} file");
+    paths
 }
 
 pub fn every_one_is_applied_by_a_test() {
-    let tests = [include_str!("examples.rs"), include_str!("../native.rs")].concat();
     for file in files("manifests/examples", "yaml") {
-        let name = file.file_stem().unwrap().display();
-        assert!(tests.contains(&format!("lab, \"{name}\"")), "no test applies {}", file.display());
+        let call = format!("lab, \"{}\"", file.file_stem().unwrap().display());
+        if !include_str!("examples.rs").contains(&call) {
+            assert!(include_str!("../native.rs").contains(&call), "no test applies {}", file.display());
+            crate::native::can_run(&format!("the example {}", file.file_name().unwrap().display()));
+        }
     }
 }
 

@@ -6,7 +6,10 @@ mod policies;
 
 use lab::{Lab, Node, NodeSpec, Options, PodEvent, Value, build::Edit, json};
 
-use crate::team::{Team, scenarios, start};
+use crate::{
+    harness::{scenarios, start},
+    team::Team,
+};
 
 pub const RACK: &str = "example.com/rack";
 

@@ -1,9 +1,9 @@
 //! The leader picks a gang's topology domain.
 
-use lab::{Lab, Stats, Value, build, build::Edit, json};
+use lab::{Lab, Stats, Value, assert_says, build, build::Edit, json};
 
 use super::{RACK, add_rack, on_own_racks, rack_of};
-use crate::team::{Team, assert_says, running, waiting};
+use crate::team::{Team, running, waiting};
 
 fn racked<'a>(lab: &'a Lab, ns: &'a str, queue: Value) -> Team<'a> {
     let team = Team::new(lab, ns, queue);

@@ -3,7 +3,10 @@
 use lab::{Lab, Value, build, build::Edit, json};
 
 use super::RACK;
-use crate::team::{Team, eventually, running};
+use crate::{
+    harness::eventually,
+    team::{Team, running},
+};
 
 const GANG: &str = "stallgate.dev/gang";
 

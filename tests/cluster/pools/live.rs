@@ -1,9 +1,9 @@
 //! Pools whose room is what their nodes have free.
 
-use lab::{Lab, Node, NodeSpec, Stats, build, build::Edit, json};
+use lab::{Lab, Node, NodeSpec, Stats, assert_says, build, build::Edit, json};
 
 use super::{pool, submit};
-use crate::team::{Team, assert_says, running, waiting};
+use crate::team::{Team, running, waiting};
 
 /// A pool of its own nodes. Their soft taint sends other scenarios' pods to the roomy node.
 fn fleet<'a, const N: usize>(lab: &'a Lab, name: &'a str, cpus: [&str; N]) -> (Team<'a>, [Node; N]) {

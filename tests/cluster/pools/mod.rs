@@ -6,7 +6,10 @@ mod sharing;
 
 use lab::{Lab, Value, build, build::Edit, json};
 
-use crate::team::{Team, roomy_node, scenarios, start};
+use crate::{
+    harness::{roomy_node, scenarios, start},
+    team::Team,
+};
 
 #[test]
 fn queues_share_a_pool_and_get_their_guarantees_back() {

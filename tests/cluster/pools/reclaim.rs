@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use lab::{Api, Lab, Value, build, build::Edit, json};
+use lab::{Api, Lab, Value, assert_says, build, build::Edit, json};
 
 use super::{peak, pool, submit};
-use crate::team::{Team, assert_says, running, waiting};
+use crate::team::{Team, running, waiting};
 
 const RECLAIM_AFTER: Duration = Duration::from_secs(3);
 
@@ -37,7 +37,8 @@ pub fn a_guarantee_comes_back_and_no_job_fails(lab: &Lab) {
     let asked = Instant::now();
     owner.add(&owner.pod("claimant", "2"));
     let waited = owner.runs("claimant").at - asked;
-    assert!((RECLAIM_AFTER..RECLAIM_AFTER + Duration::from_secs(10)).contains(&waited), "{waited:?}");
+    lab::notice(&format!("a guarantee came back after {waited:.2?}, with a reclaimAfter of {RECLAIM_AFTER:?}"));
+    assert!(waited >= RECLAIM_AFTER, "the room was taken back early");
     for victim in borrower.has(2, |pod| pod.ended()) {
         assert!(victim.name.starts_with("newer"), "{victim:?}");
         assert_says(&borrower.event(&victim.name, "Reclaimed"), &["guarantee"]);

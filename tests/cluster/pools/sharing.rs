@@ -1,9 +1,9 @@
 //! The order between a pool's queues.
 
-use lab::{Lab, build, build::Edit, json};
+use lab::{Lab, assert_says, build, build::Edit, items, json};
 
 use super::{peak, pool, submit};
-use crate::team::{Team, assert_says, items, running};
+use crate::team::{Team, running};
 
 /// Returns when the leader has seen every pod of the team.
 fn backlog(team: Team, count: usize) {
@@ -44,7 +44,8 @@ pub fn guarantees_go_first_and_then_queue_priority(lab: &Lab) {
 }
 
 pub fn a_large_unit_is_not_starved_by_another_queue(lab: &Lab) {
-    let queues = [("stream", json!({})), ("large", json!({"overtakeFor": "1s"}))];
+    // It reserves from the moment that it is seen, so nothing here rests on how long a step takes.
+    let queues = [("stream", json!({})), ("large", json!({"overtakeFor": "0s"}))];
     let teams @ [stream, large] = pool(lab, "starving", json!({"capacity": {"cpu": 4}}), queues);
     submit(stream, 8);
     let started = stream.has(4, running);

@@ -1,9 +1,9 @@
 //! Reaching kubelets, what they are shown, and those that misbehave.
 
-use lab::{Lab, Launch, Node, NodeSpec, Stats, Value, build, build::Edit, json, pki::Authority};
+use lab::{Lab, Launch, Node, NodeSpec, Stats, Value, assert_says, build, build::Edit, json, pki::Authority, succeed};
 
-use super::{QUICK, assert_names, hasty, installed_lab};
-use crate::cli::doctor;
+use super::{QUICK, hasty, installed_lab};
+use crate::cli::{doctor, with_kubelets};
 
 #[test]
 fn a_bad_kubelet_is_unknown_with_its_reason_and_harms_no_other_node() {
@@ -50,15 +50,11 @@ fn a_bad_kubelet_is_unknown_with_its_reason_and_harms_no_other_node() {
 }
 
 fn the_nodes_command_shows(lab: &Lab, rows: &[(&str, &str)]) {
-    let print = |args: &[&str]| {
-        let output = lab.cli(args).env("KUBECONFIG", lab.relayed_kubeconfig()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    };
+    let print = |args: &[&str]| succeed(&mut with_kubelets(lab, args));
     let table = print(&["nodes", "-o", "wide"]);
     for (node, fact) in rows {
         let row = table.lines().find(|line| line.split_whitespace().next() == Some(node));
-        assert_names(row.unwrap_or_else(|| panic!("no row for {node} in\n{table}")), &[fact]);
+        assert_says(row.unwrap_or_else(|| panic!("no row for {node} in\n{table}")), &[fact]);
     }
     let json: Value = serde_json::from_str(&print(&["nodes", "-o", "json"])).unwrap();
     assert_eq!(json.as_array().map(Vec::len), Some(lab.api.list("Node", "").len()), "{json}");
@@ -109,7 +105,7 @@ fn kubelets_are_verified_unless_a_flag_says_otherwise() {
 
     let replica = launch(&[]);
     let messages = expect(["Calm", "Unknown", "Unknown"]);
-    assert_names(&messages[2], &["--kubelet-ca", "--kubelet-insecure-tls", "--kubelet-via-proxy"]);
+    assert_says(&messages[2], &["--kubelet-ca", "--kubelet-insecure-tls", "--kubelet-via-proxy"]);
     assert!(nodes[2].tokens().is_empty(), "an unverified kubelet was shown a token");
     lab.stop(&replica);
 
@@ -124,7 +120,7 @@ fn kubelets_are_verified_unless_a_flag_says_otherwise() {
     let shown = || nodes.iter().map(|node| node.tokens().len()).sum::<usize>();
     let before = shown();
     launch(&["--kubelet-via-proxy"]);
-    assert_names(&expect(["Unknown"; 3])[0], &["nodes/proxy"]);
+    assert_says(&expect(["Unknown"; 3])[0], &["nodes/proxy"]);
     doctor::finds(&lab, || lab.cli(&["doctor"]), ["psi", "problem", "node proxy answered 403", "kubelet.access=proxy"]);
     let rule = json!({"apiGroups": [""], "resources": ["nodes/proxy"], "verbs": ["get"]});
     lab.api.patch("ClusterRole", "", "stallgate", &json!([{"op": "add", "path": "/rules/-", "value": rule}])).ok();

@@ -39,39 +39,3 @@ fn a_restart_reopens_nothing_and_deleting_the_policy_lifts_its_taints() {
         easing.taints() == ["example.com/theirs:PreferNoSchedule"]
     });
 }
-
-/// Each `cargo install` builds into a directory of its own, so that it cannot replace the binary under other tests.
-#[test]
-#[ignore = "builds every dependency again; run with --ignored"]
-fn an_installed_binary_runs_outside_the_checkout() {
-    use std::{fs, process::Command};
-
-    let (scratch, checkout) = (tempfile::tempdir().unwrap(), lab::repository());
-    let run = |command: &mut Command| {
-        let output = command.current_dir(&scratch).output().unwrap();
-        assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-        output.stdout
-    };
-    run(Command::new("git").arg("clone").arg(checkout).arg("clone"));
-    let clone = format!("file://{}/clone", scratch.path().display());
-    let sources = [("path", vec!["--path", checkout.to_str().unwrap()]), ("git", vec!["--git", &clone])];
-    for (root, source) in &sources {
-        let mut install = Command::new(env!("CARGO"));
-        install.args(["install", "--debug", "--locked", "--root", root]).args(source).arg("stallgate");
-        run(install.arg("--target-dir").arg(checkout.join("target/install")));
-    }
-    fs::remove_dir_all(scratch.path().join("clone")).unwrap();
-    fs::copy(checkout.join("tests/data/kubelet/series/node-shortage.jsonl"), scratch.path().join("series")).unwrap();
-
-    let lab = installed_lab();
-    for (root, _) in sources {
-        let binary = scratch.path().join(root).join("bin/stallgate");
-        let replay = run(Command::new(&binary).args(["replay", "series", "-o", "json"]));
-        let replay: lab::Value = serde_json::from_slice(&replay).unwrap();
-        assert_eq!(replay["closed"].as_array().map(Vec::len), Some(1), "{replay}");
-
-        let replica = lab.launch(&lab::Launch { binary: Some(binary), ..lab::Launch::new(&QUICK) });
-        Fleet::new(&lab, root, json!({})).node("a", "1");
-        lab.stop(&replica);
-    }
-}

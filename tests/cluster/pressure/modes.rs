@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use lab::{Lab, Node, Reply, Stats, Value, build, build::Edit, json};
+use lab::{Lab, Node, Reply, Stats, Value, assert_says, build, build::Edit, json};
 
-use super::{Fleet, QUICK, assert_names, hasty, installed_lab};
+use super::{Fleet, QUICK, hasty, installed_lab};
 
 #[test]
 fn each_mode_does_what_it_says_about_a_stalled_node() {
@@ -29,7 +29,7 @@ fn closes_and_reopens(lab: &Lab) {
     lab.wait_until("the large node is closed", 60, || large.is_closed());
     // A Summary's time has whole seconds, so the run may be dated from up to a second before it began.
     assert!(began.elapsed() * 10 >= Duration::from_secs(59), "closed {:?} into the stall", began.elapsed() * 10);
-    assert_names(&lab.wait_for_verdict(&large, "Stalled"), &["memory.full.avg10", "9.1%", "above 5%"]);
+    assert_says(&lab.wait_for_verdict(&large, "Stalled"), &["memory.full.avg10", "9.1%", "above 5%"]);
     assert_eq!(build::condition(&large.object(), "stallgate.dev/Stalled")["status"], "True");
     fleet.wait_for_status("closed", |closed| closed == 1);
     lab.wait_until("an Event tells of the stall", 30, || {
@@ -79,7 +79,7 @@ fn refuses_every_route(lab: &Lab) {
     let (_, cause) = stalled.verdict();
     let how_long = cause.rsplit_once(" for ").expect("a duration").1;
     for reply in every_route(&fleet, &stalled, "plain", json!({})) {
-        assert_names(&reply.refused(403), &[&stalled.name, "memory", "9.1%", &format!("for {how_long}")]);
+        assert_says(&reply.refused(403), &[&stalled.name, "memory", "9.1%", &format!("for {how_long}")]);
     }
     let tolerant = json!({"tolerations": [{"key": "stallgate.dev/stalled", "operator": "Exists"}]});
     every_route(&fleet, &stalled, "tolerant", tolerant).into_iter().for_each(|reply| drop(reply.ok()));
@@ -102,7 +102,7 @@ fn audit_only_warns(lab: &Lab) {
         !lab.api.dry_run().create(&fleet.pinned_pod("probe", &stalled)).warnings.is_empty()
     });
     for reply in every_route(&fleet, &stalled, "plain", json!({})) {
-        assert_names(&reply.warnings.join("\n"), &[&stalled.name, "memory"]);
+        assert_says(&reply.warnings.join("\n"), &[&stalled.name, "memory"]);
         reply.ok();
     }
     fleet.wait_for_status("stalled", |stalled| stalled == 1);
@@ -141,6 +141,6 @@ fn often_quoted_example(lab: &Lab) {
     }
     let open = || spared.verdict().0 != "Stalled";
     lab.assert_stays("the default rule ignores a pod that thrashes at its own limit", 12, open);
-    assert_names(&lab.wait_for_verdict(&wronged, "Stalled"), &["memory.full.avg60", "above 0%"]);
+    assert_says(&lab.wait_for_verdict(&wronged, "Stalled"), &["memory.full.avg60", "above 0%"]);
     lab.wait_until("the often-quoted rule closes the node", 30, || wronged.is_closed());
 }

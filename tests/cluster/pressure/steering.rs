@@ -24,8 +24,9 @@ fn a_fuller_calm_node_beats_an_emptier_pressured_one() {
 
     fleet.set_policy(hasty("Prefer"));
     lab.wait_until("the soft taint is set", 30, || pressured.taints() == ["stallgate.dev/pressured:PreferNoSchedule"]);
-    // The scheduler learns of the taint through a watch of its own. One pod's trip through it leaves time for that.
-    lab.place(&fleet.pod("settle"));
+    // The scheduler has a watch of its own. Each probe ends at once, so that they cannot fill the node instead.
+    let mut probes = (0..).map(|index| fleet.pod(&format!("probe-{index}")).run_for(0.0));
+    lab.wait_until("the scheduler sees the taint", 30, || lab.place(&probes.next().unwrap()) == calm.name);
     all_go_to("prefer", &calm.name);
 
     fleet.set_policy(hasty("Audit"));

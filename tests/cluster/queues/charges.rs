@@ -1,8 +1,8 @@
 //! What a stored pod costs.
 
-use lab::{Lab, Value, build, build::Edit, json};
+use lab::{Lab, Value, assert_says, build, build::Edit, json};
 
-use crate::team::{Team, add_devices, assert_says, claim_spec, claiming, device_key, running, waiting};
+use crate::team::{Team, add_devices, claim_spec, claiming, device_key, running, waiting};
 
 pub fn every_spelling_of_a_quantity_counts(lab: &Lab) {
     let team = Team::new(lab, "spellings", json!({"quota": {"cpu": 1.5, "memory": "1.5Gi"}}));

@@ -1,8 +1,8 @@
 //! Stock controllers queue with no integration.
 
-use lab::{Lab, build, build::Edit, json};
+use lab::{Lab, assert_says, build, build::Edit, json};
 
-use crate::team::{Team, assert_says, running, succeeded, waiting};
+use crate::team::{Team, running, succeeded, waiting};
 
 pub fn an_array_job_flows_through(lab: &Lab) {
     let team = Team::with_cpus(lab, "array", 32);

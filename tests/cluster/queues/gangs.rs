@@ -1,8 +1,8 @@
 //! Gangs by label, which are released whole.
 
-use lab::{Lab, build::Edit, json};
+use lab::{Lab, assert_says, build::Edit, json};
 
-use crate::team::{Team, assert_says, running, succeeded};
+use crate::team::{Team, running, succeeded};
 
 pub fn interleaved_gangs_do_not_deadlock(lab: &Lab) {
     let team = Team::with_cpus(lab, "interleaved", 4);

@@ -9,7 +9,7 @@ mod reasons;
 mod refusals;
 mod settings;
 
-use crate::team::{roomy_node, scenarios, start};
+use crate::harness::{roomy_node, scenarios, start};
 
 #[test]
 fn work_flows_in_order_and_within_quota() {

@@ -1,8 +1,8 @@
 //! Who goes first, and that the quota holds whatever changes around it.
 
-use lab::{Lab, build, build::Edit, in_parallel, json};
+use lab::{Lab, assert_says, build, build::Edit, in_parallel, json};
 
-use crate::team::{Team, assert_says, running, succeeded, waiting};
+use crate::team::{Team, running, succeeded, waiting};
 
 pub fn priority_then_arrival(lab: &Lab) {
     let team = Team::with_cpus(lab, "order", 1);

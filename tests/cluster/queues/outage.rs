@@ -1,8 +1,11 @@
 //! What holds while no replica runs, and what the next leader makes of it.
 
-use lab::{Api, Lab, build::Edit, json};
+use lab::{Api, Lab, assert_says, build::Edit, json};
 
-use crate::team::{Team, assert_says, lift_gates, roomy_node, running, start};
+use crate::{
+    harness::{roomy_node, start},
+    team::{Team, lift_gates, running},
+};
 
 /// Leaves two members of a gang of four released, and a more urgent gang that would fit in the rest.
 fn split_a_gang(lab: &Lab) -> Team<'_> {

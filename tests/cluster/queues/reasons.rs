@@ -1,8 +1,11 @@
 //! What a waiting pod is told, the time limits, and audit mode.
 
-use lab::{Lab, Reply, build, build::Edit, json};
+use lab::{Lab, Reply, assert_says, build, build::Edit, items, json, succeed, text};
 
-use crate::team::{ADMITTED, Team, assert_says, eventually, is_gated, items, lift_gates, running, text};
+use crate::{
+    harness::eventually,
+    team::{ADMITTED, Team, is_gated, lift_gates, running},
+};
 
 pub fn a_waiting_pod_is_told_its_place(lab: &Lab) {
     let team = Team::with_cpus(lab, "told", 4);
@@ -55,8 +58,8 @@ pub fn max_wait_fails_the_pod_and_its_job(lab: &Lab) {
     team.add(&build::job(team.ns, "job", 1, "1"));
     lab.wait_for_pod(team.ns, "late", "fails", |pod| pod.phase == "Failed");
     assert_says(&team.event("late", "QueueTimeout"), &["5s"]);
-    let table = lab.kubectl(&["get", "pod", "late", "-n", team.ns]).output().unwrap();
-    assert_says(&String::from_utf8_lossy(&table.stdout), &["QueueTimeout"]);
+    let table = succeed(&mut lab.kubectl(&["get", "pod", "late", "-n", team.ns]));
+    assert_says(&table, &["QueueTimeout"]);
     team.job_is("job", "Failed");
     team.finish("busy");
     team.runs("server");

@@ -1,8 +1,11 @@
 //! What is turned away. Clients retry a 403 that says "exceeded quota", so only a full backlog may say it.
 
-use lab::{Lab, Value, build, build::Edit, json};
+use lab::{Lab, Value, assert_says, build, build::Edit, json};
 
-use crate::team::{Team, assert_says, eventually, running, waiting};
+use crate::{
+    harness::eventually,
+    team::{Team, running, waiting},
+};
 
 #[track_caller]
 fn refuses_for_good(team: Team, object: &Value, phrases: &[&str]) {

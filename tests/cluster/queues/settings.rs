@@ -1,8 +1,8 @@
 //! Mistakes in our four kinds: refused by the schemas, or warned of.
 
-use lab::{Lab, Value, build, json};
+use lab::{Lab, Value, assert_says, build, json, succeed};
 
-use crate::team::{Team, assert_says};
+use crate::team::Team;
 
 pub fn bad_values_are_refused(lab: &Lab) {
     let queue = |spec| build::queue("default", "bad", spec);
@@ -74,6 +74,6 @@ pub fn kubectl_shows_useful_columns(lab: &Lab) {
     let team = Team::with_cpus(lab, "columns", 4);
     team.run(&team.pod("a", "3"));
     team.charged("cpu", "3");
-    let table = lab.kubectl(&["get", "queues", "-n", team.ns]).output().unwrap();
-    assert_says(&String::from_utf8_lossy(&table.stdout), &["STATE", "WAITING", "Open", "cpu 3/4"]);
+    let table = succeed(&mut lab.kubectl(&["get", "queues", "-n", team.ns]));
+    assert_says(&table, &["STATE", "WAITING", "Open", "cpu 3/4"]);
 }

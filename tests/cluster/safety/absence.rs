@@ -1,6 +1,6 @@
 //! A cluster without a running stallgate: after a crash, and after an uninstall.
 
-use lab::{Lab, NAMESPACE, NodeSpec, Stats, build, build::Edit, json};
+use lab::{Lab, NAMESPACE, NodeSpec, Stats, build, build::Edit, json, succeed};
 
 use super::{CONFIGURATIONS, lab_with_a_node};
 
@@ -71,8 +71,7 @@ fn uninstall_leaves_nothing_and_a_new_install_releases() {
     lab.wait_until("the stalled node is closed", 30, || stalled.is_closed());
     replica.kill();
 
-    let output = lab.cli(&["uninstall", "--yes"]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    succeed(&mut lab.cli(&["uninstall", "--yes"]));
     lab.wait_for_pod("before", "waiting", "runs", |pod| pod.phase == "Running");
     assert_eq!(stalled.taints(), ["example.com/theirs:NoSchedule"]);
     assert_eq!(stalled.verdict(), Default::default());

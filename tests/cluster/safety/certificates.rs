@@ -1,6 +1,6 @@
 //! The three ways to get a certificate, and checking the caller's.
 
-use std::{fs, os::unix::fs::symlink, path::Path};
+use std::{env, fs, os::unix::fs::symlink, path::Path};
 
 use lab::{
     Lab, Launch, NAMESPACE, NodeSpec, Replica, build, json,
@@ -69,12 +69,13 @@ fn a_pair_from_cert_manager_is_reloaded_and_a_bad_one_is_not() {
     lab.add_node(NodeSpec::new("node"));
     let mut objects = Lab::manifest("certs/install-cert-manager.yaml");
     objects.retain(|object| object["kind"] != "Deployment");
-    if lab::repository().join("../shared/data/cert-manager").is_dir() {
+    if let Some(folder) = env::var_os("CERT_MANAGER_CRDS") {
         for kind in ["certificates", "issuers"] {
-            lab.install_objects(Lab::manifest(&format!("../shared/data/cert-manager/cert-manager.io_{kind}.yaml")));
+            let file = Path::new(&folder).join(format!("cert-manager.io_{kind}.yaml"));
+            lab.install_objects(Lab::manifest(file.to_str().unwrap()));
         }
     } else {
-        lab::notice("SKIPPED validating the Issuers and Certificates: no CRDs in ../shared/data/cert-manager");
+        lab::notice("SKIPPED validating the Issuers and Certificates: CERT_MANAGER_CRDS is not set");
         objects.retain(|object| object["apiVersion"] != "cert-manager.io/v1");
     }
     lab.install_objects(objects);

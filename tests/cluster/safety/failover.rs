@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lab::{Interference, Lab, Launch, PodEvent, Replica, build, build::Edit, json};
+use lab::{Interference, Lab, Launch, PodEvent, Replica, Value, build, build::Edit, json, text};
 
 use super::lab_with_a_node;
 
@@ -13,9 +13,11 @@ const TEAM: &str = "team";
 const PODS: usize = 1000;
 const QUOTA: usize = 16;
 const GANG: usize = 4;
+/// A stop, a kill, a freeze, a partition and the API server's restart.
+const FAULTS: usize = 5;
 
-fn holder(lab: &Lab) -> String {
-    lab.api.get("Lease", lab::NAMESPACE, "stallgate").ok()["spec"]["holderIdentity"].as_str().unwrap().to_owned()
+fn lease(lab: &Lab) -> Value {
+    lab.api.get("Lease", lab::NAMESPACE, "stallgate").ok()["spec"].take()
 }
 
 fn gang_of(pod: &PodEvent) -> Option<&str> {
@@ -51,23 +53,23 @@ fn split_a_gang(lab: &Lab, leader: &Replica) {
     });
 }
 
-/// The time from `fault` to the first release by another holder.
-fn handover(lab: &Lab, fault: impl FnOnce()) -> Duration {
-    let (old, began) = (holder(lab), Instant::now());
-    fault();
-    let is_new = |pod: &PodEvent| pod.at > began && pod.released_by.as_ref().is_some_and(|by| *by != old);
-    lab.wait_for("another replica releases", 60, || lab.pods.releases(TEAM).into_iter().find(is_new)).at - began
+struct Handover {
+    /// From the fault to the first release by another holder.
+    took: Duration,
+    /// Whether the successor took the Lease only once it had expired.
+    waited_it_out: bool,
 }
 
-/// A successor lists every pod before it releases, which a test beside this one can slow. So a fault may be tried thrice.
-#[track_caller]
-fn attempts(limit: Duration, fault: impl Fn() -> Duration) -> Vec<Duration> {
-    let mut times = Vec::new();
-    while times.last().is_none_or(|took| *took >= limit) {
-        assert!(times.len() < 3, "releases never resumed within {limit:?}: {times:.2?}");
-        times.push(fault());
-    }
-    times
+fn handover(lab: &Lab, fault: impl FnOnce()) -> Handover {
+    let (old, began) = (lease(lab), Instant::now());
+    fault();
+    let is_new =
+        |pod: &PodEvent| pod.at > began && pod.released_by.as_ref().is_some_and(|by| old["holderIdentity"] != *by);
+    let first = lab.wait_for("another replica releases", 60, || lab.pods.releases(TEAM).into_iter().find(is_new));
+    let time = |value: &Value| text(value).parse::<jiff::Timestamp>().unwrap();
+    let unrenewed = time(&lease(lab)["acquireTime"]).duration_since(time(&old["renewTime"]));
+    let waited_it_out = unrenewed.as_secs() >= old["leaseDurationSeconds"].as_i64().unwrap();
+    Handover { took: first.at - began, waited_it_out }
 }
 
 #[test]
@@ -88,20 +90,17 @@ fn a_backlog_drains_within_its_quota_through_every_failure_of_the_leader() {
     });
     lab.api.patch("Queue", TEAM, "default", &json!({"spec": {"state": "Open"}})).ok();
 
-    let stopped = attempts(Duration::from_secs(2), || {
-        let leader = working_leader(&lab);
-        let took = handover(&lab, || leader.terminate());
+    let leader = working_leader(&lab);
+    let stopped = handover(&lab, || leader.terminate());
+    assert!(!stopped.waited_it_out, "a clean stop did not hand the Lease over");
+    lab.spawn_replica(&launch);
+    lab.stop(&leader);
+
+    let leader = working_leader(&lab);
+    split_a_gang(&lab, &leader);
+    let killed = handover(&lab, || {
+        leader.kill();
         lab.spawn_replica(&launch);
-        lab.stop(&leader);
-        took
-    });
-    let killed = attempts(Duration::from_secs(20), || {
-        let leader = working_leader(&lab);
-        split_a_gang(&lab, &leader);
-        handover(&lab, || {
-            leader.kill();
-            lab.spawn_replica(&launch);
-        })
     });
 
     let leader = working_leader(&lab);
@@ -121,13 +120,15 @@ fn a_backlog_drains_within_its_quota_through_every_failure_of_the_leader() {
     lab.restart_api_server();
     lab.wait_until("every pod has run", 240, || lab.pods.count(TEAM, |pod| pod.phase == "Succeeded") == PODS);
 
+    assert!([&killed, &frozen, &cut_off].iter().all(|it| it.waited_it_out), "a Lease was taken before it expired");
+    let [stopped, killed, frozen, cut_off] = [stopped, killed, frozen, cut_off].map(|it| it.took);
     lab::notice(&format!(
         "releases resumed {stopped:.2?} after a stop, {killed:.2?} after a kill, {frozen:.2?} after a freeze \
          and {cut_off:.2?} after a partition"
     ));
     assert_eq!(lab.pods.peak_released_cpu(|pod| pod.namespace == TEAM), QUOTA as u64 * 1000);
     assert_gangs_went_together(&lab.pods.releases(TEAM));
-    assert_terms_do_not_overlap(&lab.pods.releases(TEAM), stopped.len() + killed.len() + 3);
+    assert_terms_do_not_overlap(&lab.pods.releases(TEAM), FAULTS);
 }
 
 /// Releases that fit at once are sent at once, so a few others may land between a gang's first and last.

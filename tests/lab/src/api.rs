@@ -38,11 +38,13 @@ pub fn documents(yaml: &str) -> Vec<Value> {
     all.into_iter().filter(Value::is_object).collect()
 }
 
-pub(crate) fn text(value: &Value) -> &str {
+/// Empty unless it is a string.
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn items(value: &Value) -> &[Value] {
+/// Empty unless it is an array.
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 

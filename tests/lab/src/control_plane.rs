@@ -65,8 +65,6 @@ impl ControlPlane {
 
         let signer = key();
         let tokens = USERS.map(|(user, group)| format!("{},{user},{user},{group}\n", plane.token(user)));
-        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata"}]});
         for (name, content) in [
             ("ca.crt", &plane.authority.pem),
             ("server.crt", &plane.serving.cert),
@@ -74,7 +72,6 @@ impl ControlPlane {
             ("accounts.key", &signer.serialize_pem()),
             ("accounts.pub", &signer.public_key_pem()),
             ("tokens.csv", &tokens.concat()),
-            ("audit-policy.json", &audit.to_string()),
         ] {
             plane.sandbox.write(name, content);
         }
@@ -140,9 +137,6 @@ impl ControlPlane {
             let version = if self.minor == 36 { "v1alpha2" } else { "v1beta1" };
             flags += &format!(" --runtime-config=scheduling.k8s.io/{version}=true");
         }
-        if self.options.audit_log {
-            flags += " --audit-policy-file=audit-policy.json --audit-log-path=audit.jsonl --audit-log-maxsize=10000";
-        }
         let server = self.run("kube-apiserver", &flags, &self.options.api_server_flags);
         self.await_path(&server, "/readyz");
     }
@@ -161,7 +155,6 @@ impl ControlPlane {
     fn start_controller_manager(&self) {
         let mut controllers = vec![CONTROLLERS];
         controllers.extend(self.workloads.then_some("podgroup-protection-controller"));
-        controllers.extend(self.options.controllers.iter().map(String::as_str));
         let flags = format!(
             "--controllers={} --use-service-account-credentials --leader-elect=false --secure-port=0
              --kube-api-qps={QPS} --kube-api-burst={QPS}",

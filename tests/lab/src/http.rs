@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response, header};
+use http::{Request, Response, header};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::{
     body::Incoming,
@@ -42,7 +42,6 @@ pub struct Reply {
     pub body: Value,
     /// The text of each `Warning` header.
     pub warnings: Vec<String>,
-    pub headers: HeaderMap,
 }
 
 impl Reply {
@@ -106,7 +105,7 @@ impl Http {
             lock(&self.idle).push(connection);
             let body = serde_json::from_slice(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into());
             let warnings = head.headers.get_all(header::WARNING).iter().map(warning).collect();
-            anyhow::Ok(Reply { code: head.status.as_u16(), body, warnings, headers: head.headers })
+            anyhow::Ok(Reply { code: head.status.as_u16(), body, warnings })
         };
         let reply = tokio::time::timeout(DEADLINE, exchange).await.context("no answer").flatten();
         reply.unwrap_or_else(|error| Reply { body: format!("{error:#}").into(), ..Reply::default() })

@@ -10,8 +10,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::Value;
-
 use crate::{
     Api, Node, Pods, Process, Relay,
     control_plane::ControlPlane,
@@ -30,10 +28,6 @@ pub struct Options {
     pub workloads: bool,
     /// With `workloads`, let the Job controller make PodGroups of its own. True by default.
     pub workload_with_job: bool,
-    /// Record every request, for [`Lab::audit_log`].
-    pub audit_log: bool,
-    /// Controllers to run beside those for workloads, namespaces, quotas, claims and garbage collection.
-    pub controllers: Vec<String>,
     pub api_server_flags: Vec<String>,
 }
 
@@ -43,8 +37,6 @@ impl Options {
             binary: std::path::absolute(binary.into()).expect("the path of the stallgate binary"),
             workloads: true,
             workload_with_job: true,
-            audit_log: false,
-            controllers: Vec::new(),
             api_server_flags: Vec::new(),
         }
     }
@@ -93,6 +85,14 @@ impl Lab {
     /// Whether Workload and PodGroup are served.
     pub fn has_workloads(&self) -> bool {
         self.plane.workloads
+    }
+
+    /// The same, for a check that needs them. If they are not served, says that `what` is skipped.
+    pub fn has_workloads_for(&self, what: &str) -> bool {
+        if !self.has_workloads() {
+            notice(&format!("SKIPPED {what}: this Kubernetes 1.{} serves no PodGroups", self.minor_version()));
+        }
+        self.has_workloads()
     }
 
     /// The cluster's CA.
@@ -168,12 +168,6 @@ impl Lab {
     /// stallgate's command line.
     pub fn cli(&self, args: &[&str]) -> Command {
         self.command(&self.binary, args)
-    }
-
-    /// Every finished request so far, at the level Metadata. Needs [`Options::audit_log`].
-    pub fn audit_log(&self) -> Vec<Value> {
-        let log = fs::read_to_string(self.dir().join("audit.jsonl")).expect("Options::audit_log is set");
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
     /// Polls until `probe` gives a value. Panics after `seconds`, naming `what`.

@@ -34,10 +34,12 @@
 //! | Nodes, and what their kubelets answer | [`NodeSpec`], [`Node`], [`Stats`] |
 //! | What happened to every pod, and when | [`Pods`], [`PodEvent`] |
 //! | stallgate's processes: signals, metrics, losing the API server | [`Replica`], [`Launch`], [`Relay`] |
+//! | Checking a message, or a command's success | [`assert_says`], [`succeed`] |
 //! | Certificates, and talking to stallgate's ports | [`pki`], [`Http`] |
 
 mod api;
 pub mod build;
+mod checks;
 mod control_plane;
 mod fixtures;
 mod http;
@@ -58,7 +60,8 @@ mod stats;
 pub use serde_json::{Value, json};
 
 pub use self::{
-    api::{Api, documents},
+    api::{Api, documents, items, text},
+    checks::{assert_says, succeed},
     http::{Http, Reply},
     install::NAMESPACE,
     kubelet::{Node, NodeSpec},
