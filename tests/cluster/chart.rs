@@ -1,8 +1,11 @@
 //! The chart under Helm itself, from install to the hook that cleans up.
 
-use lab::{Lab, NAMESPACE, json, programs, repository};
+use lab::{Lab, NAMESPACE, assert_says, items, json, programs, repository, succeed, text};
 
-use crate::team::{Team, items, roomy_node, running, text};
+use crate::{
+    harness::roomy_node,
+    team::{Team, running},
+};
 
 const HOOK: &str = "stallgate-uninstall";
 
@@ -19,7 +22,15 @@ fn helm_installs_it_and_uninstalls_it_stranding_nothing() {
         move || process.exit_status().map(|status| assert!(status.success(), "{}", process.log()))
     };
     let chart = repository().join("manifests/chart").display().to_string();
-    lab.wait_for("helm installs", 120, helm(&["install", "stallgate", &chart, "--create-namespace"]));
+    // As in docs/operations.md: one command installs, upgrades and repairs, and what was set before stays.
+    let command = ["upgrade", "--install", "stallgate", &chart, "--create-namespace", "--reset-then-reuse-values"];
+    let settings = ["--set", "image.repository=example.com/stallgate", "--set", "kubelet.access=insecure"];
+    lab.wait_for("helm installs", 120, helm(&[&command[..], &settings].concat()));
+    lab.api.delete("ValidatingAdmissionPolicy", "", "stallgate-guard").ok();
+    lab.wait_for("helm upgrades", 120, helm(&command));
+    lab.api.get("ValidatingAdmissionPolicy", "", "stallgate-guard").ok();
+    let deployment = lab.api.get("Deployment", NAMESPACE, "stallgate").ok();
+    assert_says(&deployment["spec"].to_string(), &["example.com/stallgate:", "--kubelet-insecure-tls"]);
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
         let mut webhooks = lab.api.get(kind, "", "stallgate").ok();
         lab.point_at_service(&mut webhooks);
@@ -41,8 +52,7 @@ fn helm_installs_it_and_uninstalls_it_stranding_nothing() {
     let spec = &ours.get("Pod", &hook.name)["spec"];
     let args: Vec<_> = items(&spec["containers"][0]["args"]).iter().map(text).collect();
     let kubeconfig = lab.kubeconfig_with(HOOK, &lab.token(NAMESPACE, text(&spec["serviceAccountName"])));
-    let output = lab.cli(&args).env("KUBECONFIG", kubeconfig).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    succeed(lab.cli(&args).env("KUBECONFIG", kubeconfig));
     ours.finish(&hook.name);
     lab.wait_for("helm uninstalls", 120, uninstalled);
 

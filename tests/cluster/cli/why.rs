@@ -1,8 +1,9 @@
 //! `why` and `nodes`.
 
-use lab::{Lab, Replica, build, build::Edit, json};
+use lab::{Lab, Value, build, build::Edit, json};
 
 use super::{User, expect, full_queue, report, with_kubelets};
+use crate::team::{Team, add_devices, claim_spec, claiming, device_key};
 
 pub fn a_tenant_learns_its_place(lab: &Lab) {
     full_queue(lab, "line", "4");
@@ -26,7 +27,7 @@ pub fn a_tenant_learns_its_place(lab: &Lab) {
     for args in [&["nodes"][..], &["queues", "-A"]] {
         assert_eq!(expect(&mut tenant.cli(args), 1, &["cannot list", "ask an administrator"]).lines().count(), 1);
     }
-    if lab.api.serves("PodGroup") {
+    if lab.has_workloads_for("`why podgroup/NAME`") {
         let group = build::object(&lab.api.version_of("PodGroup"), "PodGroup", "line", "native");
         lab.api.create(&group.merge(json!({"spec": {"schedulingPolicy": {"gang": {"minCount": 3}}}}))).ok();
         lab.api
@@ -52,6 +53,30 @@ pub fn a_tenant_learns_of_the_pool(lab: &Lab) {
     expect(&mut lab.cli(&["queues", "-A"]), 0, &["NAMESPACE", "POOL", "cpu 3/4", "early/default 75%"]);
 }
 
+/// Only the DeviceClass, which a tenant cannot list, says that the quota's name and the pods' are the same devices.
+pub fn a_tenant_learns_of_a_device_quota(lab: &Lab) {
+    const CLASS: &str = "gpu.example.com";
+    const NAME: &str = "example.com/gpu";
+    add_devices(lab, CLASS, 4);
+    lab.api.patch("DeviceClass", "", CLASS, &json!({"spec": {"extendedResourceName": NAME}})).ok();
+    // The API server drops that field unless the feature gate DRAExtendedResource is on.
+    assert_eq!(lab.api.get("DeviceClass", "", CLASS).ok()["spec"]["extendedResourceName"], NAME);
+    let by_name: fn(Value) -> Value = |pod| pod.resource("requests", NAME, "1").resource("limits", NAME, "1");
+    let by_claim: fn(Value) -> Value = |pod| claiming(pod, "resourceClaimTemplateName", "gpu");
+    for (ns, key, ask) in [("by-name", device_key(CLASS), by_name), ("by-claim", NAME.to_owned(), by_claim)] {
+        let team = Team::new(lab, ns, json!({"quota": {&key: 1}}));
+        team.claim_template("gpu", claim_spec(CLASS, 1));
+        team.add(&ask(team.pod("holder", "100m")));
+        team.charged(&key, "1");
+        let tenant = User::new(lab, ns, "view");
+        for name in ["first", "second"] {
+            team.hold(&ask(team.pod(name, "100m")), "Quota");
+            let why = report(&mut tenant.cli(&["why", name]));
+            assert_eq!(json!([why["reason"], why["usage"]]), json!(["Quota", format!("{key} 1/1")]), "{ns}: {why}");
+        }
+    }
+}
+
 pub fn a_gang_learns_of_its_rack(lab: &Lab) {
     lab.enabled_namespace("racked");
     lab.queue("racked", "default", json!({}));
@@ -64,13 +89,13 @@ pub fn a_gang_learns_of_its_rack(lab: &Lab) {
     expect(&mut tenant.cli(&["why", "job/wide"]), 0, &["no rack has room for the whole gang"]);
 }
 
-pub fn a_node_is_explained(lab: &Lab, replica: &Replica) {
-    let table = expect(&mut with_kubelets(lab, replica, &["nodes"]), 0, &["MEMORY"]);
+pub fn a_node_is_explained(lab: &Lab) {
+    let table = expect(&mut with_kubelets(lab, &["nodes"]), 0, &["MEMORY"]);
     let row = table.lines().find(|line| line.starts_with("stalled")).unwrap();
     assert!(["Stalled", "closed", " 9.0 ", "memory.full.avg10 was 9"].iter().all(|part| row.contains(part)), "{row}");
     let parts =
         ["closed to new pods", "all: Enforce", "memory.full.avg10 above 5% for 1m", "9.0 / 9.0 / 9.0", "team/hog"];
-    expect(&mut with_kubelets(lab, replica, &["why", "node/stalled"]), 0, &parts);
+    expect(&mut with_kubelets(lab, &["why", "node/stalled"]), 0, &parts);
     expect(&mut lab.cli(&["why", "node/none"]), 1, &["not found"]);
 
     // As a plugin, for a user who may list nodes and not reach their kubelets.
