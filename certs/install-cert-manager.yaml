@@ -1583,20 +1583,16 @@ spec:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   matchConditions:
-  - name: stallgate-asks
-    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
-  variables:
-  - name: releaser
-    expression: object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('')
-  - name: term
-    expression: object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')
+  - name: is-refused
+    expression: >-
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !((!oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') || (object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') != '' && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == params.spec.?holderIdentity.orValue('')) || (object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('').matches('^[0-9]{1,18}$') && int(object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')) > int(params.metadata.resourceVersion))))
   validations:
   # The last arm: the API server's cached Lease is older than the releaser's term, so it is the cache that is stale.
   - expression: >-
       !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
       || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
-      || (variables.releaser != '' && variables.releaser == params.spec.?holderIdentity.orValue(''))
-      || (variables.term.matches('^[0-9]{1,18}$') && int(variables.term) > int(params.metadata.resourceVersion))
+      || (object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') != '' && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == params.spec.?holderIdentity.orValue(''))
+      || (object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('').matches('^[0-9]{1,18}$') && int(object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')) > int(params.metadata.resourceVersion))
     reason: Forbidden
     message: only the replica that holds the Lease may release a pod
 ---
@@ -1612,8 +1608,9 @@ spec:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   matchConditions:
-  - name: stallgate-asks
-    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  - name: is-refused
+    expression: >-
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution))
   validations:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
@@ -1623,15 +1620,12 @@ spec:
     message: of a pod's metadata, stallgate may change only its own labels and annotations
   # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
   - expression: >-
-      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && variables.waits) || m[0][?k] == m[1][?k])))
+      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
       && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))
       && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
       == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
     reason: Forbidden
     message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
-  variables:
-  - name: waits
-    expression: oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1645,20 +1639,16 @@ spec:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/status]}
   matchConditions:
-  - name: stallgate-asks
-    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  - name: is-refused
+    expression: >-
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed') || m[0][?k] == m[1][?k]))) && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed'))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed')))))
   validations:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
-      && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && variables.fails) || m[0][?k] == m[1][?k])))
-      && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && variables.fails))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && variables.fails)))
+      && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed') || m[0][?k] == m[1][?k])))
+      && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed'))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed')))
     reason: Forbidden
     message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
-  variables:
-  - name: fails
-    expression: >-
-      oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
-      && object.status.?phase.orValue('') == 'Failed'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1766,6 +1756,10 @@ spec:
         values: ["kube-system","stallgate-system"]
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  matchConditions:
+  - name: is-refused
+    expression: >-
+      !((((!oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, !k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, !k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))) || authorizer.group('stallgate.dev').resource('queues').namespace(request.namespace).check('release').allowed()))
   validations:
   # One expression, so that the authorizer is asked only about an update that needs it.
   - expression: >-
@@ -1826,9 +1820,9 @@ spec:
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   matchConditions:
-  - name: not-a-kubelet
+  - name: is-refused
     expression: >-
-      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups) && !((object.spec.?nodeName.orValue('') == '') && (object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') || object.spec.?nodeName.orValue('') != ''))
   validations:
   - expression: object.spec.?nodeName.orValue('') == ''
     reason: Forbidden

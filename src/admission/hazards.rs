@@ -3,10 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{
-    queueing,
-    review::{Request, Stop},
-};
+use super::{queueing, review::Request, verdict::Stop};
 use crate::{
     api::{
         Name,

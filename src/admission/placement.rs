@@ -3,7 +3,7 @@
 
 use serde::Deserialize;
 
-use super::review::{Request, Stop};
+use super::{review::Request, verdict::Stop};
 use crate::{
     api::{
         Name,

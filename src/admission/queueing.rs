@@ -2,7 +2,7 @@
 //!
 //! Clients retry a 403 that says "exceeded quota", so only a full backlog uses those words.
 
-use super::{price, review::Stop};
+use super::{price, verdict::Stop};
 use crate::{
     api::{
         Name, count,

@@ -6,7 +6,6 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-pub(super) use super::verdict::Stop;
 use crate::{
     api::{
         Name,

@@ -13,6 +13,7 @@ pub mod queue;
 pub mod selector;
 mod text;
 pub mod time;
+pub mod verb;
 pub mod workload;
 pub mod workload_policy;
 

@@ -17,9 +17,10 @@ use crate::{
     api::{
         names,
         patch::{ANNOTATIONS, Patch},
+        verb::Verb,
     },
     cluster::now,
-    plan::{action::Verb, explain},
+    plan::explain,
     state::{books::Entry, pod::PodRecord},
 };
 
@@ -52,10 +53,11 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
     let who = whoami(cluster).await?;
 
     let pods = path(CORE, Some(&cluster.namespace), "pods");
+    let pool = snapshot.state.catalog.queues.get(&first.booking.queue).and_then(|queue| queue.spec.pool.as_deref());
     let patches: Vec<_> = members
         .iter()
         .filter_map(|entry| {
-            lift(&entry.pod, &who)
+            lift(&entry.pod, &who, pool)
                 .map(|patch| (format!("{pods}/{}", escape(&entry.pod.id.name)), patch, &entry.pod.id.name))
         })
         .collect();
@@ -94,13 +96,14 @@ fn unit<'a>(snapshot: &'a Snapshot, entry: &'a Entry) -> Vec<&'a Entry> {
 }
 
 /// Unlike the leader's, this patch charges nothing first, so it need not test the pod's size or queue.
-fn lift(pod: &PodRecord, who: &str) -> Option<Value> {
+fn lift(pod: &PodRecord, who: &str, pool: Option<&str>) -> Option<Value> {
     let (gate, mut patch) = (format!("/spec/schedulingGates/{}", pod.gate?), Patch::default());
     patch.test("/metadata/uid", &*pod.uid);
     patch.test(format!("{gate}/name"), names::GATE);
     patch.remove(gate);
     let marks = [(names::RELEASED_BY, who.to_owned()), (names::RELEASED_AT, now().to_string())];
-    patch.set_keys(ANNOTATIONS, pod.profile.annotated, marks);
+    let pool = pool.map(|pool| (names::RELEASED_POOL, pool.to_owned()));
+    patch.set_keys(ANNOTATIONS, pod.profile.annotated, marks.into_iter().chain(pool));
     Some(json!(patch))
 }
 

@@ -16,14 +16,12 @@ use super::{
         output::{self, clean},
     },
 };
-use crate::{
-    api::{
-        marks::{self, Requeue},
-        names,
-        patch::{ANNOTATIONS, Patch, child},
-        pod::Taint,
-    },
-    plan::action::Verb,
+use crate::api::{
+    marks::{self, Requeue},
+    names,
+    patch::{ANNOTATIONS, Patch, child},
+    pod::Taint,
+    verb::Verb,
 };
 
 /// How long replicas get to stop, and how long sweeps may go on removing nothing.

@@ -9,10 +9,7 @@ use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
-use crate::{
-    api::{meta::List, one_line},
-    plan::action::Verb,
-};
+use crate::api::{meta::List, one_line, verb::Verb};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);

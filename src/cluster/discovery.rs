@@ -4,17 +4,17 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{
-    api::{Api, Failure, TIMEOUT},
-    hub::Hub,
-};
+use super::{api::TIMEOUT, hub::Hub};
 use crate::api::workload::{GROUP, Native};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
-async fn served(api: &Api) -> Result<Option<Native>, Failure> {
+/// `get` reads a path, and gives `None` for one that does not exist.
+pub async fn served<E, F: Future<Output = Result<Option<Value>, E>>>(
+    get: impl Fn(String) -> F,
+) -> Result<Option<Native>, E> {
     for native in Native::BEST_FIRST {
-        let found: Value = api.find(&format!("/apis/{GROUP}/{}", native.version()), TIMEOUT).await?.unwrap_or_default();
+        let found = get(format!("/apis/{GROUP}/{}", native.version())).await?.unwrap_or_default();
         if found["resources"].as_array().into_iter().flatten().any(|resource| resource["name"] == "podgroups") {
             return Ok(Some(native));
         }
@@ -25,7 +25,7 @@ async fn served(api: &Api) -> Result<Option<Native>, Failure> {
 /// Returns once the API server has answered.
 pub async fn once(hub: &Hub) {
     loop {
-        match served(&hub.api).await {
+        match served(|path| async move { hub.api.find(&path, TIMEOUT).await }).await {
             Ok(native) if native == hub.read().catalog.native => return,
             Ok(native) => {
                 tracing::info!(version = native.map_or("none", Native::version), "the served workload API has changed");

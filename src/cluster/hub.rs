@@ -10,10 +10,9 @@ use std::sync::{
 
 use tokio::sync::{Notify, watch};
 
-use super::{api::Api, now};
+use super::{api::Api, metrics::Metrics, now};
 use crate::{
     api::time::Moment,
-    server::metrics::Metrics,
     state::{State, kind::Kind},
 };
 

@@ -27,7 +27,10 @@ use super::{
     api::{Api, Failure, TIMEOUT, chain},
     crypto,
 };
-use crate::{api::names, plan::action::Verb, state::records::Endpoint};
+use crate::{
+    api::{names, verb::Verb},
+    state::records::Endpoint,
+};
 
 /// A Summary of 110 pods is about 400 kB.
 const LARGEST_SUMMARY: usize = 8 << 20;

@@ -6,6 +6,7 @@ pub mod discovery;
 pub mod hub;
 pub mod kubelet;
 pub mod lookup;
+pub mod metrics;
 pub mod poller;
 pub mod watch;
 

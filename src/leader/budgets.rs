@@ -110,7 +110,7 @@ mod tests {
         let budget: Budget = from_value(json!({"spec": {"selector": {}}, "status": status})).unwrap();
         let pod = |uid: &str| Running { meta: Meta { uid: uid.into(), ..Meta::default() }, ready: true };
         let pods = vec![Subject { kind: Kind::Pod, id: Id::default(), uid: "b".into() }];
-        let victims = [Victim { namespace: Name::default(), job: None, pods }];
+        let victims = [Victim { namespace: Name::default(), job: None, pods, message: String::new() }];
         assert_eq!(budget.protects(&[pod("a"), pod("b")], &victims), []);
         assert_eq!(budget.protects(&[pod("b")], &victims), ["b".into()], "a was taken back a moment ago");
     }

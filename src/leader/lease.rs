@@ -14,12 +14,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::term::Term;
 use crate::{
-    api::names,
+    api::{names, verb::Verb},
     cluster::{
         api::{Api, Failure},
         hub::Hub,
     },
-    plan::action::Verb,
 };
 
 const LEASE_SECONDS: u8 = 15;

@@ -11,11 +11,12 @@ use crate::{
         names,
         patch::{ANNOTATIONS, child},
         pod::Pod,
+        verb::Verb,
     },
     cluster::api::{self, Failure},
     plan::{
         self,
-        action::{Release, Unmetered, Verb},
+        action::{Release, Unmetered},
     },
     state::{
         State,

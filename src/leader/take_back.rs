@@ -8,14 +8,14 @@ use tokio::time::Instant;
 
 use super::{budgets, term::Term};
 use crate::{
-    api::Name,
+    api::{Name, verb::Verb},
     cluster::{
         api::{Failure, TIMEOUT},
         now,
     },
     plan::{
         self,
-        action::{Subject, TakeBack, Verb, Victim},
+        action::{Subject, TakeBack, Victim},
     },
 };
 

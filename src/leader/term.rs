@@ -14,13 +14,13 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::Name,
+    api::{Name, verb::Verb},
     cluster::{
         api::{Answer, Failure, TIMEOUT},
         hub::Hub,
         now,
     },
-    plan::action::{Verb, Write},
+    plan::action::Write,
 };
 
 const RELEASES_AT_ONCE: u32 = 16;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Name, meta::Id, names, one_line, patch::Patch, time::Moment},
+    api::{Name, meta::Id, names, one_line, patch::Patch, time::Moment, verb::Verb},
     state::{kind::Kind, pod::PodRecord},
 };
 
@@ -91,36 +91,6 @@ impl Subject {
             "count": 1,
         });
         Write::new("event", Verb::Create, format!("/api/v1/namespaces/{home}/events"), body)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verb {
-    Create,
-    Update,
-    Delete,
-    JsonPatch,
-    MergePatch,
-    StrategicPatch,
-}
-
-impl Verb {
-    pub fn method(self) -> &'static str {
-        match self {
-            Self::Create => "POST",
-            Self::Update => "PUT",
-            Self::Delete => "DELETE",
-            _ => "PATCH",
-        }
-    }
-
-    pub fn content_type(self) -> &'static str {
-        match self {
-            Self::JsonPatch => "application/json-patch+json",
-            Self::MergePatch => "application/merge-patch+json",
-            Self::StrategicPatch => "application/strategic-merge-patch+json",
-            _ => "application/json",
-        }
     }
 }
 

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::action::{self, Verb, Write};
+use super::action::{self, Write};
 use crate::{
     api::{
         marks::{self, GroupPlan, Requeue},
         meta::Id,
         names,
         patch::{self, Patch},
+        verb::Verb,
         workload::{self, Native},
     },
     state::{

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::action::{Subject, Verb, Write};
+use super::action::{Subject, Write};
 use crate::{
-    api::{Name, names, pod::Taint, pressure_policy::Mode, time::Moment},
+    api::{Name, names, pod::Taint, pressure_policy::Mode, time::Moment, verb::Verb},
     pressure::{
         guard::{self, Candidate, Mark},
         tracker::Verdict,

@@ -5,10 +5,7 @@ use std::{cmp::Reverse, ops::Bound, time::Duration};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{
-    action::{Verb, Write},
-    explain,
-};
+use super::{action::Write, explain};
 use crate::{
     api::{
         meta::Id,
@@ -17,6 +14,7 @@ use crate::{
         pressure_policy::PressurePolicyStatus,
         queue::{Head, QueueStatus},
         time::Moment,
+        verb::Verb,
         workload_policy::WorkloadPolicyStatus,
     },
     pressure::tracker::Verdict,

@@ -13,12 +13,11 @@ use super::{
     tls::Identity,
 };
 use crate::{
-    api::{names, patch::Patch},
+    api::{names, patch::Patch, verb::Verb},
     cluster::{
         api::{Api, Failure, TIMEOUT},
         now,
     },
-    plan::action::Verb,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);

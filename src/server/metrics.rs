@@ -1,81 +1,29 @@
-//! Prometheus metrics. Counters are kept; gauges are read off the state at each scrape, so a deleted node or queue leaves no series.
+//! The page of Prometheus metrics. Gauges are read off the state at each scrape, so a deleted node or queue leaves no series.
 
 use std::{
     fmt::Write,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
-    time::Duration,
 };
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{
-        counter::Counter,
-        family::Family,
-        gauge::Gauge,
-        histogram::{Histogram, exponential_buckets},
-    },
+    metrics::{family::Family, gauge::Gauge},
     registry::{Metric, Registry},
 };
 
 use crate::{
-    admission::{Outcome, Route},
     api::time::Moment,
-    cluster::{hub::Hub, now},
+    cluster::{
+        hub::Hub,
+        metrics::{Counters, Metrics},
+        now,
+    },
     pressure::tracker::Verdict,
     quota::amounts::Amounts,
     state::{State, room::Scope},
 };
 
-type Fixed<const N: usize> = [(&'static str, &'static str); N];
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
-
-/// Counters under `N` labels whose values are ours, and so few.
-pub struct Counters<const N: usize> {
-    labels: [&'static str; N],
-    family: Family<Fixed<N>, Counter>,
-}
-
-impl<const N: usize> Counters<N> {
-    fn new(labels: [&'static str; N]) -> Self {
-        Self { labels, family: Family::default() }
-    }
-
-    pub fn count(&self, values: [&'static str; N]) {
-        self.family.get_or_create(&std::array::from_fn(|i| (self.labels[i], values[i]))).inc();
-    }
-}
-
-pub struct Metrics {
-    reviews: Counters<2>,
-    durations: Family<Fixed<1>, Histogram>,
-    pub rejected: Counters<1>,
-    pub connections: Gauge,
-    pub polls: Counters<1>,
-    pub releases: Counters<1>,
-    pub waits: Histogram,
-    pub taken_back: Counters<1>,
-    pub api_writes: Counters<2>,
-    pub watch_restarts: Counters<1>,
-    pub undecodable: Counters<1>,
-}
-
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
-            reviews: Counters::new(["route", "outcome"]),
-            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_025, 4.0, 10))),
-            rejected: Counters::new(["reason"]),
-            connections: Gauge::default(),
-            polls: Counters::new(["outcome"]),
-            releases: Counters::new(["outcome"]),
-            waits: Histogram::new([0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0]),
-            taken_back: Counters::new(["reason"]),
-            api_writes: Counters::new(["kind", "outcome"]),
-            watch_restarts: Counters::new(["kind"]),
-            undecodable: Counters::new(["kind"]),
-        }
-    }
-}
 
 /// A metric's full name, its type and its help.
 pub type Description = (String, &'static str, &'static str);
@@ -131,17 +79,6 @@ fn set_amounts(family: &Gauges, labels: &[(&'static str, &str)], amounts: &Amoun
 }
 
 impl Metrics {
-    pub fn review(&self, route: Route, outcome: Outcome, took: Duration) {
-        let outcome = match outcome {
-            Outcome::Allowed => "allowed",
-            Outcome::Patched => "patched",
-            Outcome::Refused => "refused",
-            Outcome::Invalid => "invalid",
-        };
-        self.reviews.count([route.path(), outcome]);
-        self.durations.get_or_create(&[("route", route.path())]).observe(took.as_secs_f64());
-    }
-
     /// `state` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
     fn page(&self, state: Option<&State>, ready: bool, expiry: Option<Moment>) -> Page {
         let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };

@@ -214,3 +214,29 @@ impl Fleet {
         site.rating(self.stale_after).map_or(MIDDLING, |rating| rating.at(now))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::state::{State, kind::Kind, object::Decoder};
+
+    #[test]
+    fn a_sample_counts_until_it_is_stale_or_forgotten() {
+        let (mut state, at) = (State::default(), |seconds| Moment::default() + Duration::from_secs(seconds));
+        state.put(Decoder::default().decode(Kind::Node, r#"{"metadata": {"name": "n"}}"#).0);
+        let State { fleet, catalog, .. } = &mut state;
+        let scores = |fleet: &Fleet| [119, 120].map(|seconds| fleet.scores.score("n", at(seconds)));
+        let forgettings: [fn(&mut Fleet, &Catalog); 2] = [
+            |fleet, _| fleet.restart_judging(),
+            |fleet, catalog| fleet.observe(catalog, "n", Poll::Answered(Err(Unusable::Absent)), Moment::default()),
+        ];
+        for forget in forgettings {
+            fleet.observe(catalog, "n", Poll::Answered(Ok(Box::default())), at(0));
+            assert_eq!(scores(fleet), [10.0, MIDDLING]);
+            forget(fleet, catalog);
+            assert_eq!(scores(fleet), [MIDDLING; 2]);
+        }
+    }
+}

@@ -4,6 +4,7 @@ mod accounting;
 mod claims;
 mod fixture;
 mod gangs;
+mod layout;
 mod model;
 mod ordering;
 mod patches;

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 const PURE: [&str; 8] = ["api", "pressure", "defaults", "quota", "state", "admission", "plan", "offline"];
 /// Whole identifiers, so that a grouped or renamed import is caught too.
-const FORBIDDEN: &str = "tokio tokio_util tokio_rustls hyper hyper_util rustls moka futures async \
+const FORBIDDEN: &str = "tokio tokio_util tokio_rustls hyper hyper_util rustls moka futures async tracing \
                          Instant SystemTime Zoned elapsed RandomState rcgen fastrand \
                          fs File Path PathBuf net os env process thread \
                          stdin stdout stderr print println eprint eprintln dbg";

@@ -31,7 +31,11 @@ namespaceSelector:
 {{- define "stallgate.notKubelet" -}}
 - name: not-a-kubelet
   expression: >-
-    !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+    {{ include "cel.notKubelet" . }}
+{{- end }}
+
+{{- define "cel.notKubelet" -}}
+!(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
 {{- end }}
 
 {{- /* What every webhook shares. Takes (list $ path). */}}

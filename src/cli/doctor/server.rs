@@ -6,13 +6,12 @@ use serde_json::{Value, json};
 
 use super::{Finding, Findings, Level, REINSTALL, ok, or_ok, problem, see_the_pods, tenants};
 use crate::{
-    api::names,
+    api::{names, verb::Verb},
     cli::shared::{
         connection::{CORE, Connection, Failure, Reply, path, unless},
         installed::{self, POLICIES, WEBHOOKS},
         json::{each, meta, text},
     },
-    plan::action::Verb,
 };
 
 const BACKSTOP: &str = "stallgate-backstop";

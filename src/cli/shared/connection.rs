@@ -11,14 +11,11 @@ use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
-use super::json::{each, text};
+use super::json::text;
 use crate::{
-    api::{
-        names, one_line,
-        workload::{self, Native},
-    },
+    api::{names, one_line, verb::Verb, workload::Native},
     cli::Common,
-    plan::action::Verb,
+    cluster::discovery,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -186,12 +183,6 @@ impl Connection {
 
     /// The version in which the cluster serves PodGroups.
     pub async fn workload_api(&self) -> Result<Option<Native>, Failure> {
-        for native in Native::BEST_FIRST {
-            let served = unless(&[404], self.get(&format!("/apis/{}/{}", workload::GROUP, native.version())).await)?;
-            if served.is_some_and(|list| each(&list["resources"]).any(|resource| resource["name"] == "podgroups")) {
-                return Ok(Some(native));
-            }
-        }
-        Ok(None)
+        discovery::served(|path| async move { unless(&[404], self.get(&path).await) }).await
     }
 }

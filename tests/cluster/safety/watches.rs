@@ -85,6 +85,7 @@ fn watches_heal_and_release_nothing_from_half_a_list() {
     assert_eq!(lab.pods.peak_released_cpu(|pod| pod.namespace == "team"), 4000);
     assert!(replica.metric("stallgate_watch_restarts_total", &[]) > 0.0);
     a_release_whose_reply_is_lost_stays_charged(&lab, &replica);
+    nothing_is_released_by_a_quota_that_cannot_be_read(&lab, &replica);
     is_not_ready_without_every_list(&lab);
 }
 
@@ -121,6 +122,30 @@ fn a_release_whose_reply_is_lost_stays_charged(lab: &Lab, replica: &Replica) {
     team.finish("first");
     team.runs("second");
     assert_eq!(team.peak(), 1.0);
+}
+
+fn nothing_is_released_by_a_quota_that_cannot_be_read(lab: &Lab, replica: &Replica) {
+    let team = Team::new(lab, "blind", json!({"quota": {"cpu": 1}}));
+    team.add(&team.pod("first", "1"));
+    team.runs("first");
+    team.hold(&team.pod("second", "1"), "Quota");
+    let (listed, lists) = mpsc::channel();
+    replica.relay().interfere(move |_, target| {
+        let Some(query) = target.strip_prefix("/apis/stallgate.dev/v1alpha1/queues?") else {
+            return Interference::Pass;
+        };
+        if !query.contains("watch=true") {
+            let _ = listed.send(());
+        }
+        Interference::Answer(500, failure(500, "InternalError").to_string())
+    });
+    replica.relay().break_watches();
+    team.set_queue(json!({"state": "Paused"}));
+    lab.wait_until("it gives up on the watch, and tries to list", 60, || lists.try_recv().is_ok());
+    team.finish("first");
+    lab.wait_until("it tries again", 60, || lists.try_recv().is_ok());
+    replica.relay().restore();
+    team.waits("second", "QueuePaused");
 }
 
 fn is_not_ready_without_every_list(lab: &Lab) {

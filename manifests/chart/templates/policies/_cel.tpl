@@ -31,10 +31,29 @@ spec:
 {{- define "stallgate.onlyServer" -}}
 matchConditions:
 - name: stallgate-asks
-  expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:stallgate'
+  expression: {{ include "cel.serverAsks" . }}
 {{- end }}
 
-{{- /* The rest are CEL. This one takes "object" or "oldObject". */}}
+{{- /* The conditions and validations of a policy that every pod meets. Takes (list whom validations): CEL for the requests that it
+applies to, and the validations as YAML, without variables. The API server converts the pod three more times for a policy that
+matches, so this matches only a request that it will refuse. One condition, since separate ones are all evaluated. */}}
+{{- define "stallgate.onlyRefusals" -}}
+{{- $valid := list -}}
+{{- range fromYamlArray (index . 1) }}{{ $valid = append $valid (printf "(%s)" (required "a validation has no expression" .expression)) }}{{ end -}}
+matchConditions:
+- name: is-refused
+  expression: >-
+    {{ with index . 0 }}{{ . }} && {{ end }}!({{ join " && " $valid }})
+validations:
+{{- index . 1 }}
+{{- end }}
+
+{{- /* The rest are CEL. */}}
+{{- define "cel.serverAsks" -}}
+request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:stallgate'
+{{- end }}
+
+{{- /* Takes "object" or "oldObject". */}}
 {{- define "cel.gated" -}}
 {{ . }}.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
 {{- end }}

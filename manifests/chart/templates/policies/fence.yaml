@@ -12,18 +12,16 @@
     {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-  {{- include "stallgate.onlyServer" . | nindent 2 }}
-  variables:
-  - name: releaser
-    expression: object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('')
-  - name: term
-    expression: object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')
-  validations:
-  # The last arm: the API server's cached Lease is older than the releaser's term, so it is the cache that is stale.
-  - expression: >-
-      !{{ include "cel.gated" "oldObject" }}
-      || {{ include "cel.gated" "object" }}
-      || (variables.releaser != '' && variables.releaser == params.spec.?holderIdentity.orValue(''))
-      || (variables.term.matches('^[0-9]{1,18}$') && int(variables.term) > int(params.metadata.resourceVersion))
-    reason: Forbidden
-    message: only the replica that holds the Lease may release a pod
+  {{- include "stallgate.onlyRefusals" (list (include "cel.serverAsks" .) (include "validations.fence" .)) | nindent 2 }}
+{{- define "validations.fence" }}
+{{- $releaser := "object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('')" }}
+{{- $term := "object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')" }}
+# The last arm: the API server's cached Lease is older than the releaser's term, so it is the cache that is stale.
+- expression: >-
+    !{{ include "cel.gated" "oldObject" }}
+    || {{ include "cel.gated" "object" }}
+    || ({{ $releaser }} != '' && {{ $releaser }} == params.spec.?holderIdentity.orValue(''))
+    || ({{ $term }}.matches('^[0-9]{1,18}$') && int({{ $term }}) > int(params.metadata.resourceVersion))
+  reason: Forbidden
+  message: only the replica that holds the Lease may release a pod
+{{- end }}

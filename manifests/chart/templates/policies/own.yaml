@@ -1,48 +1,43 @@
 {{- /* RBAC grants whole objects. These narrow the server's account to its own fields. */}}
-{{- $ours := "k.startsWith('stallgate.dev/')" }}
-{{- $bookkeeping := "'managedFields', 'resourceVersion', 'generation'" }}
+{{- define "cel.ours" }}k.startsWith('stallgate.dev/'){{ end }}
+{{- define "cel.bookkeeping" }}'managedFields', 'resourceVersion', 'generation'{{ end }}
 {{- $enabled := "namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'" }}
 {{ include "stallgate.policy" "stallgate-own-pods" }}
   matchConstraints:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-  {{- include "stallgate.onlyServer" . | nindent 2 }}
-  validations:
-  - expression: >-
-      {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['labels', 'annotations', %s]" $bookkeeping)) }}
-      && {{ include "cel.onlyKeys" (list "metadata.?labels" $ours) }}
-      && {{ include "cel.onlyKeys" (list "metadata.?annotations" $ours) }}
-    reason: Forbidden
-    message: of a pod's metadata, stallgate may change only its own labels and annotations
-  # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
-  - expression: >-
-      {{ include "cel.onlyKeys" (list "spec" "k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && variables.waits)") }}
-      && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
-      && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
-      == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
-    reason: Forbidden
-    message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
-  variables:
-  - name: waits
-    expression: {{ include "cel.gated" "oldObject" }}
+  {{- include "stallgate.onlyRefusals" (list (include "cel.serverAsks" .) (include "validations.own-pods" .)) | nindent 2 }}
+{{- define "validations.own-pods" }}
+- expression: >-
+    {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['labels', 'annotations', %s]" (include "cel.bookkeeping" .))) }}
+    && {{ include "cel.onlyKeys" (list "metadata.?labels" (include "cel.ours" .)) }}
+    && {{ include "cel.onlyKeys" (list "metadata.?annotations" (include "cel.ours" .)) }}
+  reason: Forbidden
+  message: of a pod's metadata, stallgate may change only its own labels and annotations
+# The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
+- expression: >-
+    {{ include "cel.onlyKeys" (list "spec" (printf "k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && %s)" (include "cel.gated" "oldObject"))) }}
+    && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
+    && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+    == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
+  reason: Forbidden
+  message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+{{- end }}
 ---
 {{ include "stallgate.policy" "stallgate-own-pod-status" }}
   matchConstraints:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/status]}
-  {{- include "stallgate.onlyServer" . | nindent 2 }}
-  validations:
-  - expression: >-
-      {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" $bookkeeping)) }}
-      && {{ include "cel.onlyKeys" (list "status" "k == 'conditions' || (k in ['phase', 'reason', 'message'] && variables.fails)") }}
-      && {{ include "cel.onlyItems" (list "status.?conditions" "i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && variables.fails)") }}
-    reason: Forbidden
-    message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
-  variables:
-  - name: fails
-    expression: >-
-      {{ include "cel.gated" "oldObject" }}
-      && object.status.?phase.orValue('') == 'Failed'
+  {{- include "stallgate.onlyRefusals" (list (include "cel.serverAsks" .) (include "validations.own-pod-status" .)) | nindent 2 }}
+{{- define "validations.own-pod-status" }}
+{{- $fails := printf "%s && object.status.?phase.orValue('') == 'Failed'" (include "cel.gated" "oldObject") }}
+- expression: >-
+    {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" (include "cel.bookkeeping" .))) }}
+    && {{ include "cel.onlyKeys" (list "status" (printf "k == 'conditions' || (k in ['phase', 'reason', 'message'] && %s)" $fails)) }}
+    && {{ include "cel.onlyItems" (list "status.?conditions" (printf "i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && %s)" $fails)) }}
+  reason: Forbidden
+  message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
+{{- end }}
 ---
 {{ include "stallgate.policy" "stallgate-own-nodes" }}
   matchConstraints:
@@ -51,7 +46,7 @@
   {{- include "stallgate.onlyServer" . | nindent 2 }}
   validations:
   - expression: >-
-      {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" $bookkeeping)) }}
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" (include "cel.bookkeeping" .))) }}
       && {{ include "cel.onlyKeys" (list "spec" "k == 'taints'") }}
       && {{ include "cel.onlyItems" (list "spec.?taints" "i.key in ['stallgate.dev/stalled', 'stallgate.dev/pressured'] && i.effect != 'NoExecute'") }}
       && {{ include "cel.onlyKeys" (list "status" "k == 'conditions'") }}
@@ -66,8 +61,8 @@
   {{- include "stallgate.onlyServer" . | nindent 2 }}
   validations:
   - expression: >-
-      {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['annotations', %s]" $bookkeeping)) }}
-      && {{ include "cel.onlyKeys" (list "metadata.?annotations" $ours) }}
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['annotations', %s]" (include "cel.bookkeeping" .))) }}
+      && {{ include "cel.onlyKeys" (list "metadata.?annotations" (include "cel.ours" .)) }}
       && {{ include "cel.onlyKeys" (list "spec" "k == 'suspend'") }}
     reason: Forbidden
     message: of a Job, stallgate may change only suspend and its own annotations

@@ -4,18 +4,20 @@
     {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-  validations:
-  # One expression, so that the authorizer is asked only about an update that needs it.
-  - expression: >-
-      ((!{{ include "cel.gated" "oldObject" }}
-      || {{ include "cel.gated" "object" }})
-      && {{ include "cel.onlyKeys" (list "metadata.?labels" "!k.startsWith('stallgate.dev/')") }}
-      && {{ include "cel.onlyKeys" (list "metadata.?annotations" "!k.startsWith('stallgate.dev/')") }})
-      || {{ include "cel.mayRelease" . }}
-    reason: Forbidden
-    message: >-
-      lifting the gate stallgate.dev/queue, or changing a pod's stallgate.dev/ labels or annotations, needs the verb
-      `release` on queues; to use another queue or gang, create the pod again
+  {{- include "stallgate.onlyRefusals" (list "" (include "validations.guard" .)) | nindent 2 }}
+{{- define "validations.guard" }}
+# One expression, so that the authorizer is asked only about an update that needs it.
+- expression: >-
+    ((!{{ include "cel.gated" "oldObject" }}
+    || {{ include "cel.gated" "object" }})
+    && {{ include "cel.onlyKeys" (list "metadata.?labels" "!k.startsWith('stallgate.dev/')") }}
+    && {{ include "cel.onlyKeys" (list "metadata.?annotations" "!k.startsWith('stallgate.dev/')") }})
+    || {{ include "cel.mayRelease" . }}
+  reason: Forbidden
+  message: >-
+    lifting the gate stallgate.dev/queue, or changing a pod's stallgate.dev/ labels or annotations, needs the verb
+    `release` on queues; to use another queue or gang, create the pod again
+{{- end }}
 ---
 {{ include "stallgate.policy" "stallgate-guard-jobs" }}
   matchConstraints:
@@ -38,20 +40,20 @@
     {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-  matchConditions:
-  {{- include "stallgate.notKubelet" . | nindent 2 }}
-  validations:
-  - expression: object.spec.?nodeName.orValue('') == ''
-    reason: Forbidden
-    message: >-
-      a pod that sets nodeName cannot wait in a queue; choose its node with the nodeSelector kubernetes.io/hostname
-  - expression: >-
-      {{ include "cel.gated" "object" }}
-      || object.spec.?nodeName.orValue('') != ''
-    reason: Forbidden
-    message: >-
-      the pod lacks the scheduling gate stallgate.dev/queue, so stallgate's webhook was not called or another one
-      removed it; try again, and if this repeats run `stallgate doctor`
+  {{- include "stallgate.onlyRefusals" (list (include "cel.notKubelet" .) (include "validations.backstop" .)) | nindent 2 }}
+{{- define "validations.backstop" }}
+- expression: object.spec.?nodeName.orValue('') == ''
+  reason: Forbidden
+  message: >-
+    a pod that sets nodeName cannot wait in a queue; choose its node with the nodeSelector kubernetes.io/hostname
+- expression: >-
+    {{ include "cel.gated" "object" }}
+    || object.spec.?nodeName.orValue('') != ''
+  reason: Forbidden
+  message: >-
+    the pod lacks the scheduling gate stallgate.dev/queue, so stallgate's webhook was not called or another one
+    removed it; try again, and if this repeats run `stallgate doctor`
+{{- end }}
 ---
 # A pod is charged for the claim that was generated for it. A swapped claim would give it other devices.
 {{ include "stallgate.policy" "stallgate-guard-claims" }}
