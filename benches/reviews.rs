@@ -35,7 +35,7 @@ struct Server {
 }
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let (lab, nodes, stallgate) = plane::with_stallgate(&["--poll-interval", "1s"]);
+    let (lab, nodes, stallgate) = plane::with_stallgate(&[]);
     lab.enabled_namespace(NAMESPACE);
     lab.queue(NAMESPACE, "default", json!({"quota": {"cpu": 32}}));
     lab.api.create(&build::pressure_policy("enforce", json!({"mode": "Enforce", "gate": {"grace": "1s"}}))).ok();
@@ -86,7 +86,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
 /// The servers take turns, so that a slow spell of the machine falls on all. The first turn warms up.
 fn interleaved(options: &Options, servers: &[Server; 3], route: &str, body: &Value) -> Result<[Vec<Round>; 3]> {
     let mut rounds: [Vec<Round>; 3] = Default::default();
-    for turn in 0..=options.rounds(5) {
+    for turn in 0..=options.rounds(9) {
         for (server, rounds) in servers.iter().zip(&mut rounds) {
             let path = &format!("{}{route}", server.prefix);
             let length = Duration::from_millis(if turn == 0 { 300 } else { 1000 });

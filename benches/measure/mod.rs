@@ -1,7 +1,6 @@
 //! The instruments that the benchmarks share.
 
 pub mod load;
-pub mod metrics;
 pub mod pods;
 pub mod process;
 pub mod tls;

@@ -20,7 +20,9 @@ pub struct Meter(pub u32);
 impl Meter {
     /// User and system seconds of all threads, ended ones included.
     pub fn cpu(self) -> Result<f64> {
-        let stat = self.read("stat")?;
+        let path = format!("/proc/{}/stat", self.0);
+        let stat =
+            fs::read_to_string(&path).with_context(|| format!("cannot read {path}; the benchmarks need Linux"))?;
         // The command's name may hold spaces. utime and stime are the 12th and 13th fields after it.
         let fields = stat.rsplit_once(')').context("unreadable stat")?.1.split_whitespace();
         let ticks: f64 = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?;
@@ -29,22 +31,15 @@ impl Meter {
 
     /// The most bytes that were ever resident, the program's own pages included.
     pub fn peak_memory(self) -> Result<f64> {
-        self.bytes("VmHWM:")
+        self.bytes("VmHWM")
     }
 
     pub fn memory(self) -> Result<f64> {
-        self.bytes("VmRSS:")
+        self.bytes("VmRSS")
     }
 
     fn bytes(self, field: &str) -> Result<f64> {
-        let status = self.read("status")?;
-        let value = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
-        Ok(value.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
-    }
-
-    fn read(self, file: &str) -> Result<String> {
-        let path = format!("/proc/{}/{file}", self.0);
-        fs::read_to_string(&path).with_context(|| format!("cannot read {path}; the benchmarks need Linux"))
+        Ok(lab::readings::memory_kib(self.0, field).context("the process has ended")? as f64 * 1024.0)
     }
 }
 

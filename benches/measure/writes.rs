@@ -9,7 +9,7 @@ use anyhow::Result;
 use lab::Lab;
 use serde_json::{Value, json};
 
-use super::{metrics, process::until};
+use super::process::until;
 
 const SCHEMA: &str = "counted-writes";
 /// Longer than the 5 s for which stallgate defers a status.
@@ -35,7 +35,8 @@ pub fn count_those_of(lab: &Lab, namespace: &str, account: &str) {
 
 pub fn so_far(lab: &Lab) -> f64 {
     let text = lab.api.call("GET", "/metrics", "text/plain", &Value::Null).ok();
-    metrics::sum(text.as_str().unwrap_or_default(), "apiserver_flowcontrol_dispatched_requests_total", SCHEMA)
+    let dispatched = "apiserver_flowcontrol_dispatched_requests_total";
+    lab::readings::metric(lab::text(&text), dispatched, |labels| labels.contains(SCHEMA))
 }
 
 /// The count once it has stood for a while, so that deferred writes are not left out.

@@ -1,14 +1,9 @@
 //! OPA as a webhook, with `policy.rego`.
 
-use std::{
-    fs,
-    net::TcpStream,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{fs, net::TcpStream, path::PathBuf, process::Command};
 
-use anyhow::{Context, Result, ensure};
-use lab::programs::find;
+use anyhow::{Context, Result};
+use lab::programs::{find, from_conda_forge};
 use serde_json::Value;
 
 use crate::measure::{
@@ -49,16 +44,10 @@ fn program() -> Result<PathBuf> {
     match find("opa") {
         Some(program) => Ok(program),
         None if installed.exists() => Ok(installed),
-        None => install(&prefix).map(|()| installed),
+        None => {
+            eprintln!("installing OPA {VERSION} into {}", prefix.display());
+            from_conda_forge(&prefix, &[&format!("opa={VERSION}")]).context("cannot install OPA; put opa on PATH")?;
+            Ok(installed)
+        }
     }
-}
-
-fn install(prefix: &Path) -> Result<()> {
-    let manager = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
-    let mut command = Command::new(manager.context("put opa on PATH, or micromamba, which then installs it")?);
-    eprintln!("installing OPA {VERSION} into {}", prefix.display());
-    command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-    let output = command.arg(prefix).arg(format!("opa={VERSION}")).output()?;
-    ensure!(output.status.success(), "cannot install OPA: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
 }

@@ -14,9 +14,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use lab::Http;
-use serde_json::json;
 use tokio::{
     net::TcpListener,
     runtime::{Builder, Runtime},
@@ -29,7 +27,6 @@ pub use self::{
 };
 use crate::measure::{
     load::Endpoint,
-    metrics,
     process::{Process, free_address},
     tls::{self, Certificates},
 };
@@ -59,13 +56,7 @@ impl Cluster {
         let api = Arc::new(Api::new(objects::collections(size, &kubelets)?));
         let listener = listen(&servers)?;
         let kubeconfig = certificates.dir.path().join("kubeconfig");
-        let server = json!({"server": format!("https://{}", listener.local_addr()?), "certificate-authority-data": BASE64_STANDARD.encode(&certificates.ca)});
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "simulated",
-            "clusters": [{"name": "simulated", "cluster": server}],
-            "users": [{"name": "simulated", "user": {"token": "unchecked"}}],
-            "contexts": [{"name": "simulated", "context": {"cluster": "simulated", "user": "simulated"}}],
-        });
+        let config = lab::pki::kubeconfig(listener.local_addr()?.port(), &certificates.ca, "unchecked");
         fs::write(&kubeconfig, config.to_string())?;
         let served = api.clone();
         servers.spawn(tls::serve(listener, acceptor, move |request| served.clone().answer(request)));
@@ -102,7 +93,7 @@ impl Cluster {
     }
 
     pub fn metric(&self, name: &str, labelled: &str) -> f64 {
-        metrics::sum(&self.status.get("/metrics").message(), name, labelled)
+        lab::readings::metric(&self.status.get("/metrics").message(), name, |labels| labels.contains(labelled))
     }
 
     /// A server that dropped pods would look fast and small, so its gauges must add up to the cluster.
@@ -116,7 +107,7 @@ impl Cluster {
             }
             let text = self.status.get("/metrics").message();
             let gauges = ["stallgate_queue_running_pods", "stallgate_queue_waiting_pods"];
-            Ok(gauges.map(|gauge| metrics::sum(&text, gauge, "")) == expected)
+            Ok(gauges.map(|gauge| lab::readings::metric(&text, gauge, |_| true)) == expected)
         };
         self.stallgate.until(&what, counted)
     }

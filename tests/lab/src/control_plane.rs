@@ -6,7 +6,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::KeyPair;
 use serde_json::{Value, json};
 
@@ -87,12 +86,7 @@ impl ControlPlane {
     }
 
     pub fn kubeconfig(&self, name: &str, port: u16, token: &str) -> String {
-        let cluster = json!({"server": format!("https://127.0.0.1:{port}"),
-            "certificate-authority-data": BASE64_STANDARD.encode(&self.authority.pem)});
-        let config = json!({"apiVersion": "v1", "kind": "Config", "current-context": "lab",
-            "clusters": [{"name": "lab", "cluster": cluster}],
-            "users": [{"name": "lab", "user": {"token": token}}],
-            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]});
+        let config = pki::kubeconfig(port, &self.authority.pem, token);
         self.sandbox.write(&format!("{name}.kubeconfig"), &config.to_string())
     }
 

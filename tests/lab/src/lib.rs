@@ -50,6 +50,7 @@ pub mod pki;
 mod pods;
 mod process;
 pub mod programs;
+pub mod readings;
 mod relay;
 mod replica;
 mod runner;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
+use serde_json::{Value, json};
 
 pub struct Authority {
     pub pem: String,
@@ -81,4 +83,13 @@ pub fn client_config(bundle: &str, identity: Option<&Pair>) -> Arc<ClientConfig>
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which loopback can do without")]
 fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
+}
+
+/// For an API server on a loopback port. `ca` is PEM.
+pub fn kubeconfig(port: u16, ca: &str, token: &str) -> Value {
+    let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": BASE64_STANDARD.encode(ca)});
+    json!({"apiVersion": "v1", "kind": "Config", "current-context": "lab",
+        "clusters": [{"name": "lab", "cluster": cluster}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}]})
 }

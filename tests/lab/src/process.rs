@@ -125,9 +125,7 @@ impl Process {
 
     /// A figure from `/proc/PID/status`, such as `VmHWM`, in KiB.
     pub fn memory_kib(&self, field: &str) -> Option<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid)).ok()?;
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-        line.split_whitespace().next()?.parse().ok()
+        crate::readings::memory_kib(self.pid, field)
     }
 
     pub(crate) fn tail(&self, lines: usize) -> String {

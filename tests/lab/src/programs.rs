@@ -54,18 +54,24 @@ fn installed() -> anyhow::Result<PathBuf> {
         if prefix.exists() {
             fs::remove_dir_all(&prefix)?;
         }
-        match ["micromamba", "mamba", "conda"].into_iter().find_map(find) {
-            Some(manager) => from_conda_forge(&manager, &prefix)?,
-            None => from_releases(&prefix.join("bin"))?,
+        if conda().is_some() {
+            let kubernetes = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+            from_conda_forge(&prefix, &[&kubernetes[0], &kubernetes[1], &format!("etcd={ETCD}")])?;
+        } else {
+            from_releases(&prefix.join("bin"))?;
         }
         File::create(done)?;
     }
     Ok(prefix.join("bin"))
 }
 
-fn from_conda_forge(manager: &Path, prefix: &Path) -> anyhow::Result<()> {
-    let packages =
-        [format!("kubernetes-server={KUBERNETES}"), format!("kubernetes-client={KUBERNETES}"), format!("etcd={ETCD}")];
+fn conda() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(find)
+}
+
+/// Installs `packages`, each as `name=version`, so that their programs are in `prefix/bin`.
+pub fn from_conda_forge(prefix: &Path, packages: &[&str]) -> anyhow::Result<()> {
+    let Some(manager) = conda() else { bail!("micromamba is not on PATH") };
     let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
     run(Command::new(manager).args(create).arg(prefix).args(packages)).map(drop)
 }

@@ -91,13 +91,8 @@ impl Replica {
 
     /// The sum of the series called `name` that have all of `labels`. 0 if there are none.
     pub fn metric(&self, name: &str, labels: &[(&str, &str)]) -> f64 {
-        let value = |line: &str| {
-            let (series, value) = line.strip_prefix(name)?.rsplit_once(' ')?;
-            let has = |(key, want): &(&str, &str)| series.contains(&format!("{key}=\"{want}\""));
-            let matches = (series.is_empty() || series.starts_with('{')) && labels.iter().all(has);
-            value.parse::<f64>().ok().filter(|_| matches)
-        };
-        self.metrics().lines().filter_map(value).sum()
+        let has_all = |written: &str| labels.iter().all(|(key, value)| written.contains(&format!("{key}=\"{value}\"")));
+        crate::readings::metric(&self.metrics(), name, has_all)
     }
 }
 
