@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{
     review::Request,
@@ -14,7 +14,7 @@ use crate::{
         meta::{Specified, Undecodable},
         names,
         patch::{self, ANNOTATIONS, LABELS, Patch},
-        pod::Pod,
+        pod::{Gate, Pod},
         workload::Native,
     },
     defaults::{self, Defaults, Editor, Site},
@@ -140,11 +140,7 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
     );
 
     if pod.gate().is_none() {
-        #[derive(Serialize)]
-        struct Gate {
-            name: &'static str,
-        }
-        let gate = Gate { name: names::GATE };
+        let gate = Gate { name: names::GATE.into() };
         match pod.spec.scheduling_gates {
             Some(_) => patch.add("/spec/schedulingGates/-", gate),
             None => patch.add("/spec/schedulingGates", [gate]),

@@ -97,7 +97,7 @@ pub struct Resources {
     pub limits: Amounts,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Gate {
     pub name: Name,

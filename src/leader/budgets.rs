@@ -78,10 +78,10 @@ impl Budget {
         let Self { metadata, spec, status } = self;
         let selects =
             |pod: &&Running| spec.selector.as_ref().is_some_and(|selector| selector.matches(pod.meta.labels()));
-        let mut covered: HashSet<&Name> = running.iter().filter(selects).map(|pod| &pod.meta.uid).collect();
+        let selected: Vec<_> = running.iter().filter(selects).collect();
+        let mut covered: HashSet<&Name> = selected.iter().map(|pod| &pod.meta.uid).collect();
         // The status learns of a suspension only after the Job controller has deleted the pods, so they are counted here too.
-        let spare =
-            running.iter().filter(selects).filter(|pod| pod.ready).count().saturating_sub(status.desired_healthy);
+        let spare = selected.iter().filter(|pod| pod.ready).count().saturating_sub(status.desired_healthy);
         let mut left =
             if status.observed_generation >= metadata.generation { status.disruptions_allowed.min(spare) } else { 0 };
         let mut exceeded = false;

@@ -78,7 +78,7 @@ async fn send(term: Arc<Term>, mut pod: Release) {
     let (mut unsure_until, mut backoff) = (Instant::now(), BACKOFF.0);
     loop {
         let turn = term.releases.acquire().await;
-        let sent = Instant::now() < term.valid_until();
+        let sent = !term.has_run_out();
         let answer = term.send("release", Verb::JsonPatch, &timed, &pod.patch, TIMEOUT + Duration::from_secs(1)).await;
         if sent && answer.as_ref().is_err_and(|failure| !failure.is_refusal()) {
             unsure_until = Instant::now() + TIMEOUT;

@@ -64,6 +64,10 @@ impl Term {
         *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn has_run_out(&self) -> bool {
+        Instant::now() >= self.valid_until()
+    }
+
     pub fn set_valid_until(&self, deadline: Instant) {
         *self.valid_until.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
     }
@@ -96,7 +100,7 @@ impl Term {
         body: &impl serde::Serialize,
         timeout: Duration,
     ) -> Result<Answer, Failure> {
-        if Instant::now() >= self.valid_until() {
+        if self.has_run_out() {
             return Err(Failure::Unknown("the lease has run out".into()));
         }
         let answer = self.hub.api.send(verb, path, body, timeout).await;

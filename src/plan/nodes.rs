@@ -107,7 +107,7 @@ fn review(state: &mut State, now: Moment) {
         let (Some(verdict), Some(node)) = (tracker.verdict().map(|(verdict, _)| verdict), &site.node) else {
             continue;
         };
-        let stored = || Some((node.judged?, node.condition.as_ref()?.last_transition_time.unwrap_or(now)));
+        let stored = || Some((node.verdict()?.0, node.condition.as_ref()?.last_transition_time.unwrap_or(now)));
         let before = site.counted.or_else(stored);
         if before.is_some_and(|(was, _)| was == verdict) {
             site.counted = before;

@@ -21,7 +21,6 @@ use crate::{
         time::{Moment, Span},
     },
     pressure::{
-        score::MIDDLING,
         summary::{Sample, Unusable},
         tracker::{STALE_AFTER, Tracker, Verdict},
     },
@@ -85,7 +84,7 @@ pub enum Poll {
 
 impl Site {
     fn rating(&self, stale_after: Span) -> Option<Rating> {
-        let verdict = self.node.as_ref()?.judged.unwrap_or(Verdict::Unknown);
+        let verdict = self.node.as_ref()?.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict);
         let fresh = self.tracker.as_ref().and_then(|tracker| tracker.score_until(stale_after));
         let (sampled, until) =
             fresh.filter(|_| verdict != Verdict::Stalled).unwrap_or((verdict.score(), Moment::NEVER));
@@ -208,11 +207,6 @@ impl Fleet {
         self.needs_judging |= tracker.verdict().map(crate::api::fingerprint) != before;
         self.scores.set(name, site.rating(self.stale_after));
     }
-
-    /// From 10, calm, to 0. Without a fresh sample, it goes by the Node's verdict.
-    pub fn score(&self, site: &Site, now: Moment) -> f64 {
-        site.rating(self.stale_after).map_or(MIDDLING, |rating| rating.at(now))
-    }
 }
 
 #[cfg(test)]
@@ -220,7 +214,10 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::state::{State, kind::Kind, object::Decoder};
+    use crate::{
+        pressure::score::MIDDLING,
+        state::{State, kind::Kind, object::Decoder},
+    };
 
     #[test]
     fn a_sample_counts_until_it_is_stale_or_forgotten() {

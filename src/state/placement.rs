@@ -147,8 +147,8 @@ impl State {
         let mut ranked: Vec<_> = domains
             .into_iter()
             .map(|(value, seats)| {
-                let calm =
-                    seats.iter().map(|seat| self.fleet.score(seat.site, self.now)).sum::<f64>() / seats.len() as f64;
+                let calm = seats.iter().map(|seat| self.fleet.scores.score(seat.name, self.now)).sum::<f64>()
+                    / seats.len() as f64;
                 // Of two that are as calm, the fuller leaves the other for a larger gang.
                 let room =
                     seats.iter().map(|seat| seat.node.allocatable.get(&Key::Cpu).minus(seat.site.load.get(&Key::Cpu)));

@@ -16,12 +16,6 @@ pub struct Rating {
     pub otherwise: f64,
 }
 
-impl Rating {
-    pub fn at(self, now: Moment) -> f64 {
-        if now < self.until { self.sampled } else { self.otherwise }
-    }
-}
-
 /// Keyed by a 64-bit hash of the name, as comparing names would cost a cache miss each. Two nodes with one hash would share a
 /// score, which is only advice.
 #[derive(Debug, Default)]
@@ -37,6 +31,8 @@ impl Scoreboard {
     }
 
     pub fn score(&self, name: &str, now: Moment) -> f64 {
-        self.0.get(&FxBuildHasher.hash_one(name)).map_or(MIDDLING, |rating| rating.at(now))
+        self.0
+            .get(&FxBuildHasher.hash_one(name))
+            .map_or(MIDDLING, |rating| if now < rating.until { rating.sampled } else { rating.otherwise })
     }
 }

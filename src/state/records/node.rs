@@ -31,8 +31,6 @@ pub struct Node {
     pub schedulable: bool,
     pub kubelet: Option<Endpoint>,
     pub condition: Option<Condition>,
-    /// The verdict that the condition names.
-    pub judged: Option<Verdict>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +72,7 @@ impl Node {
             |kind: &str| status.addresses.iter().find(|found| found.kind == kind).map(|found| found.address.clone());
         let port =
             status.daemon_endpoints["kubeletEndpoint"]["Port"].as_u64().and_then(|port| u16::try_from(port).ok());
-        let condition = status.conditions.of(names::STALLED_CONDITION);
+
         Self {
             uid: metadata.uid.clone(),
             version: metadata.resource_version.clone(),
@@ -93,14 +91,14 @@ impl Node {
                 port: port.filter(|port| *port > 0).unwrap_or(10250),
                 hostname: address("Hostname").unwrap_or_else(|| metadata.name.to_string()),
             }),
-            condition: condition.cloned(),
-            judged: condition.and_then(|condition| Verdict::named(&condition.reason)),
+            condition: status.conditions.of(names::STALLED_CONDITION).cloned(),
         }
     }
 
     /// What the leader last wrote, and why.
     pub fn verdict(&self) -> Option<(Verdict, &str)> {
-        Some((self.judged?, self.condition.as_ref()?.message.trim_end_matches(HELD_OPEN)))
+        let condition = self.condition.as_ref()?;
+        Some((Verdict::named(&condition.reason)?, condition.message.trim_end_matches(HELD_OPEN)))
     }
 
     pub fn closing_taint(&self) -> Option<&Taint> {
