@@ -629,6 +629,15 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 description: The part of the pool that this queue gets first, and may reclaim.
                 type: object
+              launcherShare:
+                description: >-
+                  The most of its quota or pool that launchers, such as Spark drivers, hold
+                  together. Unset is 50%, or 100% with a selector.
+                maximum: 100.0
+                minimum: 0.0
+                nullable: true
+                pattern: ^(100|[0-9]{1,2})%$
+                x-kubernetes-int-or-string: true
               maxRunTime:
                 description: Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
                 maxLength: 40
@@ -730,8 +739,8 @@ spec:
               startTimeout:
                 default: 15m
                 description: >-
-                  How long a released gang has to be placed, and how long a lost member's charge
-                  is kept.
+                  How long released work has to be placed, and a gang that has lost a member has
+                  to be whole again.
                 maxLength: 40
                 minLength: 2
                 pattern: >-
@@ -748,6 +757,15 @@ spec:
                 - Paused
                 - Closed
                 type: string
+              surge:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  How far over the quota a pod may go that replaces a running pod of its own
+                  workload, as in a rollout.
+                type: object
               weight:
                 default: 1.0
                 description: Its share of a busy pool, relative to the other queues.
@@ -935,6 +953,19 @@ spec:
                 description: A fixed cap, in the keys of a Queue's quota.
                 nullable: true
                 type: object
+              elastic:
+                description: >-
+                  An autoscaler adds nodes, so a pod of high priority is released even if no node
+                  has room for it.
+                type: boolean
+              maxVictimGrace:
+                description: Caps the grace period of a pod that is taken back. Unset is 10m.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
               nodeSelector:
                 description: "A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods."
                 nullable: true
@@ -979,6 +1010,27 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              overrideDisruptionBudgetsAfter:
+                description: >-
+                  A PodDisruptionBudget yields to guaranteed work that has waited this long.
+                  Unset never overrides one.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+              pack:
+                description: >-
+                  Which pods are steered to partly used nodes, so that whole nodes stay free.
+                  Unset is Devices.
+                enum:
+                - Devices
+                - All
+                - None
+                - null
+                nullable: true
+                type: string
               reclaimAfter:
                 description: >-
                   Work within its queue's guarantee takes borrowed room back after waiting this
@@ -1088,7 +1140,7 @@ metadata:
     app.kubernetes.io/name: stallgate
 rules:
 - apiGroups: [""]
-  resources: [pods, nodes, namespaces, limitranges, resourcequotas]
+  resources: [pods, nodes, namespaces, limitranges, resourcequotas, persistentvolumeclaims]
   verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [jobs]
@@ -1104,7 +1156,10 @@ rules:
   verbs: [get, list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [list]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list, watch]
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
   verbs: [patch]

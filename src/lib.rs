@@ -2,15 +2,19 @@
 
 mod admission;
 mod api;
+mod checks;
 mod cli;
 mod cluster;
 mod defaults;
+mod engine;
+mod index;
 mod leader;
 mod plan;
 mod pressure;
 mod quota;
+mod resources;
 mod server;
-mod state;
+mod writes;
 
 pub use cli::run;
 

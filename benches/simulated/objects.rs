@@ -106,7 +106,7 @@ pub fn collections(size: Size, kubelets: &Kubelets) -> Result<HashMap<&'static s
         ("pools", collection(size.queues() / QUEUES_A_POOL, pool)),
     ]);
     let empty = "limitranges resourcequotas priorityclasses pressurepolicies workloadpolicies resourceclaims \
-                 resourceclaimtemplates deviceclasses";
+                 resourceclaimtemplates deviceclasses poddisruptionbudgets persistentvolumeclaims daemonsets";
     all.extend(empty.split(' ').map(|name| (name, collection(0, |_| Value::Null))));
     Ok(all)
 }

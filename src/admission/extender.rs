@@ -11,7 +11,7 @@ use crate::{
         meta::{List, Named, Text, decode},
         pod::Pod,
     },
-    state::view::View,
+    index::view::View,
 };
 
 /// The scheduler's keys are Go field names.

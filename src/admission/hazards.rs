@@ -6,17 +6,19 @@ use serde_json::value::RawValue;
 use super::{queueing, review::Request, verdict::Stop};
 use crate::{
     api::{
-        Name,
+        Name, charge,
         job::JobSpec,
+        kind::Kind,
         marks::{self, GroupPlan},
         meta::{Id, Meta, Specified},
         names,
         pod::{ClaimRef, Pod},
         workload::{GroupSpec, Native, Templates},
     },
+    checks::advice,
     defaults::{Site, template_of},
-    quota::{amounts::Key, charge},
-    state::{advice, catalog::global, kind::Kind, records::Node, view::Source},
+    index::{catalog::global, records::Node, view::Source},
+    resources::amounts::Key,
 };
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {

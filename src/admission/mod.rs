@@ -5,7 +5,6 @@ mod extender;
 mod hazards;
 mod mutate;
 mod placement;
-mod price;
 mod queueing;
 pub mod review;
 mod shape;
@@ -14,14 +13,13 @@ mod verdict;
 
 use serde::Serialize;
 
-pub use self::price::price;
 use self::{
     review::Request,
     verdict::{Stop, Verdict},
 };
 use crate::{
     api::one_line,
-    state::view::{Lookup, View},
+    index::view::{Lookup, View},
 };
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]

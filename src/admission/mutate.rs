@@ -11,6 +11,7 @@ use super::{
 use crate::{
     api::{
         job::JobSpec,
+        kind::Kind,
         meta::{Specified, Undecodable},
         names,
         patch::{self, ANNOTATIONS, LABELS, Patch},
@@ -18,8 +19,7 @@ use crate::{
         workload::Native,
     },
     defaults::{self, Defaults, Editor, Site},
-    state::{
-        kind::Kind,
+    index::{
         records::Enablement,
         view::{Route, View},
     },

@@ -12,8 +12,8 @@ use crate::{
         pod::{Pod, Toleration},
         time::{Moment, Span},
     },
+    index::{records::Node, view::View},
     pressure::tracker::Verdict,
-    state::{records::Node, view::View},
 };
 
 #[derive(Default, Deserialize)]

@@ -2,11 +2,12 @@
 //!
 //! Clients retry a 403 that says "exceeded quota", so only a full backlog uses those words.
 
-use super::{price, verdict::Stop};
+use super::verdict::Stop;
 use crate::{
     api::{
-        Name, count,
+        Name, charge, count,
         job::JobSpec,
+        limit_range,
         marks::{self, GroupPlan},
         meta::{Id, Named, Specified},
         names,
@@ -14,20 +15,20 @@ use crate::{
         queue::QueueState,
         workload::Native,
     },
+    checks::price::price,
     defaults::{Site, template_of},
-    quota::{
-        amounts::{Amounts, Key},
-        charge, limit_range,
-        limits::Limits,
-        quantity::Quantity,
-    },
-    state::{
-        State,
+    index::{
+        Index,
         books::Role,
         gangs::Gang,
         records::Queue,
         room::Scope,
         view::{Lookup, Route},
+    },
+    resources::{
+        amounts::{Amounts, Key},
+        limits::Limits,
+        quantity::Quantity,
     },
 };
 
@@ -56,7 +57,7 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
 }
 
 impl<'a> Target<'a> {
-    fn new(state: &State, id: Id, queue: &'a Queue) -> Self {
+    fn new(state: &Index, id: Id, queue: &'a Queue) -> Self {
         Self { id, queue, pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default() }
     }
 
@@ -79,7 +80,7 @@ impl<'a> Target<'a> {
         self.never_fits(what, cost).map_or(Ok(()), |why| Err(Stop::Refuse(why)))
     }
 
-    fn must_be_open(&self, state: &State) -> Result<(), Stop> {
+    fn must_be_open(&self, state: &Index) -> Result<(), Stop> {
         let (name, spec) = (&self.id.name, &self.queue.spec);
         let waiting = state.accounts.get(&self.id).map_or(0, |account| account.waiting.len());
         if spec.state == QueueState::Closed {

@@ -6,13 +6,11 @@ use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::{
-    api::{
-        Name,
-        meta::{List, Text, Undecodable, decode},
-        pod::Pod,
-    },
-    state::kind::Kind,
+use crate::api::{
+    Name,
+    kind::Kind,
+    meta::{List, Text, Undecodable, decode},
+    pod::Pod,
 };
 
 /// The API server writes a review's kind within so many bytes.

@@ -7,14 +7,14 @@ use super::{
 };
 use crate::{
     api::{
+        kind::Kind,
         meta::{Id, decode},
         workload::Native,
     },
+    checks::advice,
     defaults::Site,
-    state::{
-        advice,
+    index::{
         catalog::Record,
-        kind::Kind,
         object::Decoder,
         records::Enablement,
         view::{Source, View},

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Outcome, Reply};
 use crate::{
     api::{meta::Undecodable, one_line, patch::Patch},
-    state::view::Lookup,
+    index::view::Lookup,
 };
 
 /// The API server cuts longer warnings, and drops those past 4,096 characters in all.

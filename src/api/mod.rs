@@ -1,7 +1,11 @@
 //! Our four kinds, the marks that we leave on other objects, and the few fields that we read of those.
 
+pub mod charge;
+pub mod devices;
 pub mod job;
+pub mod kind;
 pub mod labels;
+pub mod limit_range;
 pub mod marks;
 pub mod meta;
 pub mod names;

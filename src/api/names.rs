@@ -29,6 +29,13 @@ pub const RELEASED_POOL: &str = "stallgate.dev/released-pool";
 /// What only a release writes. On a new pod these prove nothing.
 pub const RELEASE_MARKS: [&str; 5] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL];
 
+/// On a pod that the leader is stopping: since when. Its replacement does not get its room back.
+pub const PREEMPTED: &str = "stallgate.dev/preempted";
+/// The Job controller counts the end of a pod only while it has this finalizer.
+pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+/// Label or annotation, `true`: the pod makes other pods, and waits for them.
+pub const LAUNCHER: &str = "stallgate.dev/launcher";
+
 pub const GANG: &str = "stallgate.dev/gang";
 pub const GANG_SIZE: &str = "stallgate.dev/gang-size";
 pub const TOPOLOGY_KEY: &str = "stallgate.dev/topology-key";

@@ -10,7 +10,7 @@ use super::{
     selector::Requirement,
     time::Moment,
 };
-use crate::quota::amounts::Amounts;
+use crate::resources::amounts::Amounts;
 
 /// Also a Job's pod template.
 #[derive(Clone, Debug, Default, Deserialize)]

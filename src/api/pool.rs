@@ -4,8 +4,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{queue::Quota, selector::NodeSelector, time::Span};
-use crate::quota::amounts::Amounts;
+use super::{selector::NodeSelector, time::Span};
+use crate::resources::{amounts::Amounts, limits::Quota};
 
 /// What the queues share, and whether borrowed room is taken back.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -37,7 +37,29 @@ pub struct PoolSpec {
     pub reclaim_after: Option<Span>,
     /// Also take back pods that no controller would recreate.
     pub reclaim_bare_pods: bool,
+    /// Caps the grace period of a pod that is taken back. Unset is 10m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_victim_grace: Option<Span>,
+    /// A PodDisruptionBudget yields to guaranteed work that has waited this long. Unset never overrides one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub override_disruption_budgets_after: Option<Span>,
+    /// Which pods are steered to partly used nodes, so that whole nodes stay free. Unset is Devices.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pack: Option<Pack>,
+    /// An autoscaler adds nodes, so a pod of high priority is released even if no node has room for it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub elastic: bool,
 }
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Pack {
+    #[default]
+    Devices,
+    All,
+    None,
+}
+
+pub const MAX_VICTIM_GRACE: Span = Span::seconds(10 * 60);
 
 pub const NEEDS_A_CAP: &str = "set capacity, nodeSelector or both; nodeSelector: {} selects every node";
 

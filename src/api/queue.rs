@@ -1,9 +1,9 @@
 //! The Queue kind.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
 
 use kube::CustomResource;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -11,10 +11,7 @@ use super::{
     selector::Selector,
     time::{Moment, Span},
 };
-use crate::quota::{amounts::Amounts, quantity::Quantity};
-
-/// Quantities by ResourceQuota's keys, as the user spelled them.
-pub type Quota = BTreeMap<String, Quantity>;
+use crate::resources::{amounts::Amounts, limits::Quota};
 
 /// How much may run at once, and how the rest waits.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -58,7 +55,7 @@ pub struct QueueSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [positive()]))]
     pub max_run_time: Option<Span>,
-    /// How long a released gang has to be placed, and how long a lost member's charge is kept.
+    /// How long released work has to be placed, and a gang that has lost a member has to be whole again.
     #[schemars(extend("x-kubernetes-validations" = [positive()]))]
     pub start_timeout: Span,
     /// The Pool whose capacity this queue shares.
@@ -73,6 +70,51 @@ pub struct QueueSpec {
     pub weight: f64,
     /// In a pool, queues of higher priority are served first.
     pub priority: i32,
+    /// The most of its quota or pool that launchers, such as Spark drivers, hold together. Unset is 50%, or 100% with a selector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launcher_share: Option<Share>,
+    /// How far over the quota a pod may go that replaces a running pod of its own workload, as in a rollout.
+    #[serde(skip_serializing_if = "Quota::is_empty")]
+    pub surge: Quota,
+}
+
+impl QueueSpec {
+    /// A selector can give launchers a queue to themselves, so then all of it is theirs.
+    pub fn launcher_percent(&self) -> u32 {
+        let unset = if self.selector.is_some() { 100 } else { 50 };
+        self.launcher_share.map_or(unset, |share| share.0)
+    }
+}
+
+/// A whole percentage, written `50%` or `50`.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+#[serde(try_from = "serde_json::Value", into = "String")]
+pub struct Share(u32);
+
+impl TryFrom<serde_json::Value> for Share {
+    type Error = &'static str;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
+        let number = value.as_u64().and_then(|number| u32::try_from(number).ok());
+        let percent = number.or_else(|| value.as_str()?.strip_suffix('%')?.parse().ok());
+        percent.filter(|percent| *percent <= 100).map(Self).ok_or("write a percentage from 0% to 100%, such as 50%")
+    }
+}
+
+impl From<Share> for String {
+    fn from(share: Share) -> Self {
+        format!("{}%", share.0)
+    }
+}
+
+impl JsonSchema for Share {
+    fn schema_name() -> Cow<'static, str> {
+        "Share".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^(100|[0-9]{1,2})%$", "minimum": 0, "maximum": 100})
+    }
 }
 
 fn positive() -> serde_json::Value {
@@ -94,6 +136,8 @@ impl Default for QueueSpec {
             guaranteed: Quota::new(),
             weight: 1.0,
             priority: 0,
+            launcher_share: None,
+            surge: Quota::new(),
         }
     }
 }

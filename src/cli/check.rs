@@ -15,12 +15,13 @@ use super::{
 };
 use crate::{
     api::{
+        kind::Kind,
         names,
         workload::{self, Native},
     },
+    index::records::Enablement,
     offline::Core,
-    quota::amounts::Amounts,
-    state::{kind::Kind, records::Enablement},
+    resources::amounts::Amounts,
 };
 
 /// Kinds that the webhooks meet only through the Jobs or pods that they make.
@@ -218,7 +219,7 @@ fn locate(document: &Document<'_>, error: &str) -> anyhow::Error {
     };
     let template = match document.kind() {
         "CronJob" => "spec.jobTemplate",
-        _ if kind(document).is_none() => "spec.template",
+        _ if MAKERS.contains(&(group_and_version(document).0, document.kind())) => "spec.template",
         _ => "",
     };
     document.fault(&join(template, field), problem)

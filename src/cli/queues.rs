@@ -20,7 +20,7 @@ use crate::{
         queue::{QueueSpec, QueueState, QueueStatus},
         time::Span,
     },
-    quota::{amounts::Amounts, limits::Limits},
+    resources::{amounts::Amounts, limits::Limits},
 };
 
 #[derive(clap::Args)]

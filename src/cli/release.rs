@@ -20,8 +20,8 @@ use crate::{
         verb::Verb,
     },
     cluster::now,
+    index::{books::Entry, pod::PodRecord},
     plan::explain,
-    state::{books::Entry, pod::PodRecord},
 };
 
 #[derive(clap::Args)]

@@ -12,14 +12,14 @@ use tokio::sync::{Notify, watch};
 
 use super::{api::Api, metrics::Metrics, now};
 use crate::{
-    api::time::Moment,
-    state::{State, kind::Kind},
+    api::{kind::Kind, time::Moment},
+    index::Index,
 };
 
 pub struct Hub {
     pub api: Api,
     pub metrics: Metrics,
-    state: RwLock<State>,
+    state: RwLock<Index>,
     /// The state has changed since the planner last looked.
     pub changed: Notify,
     /// Goes up when every kind must be listed afresh: for a new leader, or a new version of the workload API.
@@ -33,7 +33,7 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(api: Api, state: State) -> Self {
+    pub fn new(api: Api, state: Index) -> Self {
         Self {
             api,
             metrics: Metrics::default(),
@@ -47,19 +47,19 @@ impl Hub {
         }
     }
 
-    pub fn read(&self) -> RwLockReadGuard<'_, State> {
+    pub fn read(&self) -> RwLockReadGuard<'_, Index> {
         self.state.read().unwrap_or_else(|_| corrupt())
     }
 
     /// Changes the state without waking the planner.
-    pub fn with<T>(&self, work: impl FnOnce(&mut State, Moment) -> T) -> T {
+    pub fn with<T>(&self, work: impl FnOnce(&mut Index, Moment) -> T) -> T {
         let mut state = self.state.write().unwrap_or_else(|_| corrupt());
         let now = now();
         state.now = now;
         work(&mut state, now)
     }
 
-    pub fn update<T>(&self, work: impl FnOnce(&mut State, Moment) -> T) -> T {
+    pub fn update<T>(&self, work: impl FnOnce(&mut Index, Moment) -> T) -> T {
         let result = self.with(work);
         self.changed.notify_one();
         result

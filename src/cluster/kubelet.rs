@@ -29,7 +29,7 @@ use super::{
 };
 use crate::{
     api::{names, verb::Verb},
-    state::records::Endpoint,
+    index::records::Endpoint,
 };
 
 /// A Summary of 110 pods is about 400 kB.

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use moka::future::Cache;
 
 use super::{api::Failure, hub::Hub};
-use crate::state::{
+use crate::index::{
     object::{Decoder, Object},
     view::Lookup,
 };

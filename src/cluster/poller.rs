@@ -14,8 +14,8 @@ use tokio::{
 use super::{hub::Hub, kubelet::Kubelets, now};
 use crate::{
     api::{Name, fingerprint, time::Span},
+    index::fleet::Poll,
     pressure::summary::{self, Unusable},
-    state::fleet::Poll,
 };
 
 /// An interval is cut into so many slots, and each node is polled in one. Polls that go together find the caches warm and the

@@ -12,11 +12,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{api::Failure, hub::Hub};
 use crate::{
-    api::meta::Named,
-    state::{
-        kind::Kind,
-        object::{Decoder, Object},
-    },
+    api::{kind::Kind, meta::Named},
+    index::object::{Decoder, Object},
 };
 
 /// The server ends each watch after this. One that outlasts it has gone silent.

@@ -6,14 +6,12 @@ use super::{Defaults, Editor, Site, member};
 use crate::{
     api::{
         Name,
+        kind::Kind,
         meta::{Id, Meta, Specified},
         workload::{self, GroupSpec, Native, Templates},
         workload_policy::{Disruption, Scope},
     },
-    state::{
-        kind::Kind,
-        view::{Lookup, Source},
-    },
+    index::view::{Lookup, Source},
 };
 
 /// The API's limit for a group.

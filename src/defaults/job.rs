@@ -15,7 +15,7 @@ use crate::{
         workload::Native,
         workload_policy::{JobGangs, Scope},
     },
-    state::view::Lookup,
+    index::view::Lookup,
 };
 
 pub const TEMPLATE: &str = "/spec/template";

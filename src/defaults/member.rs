@@ -5,13 +5,14 @@ use serde_json::{Value, json};
 use super::{Defaults, Editor, Site, policy::Given};
 use crate::{
     api::{
+        kind::Kind,
         meta::Id,
         names,
         pod::{ClaimRef, Pod},
         workload::GroupSpec,
         workload_policy::Scope,
     },
-    state::{kind::Kind, view::Lookup},
+    index::view::Lookup,
 };
 
 /// Whether [`pod`] could have anything to set or to say.

@@ -20,7 +20,7 @@ use crate::{
         Name,
         labels::{Labels, NO_LABELS},
     },
-    state::{records::Namespace, view::View},
+    index::{records::Namespace, view::View},
 };
 
 /// Where an object is being created.

@@ -4,10 +4,11 @@ use super::Site;
 use crate::{
     api::{
         Name,
+        kind::Kind,
         labels::Labels,
         workload_policy::{ClaimDefault, Disruption, JobGangs, Scope},
     },
-    state::{catalog::global, kind::Kind, view::Lookup},
+    index::{catalog::global, view::Lookup},
 };
 
 /// A value, and the name of the policy that gives it.

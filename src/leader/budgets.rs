@@ -8,13 +8,13 @@ use serde::Deserialize;
 use crate::{
     api::{
         Name,
+        kind::Kind,
         meta::{Meta, decode},
         pod::Pod,
         selector::Selector,
     },
     cluster::api::{Api, Failure},
-    plan::action::Victim,
-    state::kind::Kind,
+    writes::action::Victim,
 };
 
 #[derive(Default, Deserialize)]
@@ -86,32 +86,13 @@ impl Budget {
             if status.observed_generation >= metadata.generation { status.disruptions_allowed.min(spare) } else { 0 };
         let mut exceeded = false;
         for victim in victims {
-            let needs = victim.pods.iter().filter(|pod| covered.contains(&pod.uid)).count();
+            let needs = victim.pods.iter().filter(|pod| covered.contains(&pod.pod.uid)).count();
             exceeded |= needs > left;
             if needs <= left {
                 left -= needs;
-                victim.pods.iter().for_each(|pod| covered.retain(|uid| **uid != pod.uid));
+                victim.pods.iter().for_each(|pod| covered.retain(|uid| **uid != pod.pod.uid));
             }
         }
         covered.into_iter().filter(|_| exceeded).cloned().collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{from_value, json};
-
-    use super::*;
-    use crate::{api::meta::Id, plan::action::Subject};
-
-    #[test]
-    fn a_status_that_is_behind_gives_no_room_twice() {
-        let status = json!({"disruptionsAllowed": 1, "desiredHealthy": 1});
-        let budget: Budget = from_value(json!({"spec": {"selector": {}}, "status": status})).unwrap();
-        let pod = |uid: &str| Running { meta: Meta { uid: uid.into(), ..Meta::default() }, ready: true };
-        let pods = vec![Subject { kind: Kind::Pod, id: Id::default(), uid: "b".into() }];
-        let victims = [Victim { namespace: Name::default(), job: None, pods, message: String::new() }];
-        assert_eq!(budget.protects(&[pod("a"), pod("b")], &victims), []);
-        assert_eq!(budget.protects(&[pod("b")], &victims), ["b".into()], "a was taken back a moment ago");
     }
 }

@@ -19,13 +19,9 @@ use self::{lease::Elector, term::Term};
 use crate::{
     api::time::Moment,
     cluster::hub::Hub,
-    plan::{
-        self,
-        action::{Action, Write},
-        notes::Narrator,
-        status::Reporter,
-    },
-    state::State,
+    index::Index,
+    plan::{self, notes::Narrator, status::Reporter},
+    writes::action::{Action, Write},
 };
 
 /// How often a lane with nothing to write looks again.
@@ -96,7 +92,7 @@ async fn urgent(term: &Arc<Term>) {
     let hub = &term.hub;
     loop {
         let plan =
-            |state: &mut State, now| (plan::urgent(state, now), state.agenda.next_reminder().map(|at| at.since(now)));
+            |state: &mut Index, now| (plan::urgent(state, now), state.agenda.next_reminder().map(|at| at.since(now)));
         let (actions, due_in) = if hub.is_current() { hub.with(plan) } else { Default::default() };
         for action in actions {
             match action {
@@ -120,7 +116,7 @@ async fn verdicts(term: &Term) {
 }
 
 /// Writes one at a time, and takes the next batch only then: so a backlog makes it later, never busier.
-async fn paced(term: &Term, mut next: impl FnMut(&mut State, Moment) -> Option<Vec<Write>>) {
+async fn paced(term: &Term, mut next: impl FnMut(&mut Index, Moment) -> Option<Vec<Write>>) {
     let (hub, mut quickest) = (&term.hub, Duration::MAX);
     loop {
         let (writes, unplanned) =

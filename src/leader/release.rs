@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::term::Term;
 use crate::{
     api::{
+        kind::Kind,
         meta::Named,
         names,
         patch::{ANNOTATIONS, child},
@@ -14,16 +15,13 @@ use crate::{
         verb::Verb,
     },
     cluster::api::{self, Failure},
-    plan::{
-        self,
-        action::{Release, Unmetered},
-    },
-    state::{
-        State,
+    index::{
+        Index,
         catalog::global,
-        kind::Kind,
         records::{Enablement, Namespace},
     },
+    plan,
+    writes::action::{Release, Unmetered},
 };
 
 /// The API server abandons a release after this, so none can land later.
@@ -57,13 +55,13 @@ async fn is_unmetered(term: &Term, pods: &[Release], why: Unmetered) -> Result<b
 }
 
 /// Whether the state still waits on this very release. The pod may have changed, and been charged for another.
-fn is_awaited(state: &State, pod: &Release) -> bool {
+fn is_awaited(state: &Index, pod: &Release) -> bool {
     state.pod(&pod.uid).is_some_and(|entry| {
         entry.pod.generation == pod.generation && entry.releasing.is_some_and(|marks| marks.at == pod.at)
     })
 }
 
-fn give_up(state: &mut State, pod: &Release, why: &str, retry_in: Duration) {
+fn give_up(state: &mut Index, pod: &Release, why: &str, retry_in: Duration) {
     if is_awaited(state, pod) {
         plan::refused(state, &pod.uid, why.to_owned(), retry_in);
     }

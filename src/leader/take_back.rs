@@ -13,18 +13,16 @@ use crate::{
         api::{Failure, TIMEOUT},
         now,
     },
-    plan::{
-        self,
-        action::{Subject, TakeBack, Victim},
-    },
+    plan,
+    writes::action::{Eviction, TakeBack, Victim},
 };
 
 const AT_ONCE: usize = 8;
 /// A victim is being deleted by then.
 const STOPPING: Duration = Duration::from_secs(60);
 
-fn uids<'a>(pods: impl IntoIterator<Item = &'a Subject>) -> Vec<Name> {
-    pods.into_iter().map(|pod| pod.uid.clone()).collect()
+fn uids<'a>(pods: impl IntoIterator<Item = &'a Eviction>) -> Vec<Name> {
+    pods.into_iter().map(|pod| pod.pod.uid.clone()).collect()
 }
 
 pub async fn run(term: Arc<Term>, take_back: TakeBack) {
@@ -48,10 +46,10 @@ pub async fn run(term: Arc<Term>, take_back: TakeBack) {
     let each = async |victim: &Victim| {
         if let Err(failure) = stop(&term, victim).await {
             tracing::warn!(namespace = &*victim.namespace, %failure, "cannot take work back");
-            term.taken.lock().await.retain(|uid, _| victim.pods.iter().all(|pod| pod.uid != *uid));
+            term.taken.lock().await.retain(|uid, _| victim.pods.iter().all(|pod| pod.pod.uid != *uid));
             return hub.update(|state, _| plan::spared(state, &uids(&victim.pods), plan::RETRY_SPARED / 5));
         }
-        for subject in victim.job.iter().map(|(job, _)| job).chain(&victim.pods) {
+        for subject in victim.job.iter().map(|(job, _)| job).chain(victim.pods.iter().map(|it| &it.pod)) {
             term.write(subject.event(true, reason, &victim.message, now())).await;
         }
         victim.pods.iter().for_each(|_| hub.metrics.taken_back.count([reason]));
@@ -64,7 +62,7 @@ async fn stop(term: &Term, victim: &Victim) -> Result<(), Failure> {
     if let Some((job, patch)) = &victim.job {
         return term.send("suspend", Verb::JsonPatch, &job.path(), patch, TIMEOUT).await.map(drop);
     }
-    for pod in &victim.pods {
+    for Eviction { pod, .. } in &victim.pods {
         let metadata = json!({"name": pod.id.name, "namespace": pod.id.namespace});
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": {"preconditions": {"uid": pod.uid}}});
         match term.send("evict", Verb::Create, &format!("{}/eviction", pod.path()), &eviction, TIMEOUT).await {

@@ -20,7 +20,7 @@ use crate::{
         hub::Hub,
         now,
     },
-    plan::action::Write,
+    writes::action::Write,
 };
 
 const RELEASES_AT_ONCE: u32 = 16;

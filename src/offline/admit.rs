@@ -14,20 +14,21 @@ use crate::{
     api::{
         Name,
         job::JobSpec,
+        kind::Kind,
         labels::Labels,
-        marks,
+        limit_range, marks,
         meta::{Named, Specified, decode},
         names,
         pod::Pod,
     },
-    quota::{amounts::Amounts, limit_range},
-    state::{
+    checks::price::price,
+    index::{
         catalog::{Record, global},
-        kind::Kind,
         object::Object,
         records::Namespace,
         view::{Fresh, Source, View},
     },
+    resources::amounts::Amounts,
 };
 
 impl Core {
@@ -140,7 +141,7 @@ impl Core {
             _ => return Ok(Amounts::default()),
         };
         let (pod, width, plan) = priced.map_err(|error| error.to_string())?;
-        let (own, shared) = admission::price(&self.state, namespace, &pod, plan.as_ref());
+        let (own, shared) = price(&self.state, namespace, &pod, plan.as_ref());
         Ok(own.times(width).plus(&shared))
     }
 }

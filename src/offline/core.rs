@@ -6,23 +6,20 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{Message, Outcome, Route, review::Type},
-    api::{Name, meta::Id, time::Moment, workload::Native},
-    plan::{
-        self,
-        action::{Action, Write},
-    },
-    state::{
-        State,
-        kind::Kind,
+    api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native},
+    index::{
+        Index,
         object::{Decoder, Object},
         view::{Fresh, Source, View},
     },
+    plan,
+    writes::action::{Action, Release, Write},
 };
 
 /// A cluster as stallgate sees it.
 #[derive(Debug, Default)]
 pub struct Core {
-    pub(crate) state: State,
+    pub(crate) state: Index,
     decoder: Decoder,
     pub(super) admitted: u64,
 }
@@ -127,13 +124,14 @@ impl Core {
 fn action_json(action: Action) -> Vec<Value> {
     match action {
         Action::Release { pods, unmetered } => {
-            let release = |pod: plan::action::Release| json!({"action": "release", "namespace": pod.id.namespace, "name": pod.id.name, "uid": pod.uid, "patch": pod.patch, "unmetered": unmetered.is_some()});
+            let release = |pod: Release| json!({"action": "release", "namespace": pod.id.namespace, "name": pod.id.name, "uid": pod.uid, "patch": pod.patch, "unmetered": unmetered.is_some()});
             pods.into_iter().map(release).collect()
         }
         Action::TakeBack(take_back) => {
             let victims = take_back.victims.iter().map(|victim| {
                 let job = victim.job.as_ref().map(|(job, patch)| json!({"name": job.id.name, "patch": patch}));
-                let pods: Vec<_> = victim.pods.iter().map(|pod| json!({"name": pod.id.name, "uid": pod.uid})).collect();
+                let pods: Vec<_> =
+                    victim.pods.iter().map(|it| json!({"name": it.pod.id.name, "uid": it.pod.uid})).collect();
                 json!({"namespace": victim.namespace, "job": job, "pods": pods, "message": victim.message})
             });
             vec![json!({"action": "takeBack", "reason": take_back.reason, "victims": victims.collect::<Vec<_>>()})]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     api::time::Span,
     pressure::{score, summary},
-    quota::quantity::Quantity,
+    resources::quantity::Quantity,
 };
 
 /// A quantity's canonical text.

@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{
-    action::{self, Write, condition, status_patch},
-    explain,
-};
 use crate::{
     api::{meta::Id, names, time::Moment},
-    state::{State, books::HoldReason},
+    index::{Index, books::HoldReason},
+    plan::explain,
+    writes::action::{self, Write, condition, status_patch},
 };
 
 const REASON: &str = "QueueTimeout";
@@ -20,13 +18,13 @@ const BATCH: usize = 8;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// When the queue's next pod will have waited too long.
-pub fn first(state: &State, id: &Id) -> Option<Moment> {
+pub fn first(state: &Index, id: &Id) -> Option<Moment> {
     let most = state.catalog.queues.get(id)?.spec.max_wait?;
     Some(state.accounts.get(id)?.expirable.first()?.0 + most.0)
 }
 
 /// A small batch. Empty when no pod is overdue.
-pub fn fail_overdue(state: &mut State, id: &Id) -> Vec<Write> {
+pub fn fail_overdue(state: &mut Index, id: &Id) -> Vec<Write> {
     let (Some(most), Some(account)) =
         (state.catalog.queues.get(id).and_then(|queue| queue.spec.max_wait), state.accounts.get(id))
     else {

@@ -2,20 +2,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{pick::Picker, wait::Wait};
 use crate::{
     api::{Name, meta::Id, queue::QueueState},
-    quota::{
-        amounts::Amounts,
-        forecast::{self, Estimate, Work},
-        line::Unit,
-    },
-    state::{
-        State,
+    index::{
+        Index,
         books::{Entry, Role},
         placement::Suppose,
         room::{Member, Scope},
     },
+    plan::{pick::Picker, wait::Wait},
+    quota::{
+        forecast::{self, Estimate, Work},
+        line::Unit,
+    },
+    resources::amounts::Amounts,
 };
 
 /// All there is to say about one waiting pod.
@@ -37,7 +37,7 @@ pub struct Explanation {
 }
 
 /// The unit with which the pod stands in line.
-pub fn unit_of<'a>(state: &'a State, entry: &Entry) -> Option<&'a Unit> {
+pub fn unit_of<'a>(state: &'a Index, entry: &Entry) -> Option<&'a Unit> {
     let account = state.accounts.get(&entry.booking.queue)?;
     match state.gang_of(entry).filter(|gang| gang.has_in_unit(&entry.pod.uid)) {
         Some(gang) => account.unit(gang.unit.as_ref()?),
@@ -54,7 +54,7 @@ pub fn work_name(entry: &Entry) -> String {
     }
 }
 
-pub fn wait(state: &State, entry: &Entry) -> Wait {
+pub fn wait(state: &Index, entry: &Entry) -> Wait {
     let id = &entry.booking.queue;
     let queue = state.catalog.queues.get(id);
     if queue.is_none() && !id.name.is_empty() {
@@ -94,7 +94,7 @@ pub fn wait(state: &State, entry: &Entry) -> Wait {
     )
 }
 
-fn out_of_line(state: &State, entry: &Entry) -> Wait {
+fn out_of_line(state: &Index, entry: &Entry) -> Wait {
     let gang = entry.pod.profile.gang.as_ref().map(|(name, _)| name.clone()).unwrap_or_default();
     match state.gang_of(entry).and_then(|found| Some((found.shape?, found.lacks))) {
         None => Wait::GroupMissing(gang),
@@ -103,7 +103,7 @@ fn out_of_line(state: &State, entry: &Entry) -> Wait {
     }
 }
 
-fn held_by_queue(state: &State, entry: &Entry, member: Member<'_>, unit: &Unit) -> Option<Wait> {
+fn held_by_queue(state: &Index, entry: &Entry, member: Member<'_>, unit: &Unit) -> Option<Wait> {
     let Member { queue, account, .. } = member;
     if queue.spec.state == QueueState::Paused {
         return Some(Wait::QueuePaused { broken: queue.broken.as_ref().map(ToString::to_string) });
@@ -125,7 +125,7 @@ fn held_by_queue(state: &State, entry: &Entry, member: Member<'_>, unit: &Unit) 
 }
 
 /// Reads the whole queue, so it is for the command line and not for the leader.
-pub fn explain(state: &State, entry: &Entry) -> Option<Explanation> {
+pub fn explain(state: &Index, entry: &Entry) -> Option<Explanation> {
     let id = &entry.booking.queue;
     let account = state.accounts.get(id).filter(|_| entry.booking.role == Role::Waiting)?;
     let (unit, wait) = (unit_of(state, entry), wait(state, entry));

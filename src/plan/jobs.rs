@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::action::{self, Write};
 use crate::{
     api::{
+        kind::Kind,
         marks::{self, GroupPlan, Requeue},
         meta::Id,
         names,
@@ -14,14 +14,14 @@ use crate::{
         verb::Verb,
         workload::{self, Native},
     },
-    state::{
-        State,
+    index::{
+        Index,
         agenda::Subject,
         books::{Entry, Role},
-        kind::Kind,
         pod::Phase,
         records::{Job, Provenance},
     },
+    writes::action::{self, Write},
 };
 
 /// How long a write has to show in the watch before it is sent again.
@@ -37,7 +37,7 @@ struct Made<'a> {
     holds_devices: bool,
 }
 
-pub(super) fn chores(state: &mut State, id: &Id) -> Vec<Write> {
+pub(super) fn chores(state: &mut Index, id: &Id) -> Vec<Write> {
     let Some(job) = state.catalog.jobs.get(id) else { return Vec::new() };
     let (now, native) = (state.now, state.catalog.native);
     let subject = action::Subject { kind: Kind::Job, id: id.clone(), uid: job.uid.clone() };
@@ -89,7 +89,7 @@ pub(super) fn chores(state: &mut State, id: &Id) -> Vec<Write> {
     writes
 }
 
-fn made<'a>(state: &'a State, job: &Id, plan: &GroupPlan) -> Vec<Made<'a>> {
+fn made<'a>(state: &'a Index, job: &Id, plan: &GroupPlan) -> Vec<Made<'a>> {
     let catalog = &state.catalog;
     if plan.native {
         let Some(native) = catalog.native else { return Vec::new() };
@@ -122,7 +122,7 @@ fn made<'a>(state: &'a State, job: &Id, plan: &GroupPlan) -> Vec<Made<'a>> {
     shared.collect()
 }
 
-fn group_spec(state: &State, job: &Id, plan: &GroupPlan, native: Native) -> Result<Value, String> {
+fn group_spec(state: &Index, job: &Id, plan: &GroupPlan, native: Native) -> Result<Value, String> {
     let mut plan = plan.clone();
     let mut spec = json!({});
     if let Some(name) = &plan.workload {
@@ -169,7 +169,7 @@ fn owned(body: Value, kind: Kind, native: Option<Native>, id: &Id, job: &action:
 }
 
 /// Resumes as soon as the old pods are going. The shorter a Job is ours, the less its owner's own suspension can be missed.
-fn resume(state: &State, subject: &action::Subject, job: &Job, mark: &Requeue, group_lingers: bool) -> Option<Write> {
+fn resume(state: &Index, subject: &action::Subject, job: &Job, mark: &Requeue, group_lingers: bool) -> Option<Write> {
     let ours = job.suspended && !job.ended && mark.still_suspends(job.generation);
     let stays = |entry: &Entry| {
         entry.pod.phase == Phase::Live && entry.pod.deleting.is_none() && entry.booking.role != Role::Ended

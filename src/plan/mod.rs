@@ -3,7 +3,6 @@
 //! [`urgent`] runs after every change. The rest is pulled by the leader as fast as it cares to write, so none of it can delay a
 //! release or grow with a backlog.
 
-pub mod action;
 pub mod expiry;
 pub mod explain;
 mod jobs;
@@ -19,15 +18,15 @@ pub mod wait;
 
 use std::{mem::take, time::Duration};
 
-use self::action::Action;
 use crate::{
     api::{Name, meta::Id, time::Moment},
+    index::{Index, agenda::Subject, books::HoldReason},
     quota::account::Account,
-    state::{State, agenda::Subject, books::HoldReason},
+    writes::action::Action,
 };
 
 /// Releases, take-backs, and what Jobs wait for. The state is charged for each release before it is returned.
-pub fn urgent(state: &mut State, now: Moment) -> Vec<Action> {
+pub fn urgent(state: &mut Index, now: Moment) -> Vec<Action> {
     state.settle(now);
     let mut actions = release::strays(state);
     take_back::overdue(state, &mut actions);
@@ -45,7 +44,7 @@ pub fn urgent(state: &mut State, now: Moment) -> Vec<Action> {
     actions
 }
 
-fn next_scope(state: &mut State) -> Option<Subject> {
+fn next_scope(state: &mut Index) -> Option<Subject> {
     let Some(id) = state.agenda.queues.pop_first() else { return state.agenda.pools.pop_first().map(Subject::Pool) };
     let scope = state.scope_of(&id);
     forget_if_gone(state, &id);
@@ -53,7 +52,7 @@ fn next_scope(state: &mut State) -> Option<Subject> {
 }
 
 /// The scope has been planned to its end, so its own changes need no second look. Those of other scopes do.
-fn close_scope(state: &mut State, scope: &Subject) {
+fn close_scope(state: &mut Index, scope: &Subject) {
     state.agenda.touch(scope.clone());
     let queues: Vec<_> = match scope {
         Subject::Pool(name) => state.members.get(name).into_iter().flatten().cloned().collect(),
@@ -71,7 +70,7 @@ fn close_scope(state: &mut State, scope: &Subject) {
 }
 
 /// Drops the account of a deleted Queue once nothing is left in it.
-fn forget_if_gone(state: &mut State, id: &Id) {
+fn forget_if_gone(state: &mut Index, id: &Id) {
     if state.catalog.queues.get(id).is_none() && state.accounts.get(id).is_none_or(Account::is_idle) {
         state.accounts.remove(id);
         state.leave_pool(id);
@@ -79,7 +78,7 @@ fn forget_if_gone(state: &mut State, id: &Id) {
 }
 
 /// A release definitely failed, and the pod is unchanged. It must not hold quota, or be tried again in a tight loop.
-pub fn refused(state: &mut State, uid: &str, why: String, retry_in: Duration) {
+pub fn refused(state: &mut Index, uid: &str, why: String, retry_in: Duration) {
     if state.pod(uid).is_some_and(|entry| entry.releasing.is_some()) {
         state.edit_pod(uid, |entry| entry.releasing = None);
         state.hold(uid, HoldReason::Refused(why), state.now + retry_in);
@@ -87,7 +86,7 @@ pub fn refused(state: &mut State, uid: &str, why: String, retry_in: Duration) {
 }
 
 /// These pods could not be taken back. Others are tried for a while.
-pub fn spared(state: &mut State, uids: &[Name], retry_in: Duration) {
+pub fn spared(state: &mut Index, uids: &[Name], retry_in: Duration) {
     uids.iter().for_each(|uid| state.hold(uid, HoldReason::Spared, state.now + retry_in));
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Name, patch::Patch, selector::Selector},
-    state::pod::Constraints,
+    index::pod::Constraints,
 };
 
 /// Each avoided node is a requirement of its own. Past this, the reservation rests on the pool's sum alone.

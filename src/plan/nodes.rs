@@ -4,19 +4,18 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::action::{Subject, Write};
 use crate::{
-    api::{Name, names, pod::Taint, pressure_policy::Mode, time::Moment, verb::Verb},
+    api::{Name, kind::Kind, names, pod::Taint, pressure_policy::Mode, time::Moment, verb::Verb},
+    index::{
+        Index,
+        catalog::global,
+        records::{HELD_OPEN, Node},
+    },
     pressure::{
         guard::{self, Candidate, Mark},
         tracker::Verdict,
     },
-    state::{
-        State,
-        catalog::global,
-        kind::Kind,
-        records::{HELD_OPEN, Node},
-    },
+    writes::action::{Subject, Write},
 };
 
 /// How long a write has to show in the watch before it is sent again.
@@ -31,7 +30,7 @@ pub fn mark_of(node: &Node) -> Mark {
 }
 
 /// At most `most` writes. Nodes whose mark changes go first.
-pub fn judge(state: &mut State, now: Moment, most: usize) -> Vec<Write> {
+pub fn judge(state: &mut Index, now: Moment, most: usize) -> Vec<Write> {
     review(state, now);
     if !std::mem::take(&mut state.fleet.needs_judging) {
         return Vec::new();
@@ -99,7 +98,7 @@ pub fn judge(state: &mut State, now: Moment, most: usize) -> Vec<Write> {
 }
 
 /// Lets stale verdicts lapse, and counts stalls for the policies' status.
-fn review(state: &mut State, now: Moment) {
+fn review(state: &mut Index, now: Moment) {
     let fleet = &mut state.fleet;
     for site in fleet.sites.values_mut().filter(|site| site.node.is_some()) {
         let tracker = site.tracker(now);

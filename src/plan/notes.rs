@@ -7,10 +7,6 @@ use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
 use serde_json::json;
 
-use super::{
-    action::{self, Write, condition, status_patch},
-    expiry, explain,
-};
 use crate::{
     api::{
         Name, fingerprint,
@@ -18,14 +14,16 @@ use crate::{
         names,
         time::{Moment, Span},
     },
-    quota::account::Account,
-    state::{
-        State,
+    index::{
+        Index,
         agenda::Subject,
         books::{Entry, Note},
         pod::Client,
         standing::Obstacle,
     },
+    plan::{expiry, explain},
+    quota::account::Account,
+    writes::action::{self, Write, condition, status_patch},
 };
 
 /// A shorter wait costs no writes.
@@ -57,7 +55,7 @@ pub struct Narrator {
 
 impl Narrator {
     /// A small batch. Empty when there is nothing to say now.
-    pub fn next(&mut self, state: &mut State, now: Moment) -> Vec<Write> {
+    pub fn next(&mut self, state: &mut Index, now: Moment) -> Vec<Write> {
         state.settle(now);
         let mut writes = retractions(state);
         // Once round the queues at most, from where the last batch ended.
@@ -81,13 +79,13 @@ impl Narrator {
     }
 }
 
-fn is_due(state: &State, id: &Id, account: &Account) -> bool {
+fn is_due(state: &Index, id: &Id, account: &Account) -> bool {
     let untold = || account.untold.first().is_some_and(|(arrival, _)| *arrival + QUIET <= state.now);
     let expiring = || expiry::first(state, id).is_some_and(|at| at <= state.now);
     !account.waiting.is_empty() && (untold() || state.agenda.heads.contains(id) || expiring())
 }
 
-fn retractions(state: &mut State) -> Vec<Write> {
+fn retractions(state: &mut Index) -> Vec<Write> {
     let mut writes = Vec::new();
     while writes.len() < SHARE / 2
         && let Some(uid) = state.agenda.retractions.pop_first()
@@ -110,7 +108,7 @@ fn retractions(state: &mut State) -> Vec<Write> {
     writes
 }
 
-fn tell(state: &mut State, id: &Id) -> Vec<Write> {
+fn tell(state: &mut Index, id: &Id) -> Vec<Write> {
     let now = state.now;
     let round = state.agenda.heads.contains(id)
         && state.agenda.turn("head", Subject::Queue(id.clone()), now, now + ROUND).is_ok();
@@ -149,7 +147,7 @@ enum Told {
     Same,
 }
 
-fn note(state: &State, entry: &Entry) -> Told {
+fn note(state: &Index, entry: &Entry) -> Told {
     let (id, now) = (&entry.booking.queue, state.now);
     let (Some(account), wait) = (state.accounts.get(id), explain::wait(state, entry)) else { return Told::Same };
     let position = explain::unit_of(state, entry)

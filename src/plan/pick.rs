@@ -7,18 +7,17 @@ use std::{
 
 use crate::{
     api::meta::Id,
-    quota::{
-        amounts::Amounts,
-        limits::Limits,
-        line::{Order, Unit},
-        share::{self, Rank, Tier},
-    },
-    state::{
-        State,
+    index::{
+        Index,
         books::Entry,
         placement::{Placed, Suppose},
         room::{Member, Scope},
     },
+    quota::{
+        line::{Order, Unit},
+        share::{self, Rank, Tier},
+    },
+    resources::{amounts::Amounts, limits::Limits},
 };
 
 pub struct Pick {
@@ -37,7 +36,7 @@ struct Left {
 }
 
 pub struct Picker<'a> {
-    state: &'a State,
+    state: &'a Index,
     scope: &'a Scope<'a>,
     /// The nodes as they would be with none of this scope's pods on them.
     drained: OnceCell<Suppose>,
@@ -50,7 +49,7 @@ pub struct Picker<'a> {
 }
 
 impl<'a> Picker<'a> {
-    pub fn new(state: &'a State, scope: &'a Scope<'a>) -> Self {
+    pub fn new(state: &'a Index, scope: &'a Scope<'a>) -> Self {
         Self {
             state,
             scope,

@@ -6,22 +6,23 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    action::{Action, TakeBack},
-    pick::Picker,
-    take_back::{self, Fate},
-};
 use crate::{
     api::{Name, marks::Requeue, meta::Id, time::Moment},
-    quota::{amounts::Amounts, line::Unit, share::is_guaranteed},
-    state::{
-        State,
+    index::{
+        Index,
         agenda::Subject,
         books::{Entry, Role},
         placement::Suppose,
         records::Enablement,
         room::{Member, Scope},
     },
+    plan::{
+        pick::Picker,
+        take_back::{self, Fate},
+    },
+    quota::{line::Unit, share::is_guaranteed},
+    resources::amounts::Amounts,
+    writes::action::{Action, TakeBack},
 };
 
 /// Looking for victims reads every pod of the pool, so it is not done on each event.
@@ -39,7 +40,7 @@ struct Candidate<'a> {
     refund: Amounts,
 }
 
-pub(super) fn for_guarantees(state: &mut State, pool: &Name, actions: &mut Vec<Action>) {
+pub(super) fn for_guarantees(state: &mut Index, pool: &Name, actions: &mut Vec<Action>) {
     let (subject, now) = (Subject::Pool(pool.clone()), state.now);
     let Some((claims, next_due)) = Scope::of(state, &subject).map(|scope| {
         let (claims, next_due) = claims(state, &scope);
@@ -68,7 +69,7 @@ pub(super) fn for_guarantees(state: &mut State, pool: &Name, actions: &mut Vec<A
 }
 
 /// The units that are owed room and have waited for it long enough, and when the next one will have.
-fn claims<'a>(state: &'a State, scope: &'a Scope<'a>) -> (Vec<(&'a Id, &'a Unit)>, Option<Moment>) {
+fn claims<'a>(state: &'a Index, scope: &'a Scope<'a>) -> (Vec<(&'a Id, &'a Unit)>, Option<Moment>) {
     let Some(after) = scope.pool.and_then(|pool| pool.spec.reclaim_after) else { return (Vec::new(), None) };
     let picker = Picker::new(state, scope);
     let mut members: Vec<_> =
@@ -98,7 +99,7 @@ fn claims<'a>(state: &'a State, scope: &'a Scope<'a>) -> (Vec<(&'a Id, &'a Unit)
 }
 
 /// Everything that could be taken, lowest priority and newest first.
-fn candidates<'a>(state: &'a State, scope: &Scope<'a>) -> Vec<Candidate<'a>> {
+fn candidates<'a>(state: &'a Index, scope: &Scope<'a>) -> Vec<Candidate<'a>> {
     let bare_too = scope.pool.is_some_and(|pool| pool.spec.reclaim_bare_pods);
     let (mut seen, mut found) = (HashSet::new(), Vec::new());
     for member in scope.members.iter().filter(|member| state.catalog.enablement(&member.id.namespace) == Enablement::On)
@@ -134,7 +135,7 @@ fn candidates<'a>(state: &'a State, scope: &Scope<'a>) -> Vec<Candidate<'a>> {
 }
 
 struct Trial<'a> {
-    state: &'a State,
+    state: &'a Index,
     scope: &'a Scope<'a>,
     candidates: Vec<Candidate<'a>>,
     /// Pods that are going anyway.
@@ -144,7 +145,7 @@ struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    fn new(state: &'a State, scope: &'a Scope<'a>) -> Self {
+    fn new(state: &'a Index, scope: &'a Scope<'a>) -> Self {
         let going = |entry: &&Entry| entry.booking.role == Role::Leaving;
         let without = |member: &Member<'a>| {
             let leaving: Vec<_> = state.pods(&member.account.running).filter(going).collect();
@@ -222,7 +223,7 @@ impl<'a> Trial<'a> {
 type Chosen = (Vec<Name>, Requeue);
 
 /// The victims, and why they are taken.
-fn choose(state: &State, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<Chosen>, String)> {
+fn choose(state: &Index, scope: &Scope<'_>, pool: &Name) -> Option<(Vec<Chosen>, String)> {
     let trial = Trial::new(state, scope);
     let (mut wanted, mut claimants, mut stopped, mut victims) = (Vec::new(), Vec::new(), HashSet::new(), Vec::new());
     for (queue, unit) in claims(state, scope).0 {

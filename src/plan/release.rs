@@ -1,10 +1,5 @@
 //! Charges what fits, and writes the patches that release it.
 
-use super::{
-    action::{Action, Release, Unmetered},
-    narrow::Narrowing,
-    pick::{Pick, Picker},
-};
 use crate::{
     api::{
         Name, names,
@@ -12,8 +7,8 @@ use crate::{
         selector::Selector,
         time::Moment,
     },
-    state::{
-        State,
+    index::{
+        Index,
         agenda::Subject,
         books::Entry,
         placement::Suppose,
@@ -21,10 +16,15 @@ use crate::{
         records::Node,
         room::Scope,
     },
+    plan::{
+        narrow::Narrowing,
+        pick::{Pick, Picker},
+    },
+    writes::action::{Action, Release, Unmetered},
 };
 
 /// Lifts our gate in namespaces that have opted out, where no rule of ours applies.
-pub(super) fn strays(state: &mut State) -> Vec<Action> {
+pub(super) fn strays(state: &mut Index) -> Vec<Action> {
     let mut actions = Vec::new();
     while let Some(uid) = state.agenda.strays.pop_first() {
         let released = Released { at: state.now, with: Moment::NEVER };
@@ -36,7 +36,7 @@ pub(super) fn strays(state: &mut State) -> Vec<Action> {
     actions
 }
 
-pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut Vec<Action>) {
+pub(super) fn all_that_fits(state: &mut Index, subject: &Subject, actions: &mut Vec<Action>) {
     state.agenda.placing.remove(subject);
     let mut first = true;
     loop {
@@ -71,18 +71,18 @@ pub(super) fn all_that_fits(state: &mut State, subject: &Subject, actions: &mut 
     }
 }
 
-fn is_open(state: &State, node: Option<&Name>) -> bool {
+fn is_open(state: &Index, node: Option<&Name>) -> bool {
     node.and_then(|name| state.fleet.node(name)).is_some_and(Node::is_open)
 }
 
 /// The unbound pods that are expected on no open node: an earlier leader released them, or their node has closed.
-fn adrift(state: &State, scope: &Scope<'_>) -> Vec<Name> {
+fn adrift(state: &Index, scope: &Scope<'_>) -> Vec<Name> {
     let is_adrift = |entry: &&Entry| state.needs_nodes(entry, scope.nodes()) && !is_open(state, entry.landing.as_ref());
     scope.unplaced(state).filter(is_adrift).map(|entry| entry.pod.uid.clone()).collect()
 }
 
 /// A released pod takes room before it is bound, so each is given a node to be expected on.
-fn expect_landings(state: &mut State, uids: &[Name], pool: Option<&Selector>) {
+fn expect_landings(state: &mut Index, uids: &[Name], pool: Option<&Selector>) {
     for uid in uids {
         let Some(entry) = state.pod(uid) else { continue };
         let landing =
@@ -107,7 +107,7 @@ fn push(actions: &mut Vec<Action>, new: Vec<Release>, why: Option<Unmetered>) {
     }
 }
 
-fn releases(state: &State, scope: &Scope<'_>, pick: &Pick) -> (Vec<Release>, Released) {
+fn releases(state: &Index, scope: &Scope<'_>, pick: &Pick) -> (Vec<Release>, Released) {
     let members: Vec<_> = state.pods(&pick.unit.members).collect();
     let gang = members.first().and_then(|first| state.gang_of(first));
     let last = || members.iter().map(|entry| entry.pod.arrival).max();

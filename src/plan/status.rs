@@ -5,9 +5,9 @@ use std::{cmp::Reverse, ops::Bound, time::Duration};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{action::Write, explain};
 use crate::{
     api::{
+        kind::Kind,
         meta::Id,
         patch::Patch,
         pool::{Member, PoolStatus},
@@ -17,9 +17,13 @@ use crate::{
         verb::Verb,
         workload_policy::WorkloadPolicyStatus,
     },
+    checks::advice,
+    index::{Index, agenda::Subject, records::Enablement, room::Scope},
+    plan::explain,
     pressure::tracker::Verdict,
-    quota::{amounts::Amounts, limits::Limits, quantity::Quantity, share},
-    state::{State, advice, agenda::Subject, kind::Kind, records::Enablement, room::Scope},
+    quota::share,
+    resources::{amounts::Amounts, limits::Limits, quantity::Quantity},
+    writes::action::Write,
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -35,7 +39,7 @@ pub struct Reporter {
 
 impl Reporter {
     /// `None` when nothing is due.
-    pub fn next(&mut self, state: &mut State, now: Moment) -> Option<Vec<Write>> {
+    pub fn next(&mut self, state: &mut Index, now: Moment) -> Option<Vec<Write>> {
         state.settle(now);
         let mut reports = std::mem::take(&mut state.agenda.reports);
         let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
@@ -51,7 +55,7 @@ impl Reporter {
     }
 }
 
-fn writes(state: &mut State, due: Vec<(Kind, Id)>) -> Option<Vec<Write>> {
+fn writes(state: &mut Index, due: Vec<(Kind, Id)>) -> Option<Vec<Write>> {
     let any = !due.is_empty();
     let write = |(kind, id): (Kind, Id)| {
         let Some(status) = changed(state, kind, &id) else {
@@ -67,7 +71,7 @@ fn writes(state: &mut State, due: Vec<(Kind, Id)>) -> Option<Vec<Write>> {
     any.then_some(due.into_iter().filter_map(write).collect())
 }
 
-fn changed(state: &mut State, kind: Kind, id: &Id) -> Option<Value> {
+fn changed(state: &mut Index, kind: Kind, id: &Id) -> Option<Value> {
     fn differs<T: PartialEq + Serialize>(new: T, stored: &T) -> Option<Value> {
         (new != *stored).then(|| json!(new))
     }
@@ -92,7 +96,7 @@ fn changed(state: &mut State, kind: Kind, id: &Id) -> Option<Value> {
 }
 
 /// Adds to counters that live in the status itself, so that they outlast a leader.
-fn total(state: &mut State, kind: Kind, id: &Id, stored: Option<[u64; 2]>, more: [u64; 2]) -> Option<[u64; 2]> {
+fn total(state: &mut Index, kind: Kind, id: &Id, stored: Option<[u64; 2]>, more: [u64; 2]) -> Option<[u64; 2]> {
     let key = (kind, id.clone());
     let (sent, stored) = (state.totals.remove(&key).unwrap_or_default(), stored?);
     let sums = [0, 1].map(|i| sent[i].max(stored[i]).saturating_add(more[i]));
@@ -112,7 +116,7 @@ fn in_use(limits: &Limits, fixed: &Limits, used: &Amounts) -> Limits {
     Limits(limits.0.iter().filter(|(key, _)| shown(key)).map(|(key, most)| (key.clone(), most)).collect())
 }
 
-fn queue(state: &mut State, id: &Id) -> Option<QueueStatus> {
+fn queue(state: &mut Index, id: &Id) -> Option<QueueStatus> {
     let overflowed = state.accounts.get_mut(id).map_or(0, |account| std::mem::take(&mut account.overflowed));
     let stored = state.catalog.queues.get(id).map(|queue| [queue.status.would_have_waited.unwrap_or(0), 0]);
     let [would_have_waited, _] = total(state, Kind::Queue, id, stored, [overflowed, 0])?;
@@ -145,7 +149,7 @@ fn queue(state: &mut State, id: &Id) -> Option<QueueStatus> {
     })
 }
 
-fn pool(state: &State, id: &Id) -> Option<PoolStatus> {
+fn pool(state: &Index, id: &Id) -> Option<PoolStatus> {
     let warnings = advice::pool(state, &id.name, state.catalog.pools.get(id)?);
     let Some(scope) = Scope::of(state, &Subject::Pool(id.name.clone())) else {
         return Some(PoolStatus { warnings, ..PoolStatus::default() });
@@ -174,7 +178,7 @@ fn pool(state: &State, id: &Id) -> Option<PoolStatus> {
     })
 }
 
-fn pressure(state: &mut State, id: &Id) -> Option<PressurePolicyStatus> {
+fn pressure(state: &mut Index, id: &Id) -> Option<PressurePolicyStatus> {
     let more = state.fleet.uncounted.remove(id).unwrap_or_default();
     let stored =
         state.catalog.pressure_policies.get(id).map(|policy| [policy.status.stalls, policy.status.stalled_seconds]);

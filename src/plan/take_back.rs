@@ -5,22 +5,22 @@ use std::{
     time::Duration,
 };
 
-use super::action::{self, Action, TakeBack, Victim};
 use crate::{
     api::{
         Name,
+        kind::Kind,
         marks::{self, Requeue},
         meta::Id,
         names,
         patch::{self, Patch},
         time::Span,
     },
-    state::{
-        COMEBACK, State,
+    index::{
+        COMEBACK, Index,
         agenda::Subject,
         books::{Entry, HoldReason, Role},
-        kind::Kind,
     },
+    writes::action::{self, Action, TakeBack, Victim},
 };
 
 /// If its pods are still there after this, the take-back has failed and they count as running again.
@@ -44,7 +44,7 @@ pub(super) enum Fate {
 pub(super) const GONE: &str = "it is evicted, and nothing recreates a pod that has no controller";
 
 /// The pods that must go if this one does: its gang, and all of each Job involved.
-pub(super) fn whole<'a>(state: &'a State, entry: &'a Entry) -> Vec<&'a Entry> {
+pub(super) fn whole<'a>(state: &'a Index, entry: &'a Entry) -> Vec<&'a Entry> {
     let gang = state.gang_of(entry).filter(|gang| gang.is_real());
     let members: Vec<_> = gang.map_or_else(|| vec![entry], |gang| state.pods(&gang.running).collect());
     let jobs: BTreeSet<_> = members.iter().filter_map(|member| Some(&member.pod.job()?.uid)).collect();
@@ -54,7 +54,7 @@ pub(super) fn whole<'a>(state: &'a State, entry: &'a Entry) -> Vec<&'a Entry> {
 }
 
 /// Whether we released all of it, and something will bring it back.
-pub(super) fn can_take(state: &State, pods: &[&Entry], bare_too: bool) -> bool {
+pub(super) fn can_take(state: &Index, pods: &[&Entry], bare_too: bool) -> bool {
     pods.iter().all(|entry| {
         let returns = match entry.pod.job() {
             Some(_) => state.catalog.job_of(&entry.pod).is_some_and(|job| !job.suspended && !job.ended),
@@ -67,7 +67,7 @@ pub(super) fn can_take(state: &State, pods: &[&Entry], bare_too: bool) -> bool {
 }
 
 /// Marks the pods as leaving, and gives the writes that make them. `terms` is completed for each Job.
-pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue, say: impl Fn(Fate) -> String) -> Vec<Victim> {
+pub(super) fn take(state: &mut Index, uids: &[Name], terms: &Requeue, say: impl Fn(Fate) -> String) -> Vec<Victim> {
     let mut by_job: BTreeMap<Option<Id>, Vec<&Entry>> = BTreeMap::new();
     for entry in state.pods(uids) {
         by_job
@@ -93,10 +93,12 @@ pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue, say: impl 
             patch.set_keys(patch::ANNOTATIONS, job.annotated, [(names::REQUEUE, marks::text(&mark))]);
             (action::Subject { kind: Kind::Job, id, uid: job.uid.clone() }, patch)
         });
-        let running = pods
-            .iter()
-            .filter(|entry| entry.booking.role == Role::Running)
-            .map(|entry| action::Subject::pod(&entry.pod));
+        let running = pods.iter().filter(|entry| entry.booking.role == Role::Running).map(|entry| action::Eviction {
+            pod: action::Subject::pod(&entry.pod),
+            mark: Patch::default(),
+            grace: None,
+            deletes: false,
+        });
         let fate = match job {
             Some(_) => Fate::Resumed,
             None if pods.iter().all(|entry| entry.pod.profile.owner.is_some()) => Fate::Replaced,
@@ -111,7 +113,8 @@ pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue, say: impl 
     }
     comebacks.into_iter().for_each(|queue| state.keep_guarantee(queue, state.now + COMEBACK));
     // A Job's waiting pods are kept back by its mark, once the watch shows that.
-    let charged: Vec<_> = victims.iter().flat_map(|victim| &victim.pods).map(|pod| pod.uid.clone()).collect();
+    let charged: Vec<_> =
+        victims.iter().flat_map(|victim| &victim.pods).map(|eviction| eviction.pod.uid.clone()).collect();
     let waiting = uids.iter().filter(|uid| !charged.contains(uid));
     waiting.for_each(|uid| state.hold(uid, HoldReason::Taken, state.now + Duration::from_secs(2)));
     charged.iter().for_each(|uid| state.hold(uid, HoldReason::Taken, state.now + PATIENCE));
@@ -120,7 +123,7 @@ pub(super) fn take(state: &mut State, uids: &[Name], terms: &Requeue, say: impl 
 }
 
 /// Takes back the gangs that were not placed within `startTimeout`.
-pub(super) fn overdue(state: &mut State, actions: &mut Vec<Action>) {
+pub(super) fn overdue(state: &mut Index, actions: &mut Vec<Action>) {
     for key in std::mem::take(&mut state.agenda.overdue) {
         let (now, queue) = (state.now, key.queue_id());
         let Some(gang) = state.gangs.get(&key) else { continue };

@@ -4,8 +4,8 @@ use std::fmt;
 
 use crate::{
     api::{Name, count, time::Moment},
-    quota::limits::Shortfall,
-    state::{pod::Wanted, standing::Obstacle},
+    index::{pod::Wanted, standing::Obstacle},
+    resources::limits::Shortfall,
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,14 +5,14 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    amounts::Amounts,
-    line::{Line, Order, Unit},
-};
-use crate::api::{
-    Name,
-    queue::Recent,
-    time::{Moment, Span},
+use crate::{
+    api::{
+        Name,
+        queue::Recent,
+        time::{Moment, Span},
+    },
+    quota::line::{Line, Order, Unit},
+    resources::amounts::Amounts,
 };
 
 const REMEMBERED_RELEASES: usize = 50;

@@ -2,8 +2,10 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use super::{amounts::Amounts, limits::Limits};
-use crate::api::{queue::Recent, time::Moment};
+use crate::{
+    api::{queue::Recent, time::Moment},
+    resources::{amounts::Amounts, limits::Limits},
+};
 
 /// A unit and how long it may run: what is left of that, for one that has started.
 #[derive(Clone, Debug)]
@@ -62,7 +64,7 @@ mod tests {
     use super::*;
     use crate::{
         api::time::Span,
-        quota::{amounts::Key, quantity::Quantity},
+        resources::{amounts::Key, quantity::Quantity},
     };
 
     #[test]

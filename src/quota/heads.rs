@@ -4,8 +4,7 @@
 
 use std::sync::Arc;
 
-use super::{amounts::Amounts, line::Order};
-use crate::api::fingerprint;
+use crate::{api::fingerprint, quota::line::Order, resources::amounts::Amounts};
 
 #[derive(Debug, Default)]
 pub struct Heads(Tree);

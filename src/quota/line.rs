@@ -9,8 +9,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{amounts::Amounts, heads::Heads};
-use crate::api::{Name, time::Moment};
+use crate::{
+    api::{Name, time::Moment},
+    quota::heads::Heads,
+    resources::amounts::Amounts,
+};
 
 /// A place in the line. Lower goes first.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -95,7 +98,7 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
-    use crate::quota::{amounts::Key, quantity::Quantity};
+    use crate::resources::{amounts::Key, quantity::Quantity};
 
     fn amounts(cpu: u64, memory: u64) -> Amounts {
         [(Key::Cpu, Quantity::units(cpu)), (Key::Memory, Quantity::units(memory))].into_iter().collect()

@@ -2,8 +2,10 @@
 
 use std::cmp::{Ordering, Reverse};
 
-use super::{amounts::Amounts, limits::Limits, quantity::Quantity};
-use crate::api::time::Moment;
+use crate::{
+    api::time::Moment,
+    resources::{amounts::Amounts, limits::Limits, quantity::Quantity},
+};
 
 /// The largest fraction of any capped resource that `used` takes.
 pub fn dominant(used: &Amounts, capacity: &Limits) -> f64 {

@@ -18,9 +18,9 @@ use crate::{
         metrics::{Counters, Metrics},
         now,
     },
+    index::{Index, room::Scope},
     pressure::tracker::Verdict,
-    quota::amounts::Amounts,
-    state::{State, room::Scope},
+    resources::amounts::Amounts,
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -80,7 +80,7 @@ fn set_amounts(family: &Gauges, labels: &[(&'static str, &str)], amounts: &Amoun
 
 impl Metrics {
     /// `state` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
-    fn page(&self, state: Option<&State>, ready: bool, expiry: Option<Moment>) -> Page {
+    fn page(&self, state: Option<&Index>, ready: bool, expiry: Option<Moment>) -> Page {
         let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };
         page.gauge("leader", "1 on the replica that holds the lease", state.is_some().into());
         page.gauge("ready", "1 while /readyz succeeds", ready.into());
@@ -113,14 +113,14 @@ impl Metrics {
         );
         page.counters("watch_restarts", "Lists and watches that failed, by kind", &self.watch_restarts);
         page.counters("undecodable_objects", "Objects that could not be read, by kind", &self.undecodable);
-        let nothing = State::default();
+        let nothing = Index::default();
         fleet(&mut page, state);
         queues(&mut page, state.unwrap_or(&nothing));
         page
     }
 }
 
-fn fleet(page: &mut Page, state: Option<&State>) {
+fn fleet(page: &mut Page, state: Option<&Index>) {
     let states = page.gauges("nodes", "Nodes, by state");
     let pressure = page.gauges("node_pressure_percent", "A node's largest weighted some.avg60");
     let stall = page.gauges("node_stall_percent", "A node's largest full reading that its gate counts");
@@ -144,7 +144,7 @@ fn fleet(page: &mut Page, state: Option<&State>) {
     }
 }
 
-fn queues(page: &mut Page, state: &State) {
+fn queues(page: &mut Page, state: &Index) {
     let used = page.gauges("queue_used", "What a queue is charged, by resource");
     let quota = page.gauges("queue_quota", "A queue's quota, by resource");
     let guaranteed = page.gauges("queue_guaranteed", "A queue's guarantee, by resource");

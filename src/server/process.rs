@@ -20,6 +20,7 @@ use super::{
     webhook::Webhook,
 };
 use crate::{
+    api::kind::Kind,
     cluster::{
         api::Api,
         discovery,
@@ -27,8 +28,8 @@ use crate::{
         kubelet::{Access, Kubelets},
         poller, watch,
     },
+    index::Index,
     leader,
-    state::{State, kind::Kind},
 };
 
 /// A large node's cores would only add threads, each with memory of its own.
@@ -74,7 +75,7 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
         (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
 
-    let mut state = State::default();
+    let mut state = Index::default();
     state.fleet.stale_after = args.stale_after;
     let (hub, leaving) = (Arc::new(Hub::new(api.clone(), state)), CancellationToken::new());
     // None of these ends, and the process is of no use without any one of them.

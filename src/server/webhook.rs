@@ -32,7 +32,7 @@ use super::{
 use crate::{
     admission::{self, Message, Outcome, Route},
     cluster::{hub::Hub, lookup::Lookups, now},
-    state::view::{Fresh, Source, View},
+    index::view::{Fresh, Source, View},
 };
 
 const MOST_CONNECTIONS: usize = 1024;

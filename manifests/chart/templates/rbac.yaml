@@ -5,7 +5,7 @@
 {{ include "stallgate.rbac" (dict "root" $ "kind" "ClusterRole" "name" "stallgate") }}
 rules:
 - apiGroups: [""]
-  resources: [pods, nodes, namespaces, limitranges, resourcequotas]
+  resources: [pods, nodes, namespaces, limitranges, resourcequotas, persistentvolumeclaims]
   verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [jobs]
@@ -21,7 +21,10 @@ rules:
   verbs: [get, list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
-  verbs: [list]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list, watch]
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
   verbs: [patch]

@@ -13,8 +13,8 @@ use crate::{
             snapshot::Snapshot,
         },
     },
+    index::books::Entry,
     plan::explain,
-    state::books::Entry,
 };
 
 /// Of each queue, so many units in line and so many that are not.

@@ -21,7 +21,7 @@ use crate::{
     },
     cluster::now,
     pressure::tracker::Verdict,
-    quota::amounts::{Amounts, Key},
+    resources::amounts::{Amounts, Key},
 };
 
 const NODES_EVERY: Duration = Duration::from_secs(5);

@@ -2,13 +2,14 @@
 
 use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
 use crate::{
-    api::{Name, count, names, workload},
+    api::{Name, count, kind::Kind, names, workload},
+    checks::advice,
     cli::shared::{
         connection::{CORE, Connection, Failure, path, unless},
         json::{meta, text},
         snapshot::fill,
     },
-    state::{State, advice, kind::Kind},
+    index::Index,
 };
 
 const WORKLOAD_GATES: [&str; 6] = [
@@ -54,7 +55,7 @@ pub async fn workload_api(cluster: &Connection) -> Findings {
 
 /// The leader's own advice, worked out here since the leader may be what is wrong.
 pub async fn queues(cluster: &Connection) -> Findings {
-    let mut state = State::default();
+    let mut state = Index::default();
     let kinds = [Kind::Namespace, Kind::Node, Kind::PriorityClass, Kind::ResourceQuota];
     for kind in kinds.into_iter().chain(Kind::all().filter(|kind| kind.is_ours())) {
         fill(&mut state, kind, &cluster.list(&kind.collection(None, "")).await?);

@@ -27,7 +27,7 @@ struct JobQueue {
     job_queue_name: String,
     #[serde(default)]
     job_queue_arn: String,
-    state: Option<State>,
+    state: Option<Index>,
     priority: Option<i32>,
     scheduling_policy_arn: Option<String>,
     #[serde(default)]
@@ -40,7 +40,7 @@ struct JobQueue {
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "UPPERCASE")]
-enum State {
+enum Index {
     Enabled,
     Disabled,
 }
@@ -65,7 +65,7 @@ struct Environment {
     compute_environment_name: String,
     #[serde(default)]
     compute_environment_arn: String,
-    state: Option<State>,
+    state: Option<Index>,
     status: Option<String>,
     unmanagedv_cpus: Option<u32>,
     compute_resources: Option<Resources>,
@@ -83,7 +83,7 @@ struct Resources {
 
 impl Environment {
     fn takes_jobs(&self) -> bool {
-        self.state != Some(State::Disabled)
+        self.state != Some(Index::Disabled)
             && !matches!(self.status.as_deref(), Some("INVALID" | "DELETING" | "DELETED"))
     }
 
@@ -256,7 +256,7 @@ impl Import {
             spec["state"] = "Paused".into();
             self.note(queue, "none of its compute environments takes jobs");
         }
-        if queue.state == Some(State::Disabled) {
+        if queue.state == Some(Index::Disabled) {
             spec["state"] = "Closed".into();
         }
         let (waits, others): (Vec<_>, Vec<_>) =

@@ -16,17 +16,19 @@ use super::{
 };
 use crate::{
     api::{
-        Name, names,
+        Name,
+        kind::Kind,
+        names,
         pressure_policy::{Mode, PressurePolicySpec},
         time::Moment,
     },
+    index::Index,
     pressure::{
         attribution::is_self_inflicted,
         score,
         summary::{self, Averages, Psi},
         tracker::Verdict,
     },
-    state::{State, kind::Kind},
 };
 
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(5);
@@ -93,7 +95,7 @@ pub async fn nodes(cluster: &Connection, name: Option<&str>) -> Result<Vec<Node>
         Some(name) => vec![cluster.get(&format!("{}/{}", path(CORE, None, "nodes"), escape(name))).await?],
         None => cluster.list(&path(CORE, None, "nodes")).await?,
     };
-    let mut state = State::default();
+    let mut state = Index::default();
     fill(&mut state, Kind::PressurePolicy, &policies);
     fill(&mut state, Kind::Node, &nodes);
     Ok(nodes.iter().filter_map(|node| Node::new(&state, node)).collect())
@@ -110,7 +112,7 @@ pub async fn measure(cluster: &Connection, nodes: &mut [Node]) {
 }
 
 impl Node {
-    fn new(state: &State, object: &Value) -> Option<Self> {
+    fn new(state: &Index, object: &Value) -> Option<Self> {
         let name = meta(object).name;
         let node = state.fleet.node(&name)?;
         let (condition, (policy, rule)) = (node.condition.as_ref(), state.catalog.pressure_policy(node));

@@ -14,20 +14,22 @@ use super::{
     target::Target,
 };
 use crate::{
-    api::{Name, meta::Id, names, pod::Pod},
+    api::{Name, kind::Kind, meta::Id, names, pod::Pod},
     cluster::now,
-    plan::{explain, wait::Wait},
-    quota::{amounts::Key, devices, limits::Limits},
-    state::{
-        State,
+    index::{
+        Index,
         books::{Entry, Role},
-        kind::Kind,
         object::Decoder,
+    },
+    plan::{explain, wait::Wait},
+    resources::{
+        amounts::{CLASS_SUFFIX, Key},
+        limits::Limits,
     },
 };
 
 pub struct Snapshot {
-    pub state: State,
+    pub state: Index,
     pub namespace: Name,
     /// By uid.
     pods: HashMap<Name, Value>,
@@ -46,14 +48,14 @@ pub struct Cause {
 }
 
 /// Replaces what `state` knows of `kind`.
-pub fn fill(state: &mut State, kind: Kind, objects: &[Value]) {
+pub fn fill(state: &mut Index, kind: Kind, objects: &[Value]) {
     let mut decoder = Decoder::default();
     state.replace(kind, objects.iter().map(|object| decoder.decode(kind, &object.to_string()).0).collect());
 }
 
 impl Snapshot {
     pub async fn load(cluster: &Connection, namespace: &str) -> Result<Self, Failure> {
-        let (native, mut state) = (cluster.workload_api().await?, State::default());
+        let (native, mut state) = (cluster.workload_api().await?, Index::default());
         state.serve_workloads(native);
         let collection =
             |kind: Kind| kind.collection(native, &if kind.is_namespaced() { escape(namespace) } else { String::new() });
@@ -136,8 +138,8 @@ impl Snapshot {
         else {
             return false;
         };
-        let is_class = |key: &Key| key.as_str().ends_with(devices::CLASS_SUFFIX);
-        let is_device = |key: &Key| key.as_str().contains('/') && devices::implicit_class(key).is_none();
+        let is_class = |key: &Key| key.as_str().ends_with(CLASS_SUFFIX);
+        let is_device = |key: &Key| key.as_str().contains('/') && key.implicit_class().is_none();
         let amounts = [&queue.quota.0, &*unit.cost, &account.used];
         let [capped, asked, held]: [Vec<bool>; 3] = amounts
             .map(|amounts| amounts.iter().map(|(key, _)| key).filter(|key| is_device(key)).map(is_class).collect());

@@ -23,12 +23,13 @@ use crate::{
             target::Target,
         },
     },
-    plan::explain,
-    quota::{amounts::Amounts, forecast::Estimate, limits::Limits, share},
-    state::{
+    index::{
         books::{Entry, Role},
         pod::Phase,
     },
+    plan::explain,
+    quota::{forecast::Estimate, share},
+    resources::{amounts::Amounts, limits::Limits},
 };
 
 #[derive(Serialize)]

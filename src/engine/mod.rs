@@ -1,0 +1,4 @@
+//! The leader's one loop.
+
+pub mod planner;
+pub mod request;

@@ -1,0 +1,159 @@
+//! The watched objects by name, other than pods and nodes.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    api::{
+        Name,
+        devices::Aliases,
+        kind::Kind,
+        labels::Labels,
+        limit_range::LimitRange,
+        meta::Id,
+        names,
+        pod::Pod,
+        pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
+        workload::{Native, Templates},
+    },
+    index::{
+        pod::PodRecord,
+        records::{
+            Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
+            Node, Pool, PriorityClass, Queue, ResourceQuota, WorkloadPolicy,
+        },
+    },
+};
+
+/// In the order of names. A cluster-scoped object has an empty namespace.
+#[derive(Debug)]
+pub struct Table<T>(BTreeMap<Id, Box<T>>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<T> Table<T> {
+    pub fn get(&self, id: &Id) -> Option<&T> {
+        self.0.get(id).map(Box::as_ref)
+    }
+
+    pub fn named(&self, name: &Name) -> Option<&T> {
+        self.get(&global(name))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Id, &T)> {
+        self.0.iter().map(|(id, record)| (id, &**record))
+    }
+
+    pub fn within(&self, namespace: &Name) -> impl Iterator<Item = (&Id, &T)> + Clone + use<'_, T> {
+        let namespace = namespace.clone();
+        let rest = self.0.range(Id::new(&namespace, Name::default())..);
+        rest.take_while(move |(id, _)| id.namespace == namespace).map(|(id, record)| (id, &**record))
+    }
+}
+
+/// The key of a cluster-scoped object.
+pub fn global(name: &Name) -> Id {
+    Id::new(&Name::default(), name.clone())
+}
+
+macro_rules! catalog {
+    ($($kind:ident => $table:ident: $record:ty,)*) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Record {
+            Pod(Box<PodRecord>),
+            Node(Box<Node>),
+            $($kind(Box<$record>),)*
+        }
+
+        #[derive(Debug, Default)]
+        pub struct Catalog {
+            /// The served version of the workload API.
+            pub native: Option<Native>,
+            pub aliases: Aliases,
+            $(pub $table: Table<$record>,)*
+        }
+
+        impl Catalog {
+            /// Stores or removes a record, and gives the one before.
+            pub fn swap(&mut self, kind: Kind, id: &Id, record: Option<Record>) -> Option<Record> {
+                match (kind, record) {
+                    $((Kind::$kind, None) => self.$table.0.remove(id).map(Record::$kind),)*
+                    $((_, Some(Record::$kind(record))) => self.$table.0.insert(id.clone(), record).map(Record::$kind),)*
+                    _ => None,
+                }
+            }
+
+            pub fn ids(&self, kind: Kind) -> Vec<Id> {
+                match kind {
+                    $(Kind::$kind => self.$table.0.keys().cloned().collect(),)*
+                    Kind::Pod | Kind::Node => Vec::new(),
+                }
+            }
+        }
+    };
+}
+
+catalog! {
+    Namespace => namespaces: Namespace,
+    Job => jobs: Job,
+    Queue => queues: Queue,
+    Pool => pools: Pool,
+    PressurePolicy => pressure_policies: Custom<PressurePolicySpec, PressurePolicyStatus>,
+    WorkloadPolicy => workload_policies: WorkloadPolicy,
+    PodGroup => groups: Group,
+    Workload => workloads: Templates,
+    PriorityClass => priority_classes: PriorityClass,
+    ResourceClaim => claims: Claim,
+    ResourceClaimTemplate => claim_templates: ClaimTemplate,
+    DeviceClass => device_classes: DeviceClass,
+    LimitRange => limit_ranges: LimitRange,
+    ResourceQuota => resource_quotas: ResourceQuota,
+    PodDisruptionBudget => disruption_budgets: DisruptionBudget,
+    PersistentVolumeClaim => volume_claims: Existence,
+    DaemonSet => daemon_sets: Existence,
+}
+
+impl Catalog {
+    pub fn enablement(&self, namespace: &Name) -> Enablement {
+        self.namespaces.named(namespace).map(|found| found.enablement).unwrap_or_default()
+    }
+
+    /// The queue of a pod with these labels: the first whose selector matches, else the one it names, else `default`.
+    pub fn route(&self, namespace: &Name, labels: &Labels) -> Id {
+        let selects = |queue: &Queue| queue.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels));
+        match self.queues.within(namespace).find(|(_, queue)| selects(queue)) {
+            Some((id, _)) => id.clone(),
+            None => Id::new(
+                namespace,
+                labels
+                    .get(names::QUEUE)
+                    .filter(|name| !name.is_empty())
+                    .cloned()
+                    .unwrap_or_else(|| names::DEFAULT_QUEUE.into()),
+            ),
+        }
+    }
+
+    pub fn has_queues(&self, namespace: &Name) -> bool {
+        self.queues.within(namespace).next().is_some()
+    }
+
+    pub fn pool_of(&self, queue: &Queue) -> Option<&Pool> {
+        self.pools.named(queue.spec.pool.as_ref()?)
+    }
+
+    /// The PodGroup that the pod or template names, and that name.
+    pub fn group_of<'p>(&self, namespace: &Name, pod: &'p Pod) -> Option<(&'p Name, &Group)> {
+        let name = pod.group_name()?;
+        Some((name, self.groups.get(&Id::new(namespace, name.clone()))?))
+    }
+
+    /// The Job that controls the pod. Names are reused, so the uid must match.
+    pub fn job_of(&self, pod: &PodRecord) -> Option<&Job> {
+        let owner = pod.job()?;
+        self.jobs.get(&Id::new(&pod.id.namespace, owner.name.clone())).filter(|job| job.uid == owner.uid)
+    }
+}

@@ -1,0 +1,116 @@
+//! Turns an object's JSON into its record, once, at the watch.
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use crate::{
+    api::{
+        Name,
+        devices::ClaimSpec,
+        kind::Kind,
+        meta::{Id, Meta, Named, Parts, Undecodable, decode},
+        pod::Pod,
+    },
+    index::{
+        catalog::Record,
+        pod::Recorder,
+        records::{
+            Claim, ClaimTemplate, Custom, DisruptionBudget, Existence, Group, Job, Namespace, Node, Pool, Provenance,
+            Queue, WorkloadPolicy,
+        },
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct Object {
+    pub kind: Kind,
+    pub id: Id,
+    pub uid: Name,
+    /// An object that cannot be read is still known to exist.
+    pub record: Result<Record, Box<Undecodable>>,
+}
+
+impl Object {
+    /// Why it cannot be read, whether or not a safe stand-in takes its place.
+    pub fn fault(&self) -> Option<&Undecodable> {
+        match &self.record {
+            Err(error) => Some(error),
+            Ok(Record::Queue(queue)) => queue.broken.as_ref(),
+            Ok(Record::Pool(pool)) => pool.broken.as_ref(),
+            Ok(Record::PressurePolicy(policy)) => policy.broken.as_ref(),
+            Ok(Record::WorkloadPolicy(policy)) => policy.broken.as_ref(),
+            Ok(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Decoder {
+    pods: Recorder,
+}
+
+impl Decoder {
+    /// The object and its resourceVersion.
+    pub fn decode(&mut self, kind: Kind, json: &str) -> (Object, String) {
+        let (meta, record) = match self.record(kind, json) {
+            Ok((meta, record)) => (meta, Ok(record)),
+            Err(error) => (decode::<Named>(json).unwrap_or_default().metadata, Err(Box::new(error))),
+        };
+        let id = match &record {
+            Ok(Record::Pod(pod)) => pod.id.clone(),
+            _ if kind.is_namespaced() => meta.id(),
+            _ => super::catalog::global(&meta.name),
+        };
+        (Object { kind, id, uid: meta.uid, record }, meta.resource_version)
+    }
+
+    fn record(&mut self, kind: Kind, json: &str) -> Result<(Meta, Record), Undecodable> {
+        fn read<'a, S: Default + Deserialize<'a>, T: Default + Deserialize<'a>, R>(
+            json: &'a str,
+            variant: fn(Box<R>) -> Record,
+            make: impl FnOnce(&Parts<S, T>) -> R,
+        ) -> Result<(Meta, Record), Undecodable> {
+            let parts = decode(json)?;
+            let record = variant(Box::new(make(&parts)));
+            Ok((parts.metadata, record))
+        }
+        fn spec<S: Clone>(parts: &Parts<S, IgnoredAny>) -> S {
+            parts.spec.clone()
+        }
+        type Bare = Parts<IgnoredAny, IgnoredAny>;
+
+        match kind {
+            Kind::Pod => {
+                let pod: Pod = decode(json)?;
+                let record = Record::Pod(Box::new(self.pods.record(&pod)));
+                Ok((pod.metadata.unwrap_or_default(), record))
+            }
+            Kind::Node => read(json, Record::Node, Node::new),
+            Kind::Namespace => {
+                read(json, Record::Namespace, |parts: &Bare| Namespace::new(parts.metadata.labels().clone()))
+            }
+            Kind::Job => read(json, Record::Job, Job::new),
+            Kind::Queue => read(json, Record::Queue, |raw| Queue::read(json, raw)),
+            Kind::Pool => read(json, Record::Pool, |raw| Pool::read(json, raw)),
+            Kind::PressurePolicy => read(json, Record::PressurePolicy, |raw| Custom::read(json, raw)),
+            Kind::WorkloadPolicy => read(json, Record::WorkloadPolicy, |raw| WorkloadPolicy::read(json, raw).checked()),
+            Kind::PodGroup => read(json, Record::PodGroup, |parts| Group {
+                spec: spec(parts),
+                provenance: Provenance::new(&parts.metadata),
+            }),
+            Kind::Workload => read(json, Record::Workload, spec),
+            Kind::PriorityClass => Ok((decode::<Named>(json)?.metadata, Record::PriorityClass(decode(json)?))),
+            Kind::ResourceClaim => read(json, Record::ResourceClaim, Claim::new),
+            Kind::ResourceClaimTemplate => {
+                let devices = decode::<Parts<Parts<ClaimSpec, IgnoredAny>, IgnoredAny>>(json)?.spec.spec.devices();
+                read(json, Record::ResourceClaimTemplate, |parts| ClaimTemplate { devices, body: spec::<Value>(parts) })
+            }
+            Kind::DeviceClass => read(json, Record::DeviceClass, spec),
+            Kind::LimitRange => read(json, Record::LimitRange, spec),
+            Kind::ResourceQuota => read(json, Record::ResourceQuota, spec),
+            Kind::PodDisruptionBudget => read(json, Record::PodDisruptionBudget, DisruptionBudget::new),
+            Kind::PersistentVolumeClaim => read(json, Record::PersistentVolumeClaim, Existence::new),
+            Kind::DaemonSet => read(json, Record::DaemonSet, Existence::new),
+        }
+    }
+}

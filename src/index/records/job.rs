@@ -1,0 +1,86 @@
+//! What we keep of a Job.
+
+use serde::Deserialize;
+
+use crate::api::{
+    Name,
+    job::JobSpec,
+    labels::Labels,
+    marks::{self, GroupPlan, Requeue},
+    meta::{Condition, List, Parts, Specified},
+    names,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub uid: Name,
+    pub generation: i64,
+    pub labels: Labels,
+    pub annotated: bool,
+    pub opted_out: bool,
+    pub priority_class: Option<String>,
+    pub parallelism: u32,
+    pub completions: Option<u32>,
+    pub succeeded: u32,
+    pub suspended: bool,
+    /// The Job controller has acted on the suspension.
+    pub stopped: bool,
+    pub failed: bool,
+    /// Complete, failed, or being deleted.
+    pub ended: bool,
+    pub plan: Option<Box<GroupPlan>>,
+    pub requeue: Option<Box<Requeue>>,
+    pub requeued: Option<Box<Requeue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(in crate::index) struct JobKnobs {
+    parallelism: Option<u32>,
+    completions: Option<u32>,
+    suspend: Option<bool>,
+    template: Option<Specified<Priority>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Priority {
+    priority_class_name: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(in crate::index) struct JobStatus {
+    succeeded: u32,
+    conditions: List<Condition>,
+}
+
+impl Job {
+    pub(in crate::index) fn new(Parts { metadata, spec, status }: &Parts<JobKnobs, JobStatus>) -> Self {
+        let failed = status.conditions.holds("Failed");
+        Self {
+            uid: metadata.uid.clone(),
+            generation: metadata.generation,
+            labels: metadata.labels().clone(),
+            annotated: metadata.annotations.is_some(),
+            opted_out: metadata.opted_out(),
+            priority_class: spec.template.as_ref().and_then(|template| template.spec.priority_class_name.clone()),
+            parallelism: spec.parallelism.unwrap_or(1),
+            completions: spec.completions,
+            succeeded: status.succeeded,
+            suspended: spec.suspend == Some(true),
+            stopped: status.conditions.holds("Suspended"),
+            failed,
+            ended: failed || status.conditions.holds("Complete") || metadata.deletion_timestamp.is_some(),
+            plan: marks::read(metadata, names::GROUP_PLAN),
+            requeue: marks::read(metadata, names::REQUEUE),
+            requeued: marks::read(metadata, names::REQUEUED),
+        }
+    }
+
+    /// How many pods it wants at once, from now on.
+    pub fn width(&self) -> u32 {
+        let left = self.completions.map(|all| all.saturating_sub(self.succeeded));
+        JobSpec { parallelism: Some(self.parallelism), completions: left, ..JobSpec::default() }.width()
+    }
+}

@@ -1,0 +1,141 @@
+//! What we keep of every kind but pods, and how each is read.
+
+mod disruption_budget;
+mod job;
+mod node;
+mod ours;
+
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+pub use self::{
+    disruption_budget::DisruptionBudget,
+    job::Job,
+    node::{Endpoint, HELD_OPEN, Node},
+    ours::{Custom, Pool, Queue, WorkloadPolicy},
+};
+use crate::{
+    api::{
+        Name,
+        devices::ClaimSpec,
+        labels::Labels,
+        meta::{Meta, Parts},
+        names,
+        workload::GroupSpec,
+    },
+    resources::amounts::Amounts,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Enablement {
+    #[default]
+    Off,
+    Audit,
+    On,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Namespace {
+    pub labels: Labels,
+    pub enablement: Enablement,
+}
+
+impl Namespace {
+    pub fn new(labels: Labels) -> Self {
+        let enablement = match labels.text(names::ENABLED) {
+            Some("true") => Enablement::On,
+            Some("audit") => Enablement::Audit,
+            _ => Enablement::Off,
+        };
+        Self { labels, enablement }
+    }
+}
+
+/// An object of which it matters only that it is there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Existence {
+    pub uid: Name,
+    pub deleting: bool,
+}
+
+impl Existence {
+    pub(super) fn new(Parts { metadata, .. }: &Parts<IgnoredAny, IgnoredAny>) -> Self {
+        Self { uid: metadata.uid.clone(), deleting: metadata.deletion_timestamp.is_some() }
+    }
+}
+
+/// What identifies a PodGroup or ResourceClaim as one that the leader made.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Provenance {
+    pub uid: Name,
+    /// The uid of the Job that it was made for.
+    pub made_for: Option<Name>,
+    pub job: Option<Name>,
+    pub deleting: bool,
+}
+
+impl Provenance {
+    pub(super) fn new(meta: &Meta) -> Self {
+        Self {
+            uid: meta.uid.clone(),
+            made_for: meta.labels().get(names::MADE_FOR).cloned(),
+            job: meta.controller().filter(|owner| owner.is_job()).map(|owner| owner.name.clone()),
+            deleting: meta.deletion_timestamp.is_some(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub spec: GroupSpec,
+    pub provenance: Provenance,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub devices: Amounts,
+    pub allocated: bool,
+    pub provenance: Provenance,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct ClaimStatus {
+    allocation: Option<IgnoredAny>,
+}
+
+impl Claim {
+    pub(super) fn new(Parts { metadata, spec, status }: &Parts<ClaimSpec, ClaimStatus>) -> Self {
+        // The scheduler makes these for extended resources, which their pod is charged for already.
+        let mirrors_a_request = metadata.annotation("resource.kubernetes.io/extended-resource-claim").is_some();
+        Self {
+            devices: spec.devices(),
+            allocated: status.allocation.is_some() && !mirrors_a_request,
+            provenance: Provenance::new(metadata),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimTemplate {
+    pub devices: Amounts,
+    /// Its `spec`, from which the leader makes a gang's shared claim.
+    pub body: Value,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DeviceClass {
+    pub extended_resource_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PriorityClass {
+    pub global_default: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub struct ResourceQuota {
+    pub hard: Amounts,
+}

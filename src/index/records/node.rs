@@ -1,0 +1,111 @@
+//! What we keep of a Node.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Parts;
+use crate::{
+    api::{
+        Name,
+        labels::Labels,
+        meta::{Condition, List},
+        names,
+        pod::Taint,
+    },
+    pressure::tracker::Verdict,
+    resources::amounts::{Amounts, Key},
+};
+
+/// Ends the condition's message of a Stalled node that Enforce would close.
+pub const HELD_OPEN: &str = "; the fleet guard holds it open";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub uid: Name,
+    pub version: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub allocatable: Amounts,
+    pub cpus: Option<f64>,
+    /// Ready and not cordoned.
+    pub schedulable: bool,
+    pub kubelet: Option<Endpoint>,
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub address: String,
+    pub port: u16,
+    /// The only name in a kubelet's default certificate.
+    pub hostname: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(in crate::index) struct NodeSpec {
+    taints: List<Taint>,
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(in crate::index) struct NodeStatus {
+    capacity: Amounts,
+    allocatable: Amounts,
+    conditions: List<Condition>,
+    addresses: List<Address>,
+    daemon_endpoints: Value,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    #[serde(rename = "type")]
+    kind: String,
+    address: String,
+}
+
+impl Node {
+    pub(in crate::index) fn new(Parts { metadata, spec, status }: &Parts<NodeSpec, NodeStatus>) -> Self {
+        let address =
+            |kind: &str| status.addresses.iter().find(|found| found.kind == kind).map(|found| found.address.clone());
+        let port =
+            status.daemon_endpoints["kubeletEndpoint"]["Port"].as_u64().and_then(|port| u16::try_from(port).ok());
+
+        Self {
+            uid: metadata.uid.clone(),
+            version: metadata.resource_version.clone(),
+            labels: metadata.labels().clone(),
+            taints: spec.taints.to_vec(),
+            allocatable: if status.allocatable.is_empty() {
+                status.capacity.clone()
+            } else {
+                status.allocatable.clone()
+            },
+            cpus: status.capacity.stated(&Key::Cpu).or(status.allocatable.stated(&Key::Cpu)).map(|cpus| cpus.as_f64()),
+            schedulable: !spec.unschedulable
+                && status.conditions.of("Ready").is_none_or(|ready| ready.status == "True"),
+            kubelet: ["InternalIP", "ExternalIP", "Hostname"].into_iter().find_map(address).map(|found| Endpoint {
+                address: found,
+                port: port.filter(|port| *port > 0).unwrap_or(10250),
+                hostname: address("Hostname").unwrap_or_else(|| metadata.name.to_string()),
+            }),
+            condition: status.conditions.of(names::STALLED_CONDITION).cloned(),
+        }
+    }
+
+    /// What the leader last wrote, and why.
+    pub fn verdict(&self) -> Option<(Verdict, &str)> {
+        let condition = self.condition.as_ref()?;
+        Some((Verdict::named(&condition.reason)?, condition.message.trim_end_matches(HELD_OPEN)))
+    }
+
+    pub fn closing_taint(&self) -> Option<&Taint> {
+        self.taints.iter().find(|taint| taint.key == names::STALLED_TAINT && taint.repels())
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.schedulable && self.closing_taint().is_none()
+    }
+}

@@ -1,0 +1,102 @@
+//! Our own kinds. One that cannot be read gets a safe stand-in, and says what is wrong.
+
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{
+    api::{
+        Name,
+        meta::{Parts, Undecodable, decode},
+        pool::{NEEDS_A_CAP, PoolSpec, PoolStatus},
+        queue::{QueueSpec, QueueState, QueueStatus},
+        selector::Selector,
+        workload_policy::{ONE_SOURCE, WorkloadPolicySpec, WorkloadPolicyStatus},
+    },
+    resources::limits::Limits,
+};
+
+/// One of our kinds. If it cannot be decoded, it has the default spec and says what is wrong.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Custom<S, T> {
+    pub spec: S,
+    pub status: T,
+    pub broken: Option<Undecodable>,
+}
+
+impl<S: Default + DeserializeOwned, T: Default + DeserializeOwned> Custom<S, T> {
+    pub(in crate::index) fn read(json: &str, raw: &Parts<Value, Value>) -> Self {
+        let status = T::deserialize(&raw.status).unwrap_or_default();
+        match decode::<Parts<S, Value>>(json) {
+            Ok(parts) => Self { spec: parts.spec, status, broken: None },
+            Err(error) => Self { spec: S::default(), status, broken: Some(error) },
+        }
+    }
+}
+
+pub type WorkloadPolicy = Custom<WorkloadPolicySpec, WorkloadPolicyStatus>;
+
+impl WorkloadPolicy {
+    pub(in crate::index) fn checked(mut self) -> Self {
+        let mut claims = self.spec.resource_claims.iter().flatten();
+        let bad = claims
+            .position(|claim| claim.resource_claim_name.is_some() == claim.resource_claim_template_name.is_some());
+        self.broken =
+            self.broken.or(bad.map(|index| Undecodable {
+                field: format!("spec.resourceClaims[{index}]"),
+                problem: ONE_SOURCE.into(),
+            }));
+        self
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queue {
+    pub spec: QueueSpec,
+    pub status: QueueStatus,
+    pub broken: Option<Undecodable>,
+    pub quota: Limits,
+    pub guarantee: Limits,
+}
+
+impl Queue {
+    pub(in crate::index) fn read(json: &str, raw: &Parts<Value, Value>) -> Self {
+        let Custom::<QueueSpec, _> { mut spec, status, broken } = Custom::read(json, raw);
+        let weightless = || Undecodable { field: "spec.weight".into(), problem: "must be more than 0".into() };
+        let broken = broken.or_else(|| (spec.weight <= 0.0).then(weightless));
+        if broken.is_some() {
+            // Its pods must neither slip into another queue nor drop out of its pool's usage.
+            spec.selector = Option::deserialize(&raw.spec["selector"]).unwrap_or_default();
+            spec.pool = raw.spec["pool"].as_str().map(Name::from);
+            spec.state = QueueState::Paused;
+        }
+        Self {
+            quota: Limits::from_quota(&spec.quota),
+            guarantee: Limits::from_quota(&spec.guaranteed),
+            spec,
+            status,
+            broken,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub spec: PoolSpec,
+    pub status: PoolStatus,
+    pub broken: Option<Undecodable>,
+    pub capacity: Limits,
+}
+
+impl Pool {
+    pub(in crate::index) fn read(json: &str, raw: &Parts<Value, Value>) -> Self {
+        let Custom::<PoolSpec, _> { spec, status, broken } = Custom::read(json, raw);
+        let uncapped = spec.capacity.is_none() && spec.node_selector.is_none();
+        let broken =
+            broken.or_else(|| uncapped.then(|| Undecodable { field: "spec".into(), problem: NEEDS_A_CAP.into() }));
+        Self { capacity: spec.capacity.as_ref().map(Limits::from_quota).unwrap_or_default(), spec, status, broken }
+    }
+
+    pub fn nodes(&self) -> Option<&Selector> {
+        self.spec.node_selector.as_ref().map(|selector| &selector.0)
+    }
+}

@@ -1,0 +1,245 @@
+//! Quantities by resource.
+
+use std::{
+    borrow::{Borrow, Cow},
+    fmt,
+    iter::Sum,
+    sync::Arc,
+};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::{limits::Quota, quantity::Quantity};
+
+/// Ends the quota key of a class of devices.
+pub const CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
+
+/// A quota key. The common ones need no allocation.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Key {
+    Cpu,
+    Memory,
+    Pods,
+    LimitsCpu,
+    LimitsMemory,
+    Other(Arc<str>),
+}
+
+impl Key {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Pods => "pods",
+            Self::LimitsCpu => "limits.cpu",
+            Self::LimitsMemory => "limits.memory",
+            Self::Other(name) => name,
+        }
+    }
+
+    /// The one key for the several ways in which a ResourceQuota may spell it.
+    pub fn from_quota(text: &str) -> Self {
+        let key =
+            Self::from(if text == "count/pods" { "pods" } else { text.strip_prefix("requests.").unwrap_or(text) });
+        key.implicit_class().map_or(key.clone(), Self::of_class)
+    }
+
+    /// The key under which the devices of a DeviceClass are charged.
+    pub fn of_class(class: &str) -> Self {
+        Self::Other(format!("{class}{CLASS_SUFFIX}").into())
+    }
+
+    /// The DeviceClass, if this is the resource name that Kubernetes gives every class.
+    pub fn implicit_class(&self) -> Option<&str> {
+        self.as_str().strip_prefix("deviceclass.resource.kubernetes.io/")
+    }
+
+    /// The key under which a limit on this resource is charged.
+    pub fn limit(&self) -> Self {
+        match self {
+            Self::Cpu => Self::LimitsCpu,
+            Self::Memory => Self::LimitsMemory,
+            other => Self::Other(format!("limits.{other}").into()),
+        }
+    }
+}
+
+impl From<&str> for Key {
+    fn from(text: &str) -> Self {
+        match text {
+            "cpu" => Self::Cpu,
+            "memory" => Self::Memory,
+            "pods" => Self::Pods,
+            "limits.cpu" => Self::LimitsCpu,
+            "limits.memory" => Self::LimitsMemory,
+            _ => Self::Other(text.into()),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Sorted by key. An absent key is zero.
+#[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
+pub struct Amounts(Vec<(Key, Quantity)>);
+
+impl Amounts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, Quantity)> {
+        self.0.iter().map(|(key, quantity)| (key, *quantity))
+    }
+
+    /// Tells an explicit zero from an absent key.
+    pub fn stated(&self, key: &Key) -> Option<Quantity> {
+        self.0.binary_search_by(|(k, _)| k.cmp(key)).ok().map(|i| self.0[i].1)
+    }
+
+    pub fn get(&self, key: &Key) -> Quantity {
+        self.stated(key).unwrap_or_default()
+    }
+
+    pub fn slot(&mut self, key: &Key) -> &mut Quantity {
+        let index = self.0.binary_search_by(|(k, _)| k.cmp(key)).unwrap_or_else(|index| {
+            self.0.insert(index, (key.clone(), Quantity::ZERO));
+            index
+        });
+        &mut self.0[index].1
+    }
+
+    fn merge(&mut self, other: &Self, combine: impl Fn(Quantity, Quantity) -> Quantity) {
+        for (key, quantity) in other.iter() {
+            let slot = self.slot(key);
+            *slot = combine(*slot, quantity);
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.merge(other, Quantity::plus);
+    }
+
+    /// Stops at zero, and forgets what reaches it.
+    pub fn subtract(&mut self, other: &Self) {
+        self.0.retain_mut(|(key, quantity)| {
+            *quantity = quantity.minus(other.get(key));
+            *quantity != Quantity::ZERO
+        });
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        self.merge(other, Quantity::max);
+    }
+
+    /// Takes `other`'s value for each key that is not stated here.
+    pub fn fill_from(&mut self, other: &Self) {
+        for (key, quantity) in other.iter() {
+            if self.stated(key).is_none() {
+                *self.slot(key) = quantity;
+            }
+        }
+    }
+
+    pub fn plus(mut self, other: &Self) -> Self {
+        self.add(other);
+        self
+    }
+
+    pub fn minus(mut self, other: &Self) -> Self {
+        self.subtract(other);
+        self
+    }
+
+    pub fn without_zeros(&self) -> Self {
+        Self(self.0.iter().filter(|(_, quantity)| *quantity != Quantity::ZERO).cloned().collect())
+    }
+
+    pub fn times(&self, n: u32) -> Self {
+        Self(self.iter().map(|(key, quantity)| (key.clone(), quantity.times(n))).collect())
+    }
+
+    /// The most that is within both.
+    pub fn floor(&self, other: &Self) -> Self {
+        Self(self.iter().filter_map(|(key, quantity)| Some((key.clone(), quantity.min(other.stated(key)?)))).collect())
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.iter().all(|(key, quantity)| quantity <= other.get(key))
+    }
+}
+
+impl FromIterator<(Key, Quantity)> for Amounts {
+    /// Of two values for one key, the later wins.
+    fn from_iter<I: IntoIterator<Item = (Key, Quantity)>>(pairs: I) -> Self {
+        let mut pairs: Vec<_> = pairs.into_iter().collect();
+        pairs.reverse();
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        Self(pairs)
+    }
+}
+
+impl<T: Borrow<Self>> Sum<T> for Amounts {
+    fn sum<I: Iterator<Item = T>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| sum.plus(part.borrow()))
+    }
+}
+
+impl fmt::Display for Amounts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_empty() {
+            return f.write_str("nothing");
+        }
+        self.iter()
+            .enumerate()
+            .try_for_each(|(i, (key, quantity))| write!(f, "{}{quantity} {key}", if i > 0 { ", " } else { "" }))
+    }
+}
+
+impl Serialize for Amounts {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_map(self.iter().map(|(key, quantity)| (key.as_str(), quantity)))
+    }
+}
+
+impl<'de> Deserialize<'de> for Amounts {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Read;
+        impl<'de> de::Visitor<'de> for Read {
+            type Value = Amounts;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a map of resources to quantities")
+            }
+
+            fn visit_unit<E>(self) -> Result<Amounts, E> {
+                Ok(Amounts::default())
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Amounts, A::Error> {
+                let mut pairs = Vec::new();
+                while let Some((key, quantity)) = map.next_entry::<String, Option<Quantity>>()? {
+                    pairs.push((Key::from(&*key), quantity.unwrap_or_default()));
+                }
+                Ok(pairs.into_iter().collect())
+            }
+        }
+        input.deserialize_any(Read)
+    }
+}
+
+impl JsonSchema for Amounts {
+    fn schema_name() -> Cow<'static, str> {
+        "Amounts".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        Quota::json_schema(generator)
+    }
+}

@@ -1,0 +1,91 @@
+//! Caps, and what is left under them.
+
+use std::{collections::BTreeMap, fmt};
+
+use super::{
+    amounts::{Amounts, Key},
+    quantity::Quantity,
+};
+
+/// Quantities by ResourceQuota's keys, as the user spelled them.
+pub type Quota = BTreeMap<String, Quantity>;
+
+/// Unlike in [`Amounts`], an absent key is unlimited.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Limits(pub Amounts);
+
+impl Limits {
+    /// Where two spellings name one key, the tighter holds.
+    pub fn from_quota(quota: &Quota) -> Self {
+        let mut limits = Self::default();
+        quota.iter().for_each(|(key, quantity)| limits.cap(&Key::from_quota(key), *quantity));
+        limits
+    }
+
+    fn cap(&mut self, key: &Key, most: Quantity) {
+        *self.0.slot(key) = self.0.stated(key).map_or(most, |have| have.min(most));
+    }
+
+    pub fn admits(&self, cost: &Amounts) -> bool {
+        self.0.iter().all(|(key, most)| cost.get(key) <= most)
+    }
+
+    /// What is left after `used`. A cap that is used up stays, at zero.
+    pub fn less(&self, used: &Amounts) -> Self {
+        Self(self.0.iter().map(|(key, most)| (key.clone(), most.minus(used.get(key)))).collect())
+    }
+
+    pub fn and(mut self, other: &Self) -> Self {
+        other.0.iter().for_each(|(key, most)| self.cap(key, most));
+        self
+    }
+
+    /// Every resource of which `cost` needs more than there is.
+    pub fn shortfall(&self, cost: &Amounts) -> Option<Shortfall> {
+        let short = self.0.iter().filter(|(key, most)| cost.get(key) > *most);
+        let short: Vec<_> =
+            short.map(|(key, most)| Short { key: key.clone(), needs: cost.get(key), has: most }).collect();
+        (!short.is_empty()).then_some(Shortfall(short))
+    }
+
+    /// "cpu 8/32, memory 1Gi/128Gi"; with no caps, just what is used.
+    pub fn usage(&self, used: &Amounts) -> String {
+        let capped = self.0.iter().map(|(key, most)| format!("{key} {}/{most}", used.get(key)));
+        let free = [Key::Cpu, Key::Memory].map(|key| format!("{key} {}", used.get(&key)));
+        if self.0.is_empty() { free.join(", ") } else { capped.collect::<Vec<_>>().join(", ") }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shortfall(pub Vec<Short>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Short {
+    pub key: Key,
+    pub needs: Quantity,
+    pub has: Quantity,
+}
+
+impl Shortfall {
+    fn side(&self, pick: impl Fn(&Short) -> Quantity) -> Amounts {
+        self.0.iter().map(|short| (short.key.clone(), pick(short))).collect()
+    }
+
+    pub fn needs(&self) -> Amounts {
+        self.side(|short| short.needs)
+    }
+
+    pub fn has(&self) -> Amounts {
+        self.side(|short| short.has)
+    }
+
+    pub fn missing(&self) -> Amounts {
+        self.side(|short| short.needs.minus(short.has))
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "needs {} with {} free, short by {}", self.needs(), self.has(), self.missing())
+    }
+}

@@ -1,0 +1,3 @@
+//! Turns decisions into patches, Events and statuses.
+
+pub mod action;
