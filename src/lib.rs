@@ -14,6 +14,7 @@ mod pressure;
 mod quota;
 mod resources;
 mod server;
+mod simulator;
 mod writes;
 
 pub use cli::run;

@@ -1,0 +1,3 @@
+//! Nodes, controllers and a clock in memory.
+
+pub mod scenario;
