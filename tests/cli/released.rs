@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lab::assert_released_keys;
 use serde_json::Value;
 
 use crate::{file, run};
@@ -25,6 +26,20 @@ fn nothing_that_was_released_goes_away() {
     }
     let unlisted: Vec<_> = today.lines().filter(|line| !released.lines().any(|known| known == *line)).collect();
     assert!(unlisted.is_empty(), "add these to tests/released.txt:\n{}", unlisted.join("\n"));
+}
+
+#[test]
+fn json_output_keeps_its_keys() {
+    let json = |line: &str| run(&line.split(' ').chain(["-o", "json"]).collect::<Vec<_>>(), "").json();
+    assert_released_keys("check", &[json("check -f tests/cli/data/team.yaml")]);
+    let replays = [
+        json("replay tests/data/kubelet/series/node-shortage.jsonl"),
+        json("replay tests/data/kubelet/series/node-shortage.jsonl --policy manifests/examples/often-quoted.yaml"),
+    ];
+    assert_released_keys("replay", &replays);
+    let imported =
+        json("import aws-batch tests/cli/data/job-queues.json tests/cli/data/compute-environments.json -n a");
+    assert_released_keys("import", &[imported]);
 }
 
 #[test]

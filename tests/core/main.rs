@@ -12,6 +12,7 @@ mod placement;
 mod pools;
 mod purity;
 mod recorded;
+mod released;
 mod sharing;
 mod simulation;
 mod versions;

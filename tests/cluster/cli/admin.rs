@@ -69,7 +69,9 @@ pub fn uninstall_leaves_nothing(lab: &Lab) {
     assert!(lab.api.create(&build::pod("leaving", "new", "1")).ok()["spec"]["schedulingGates"].is_null());
     let nothing =
         json!({"deleted": [], "stopped": false, "gates": 0, "taints": 0, "conditions": 0, "jobs": 0, "warnings": []});
-    assert_eq!(report(&mut uninstall()), nothing);
+    let second = report(&mut uninstall());
+    assert_eq!(second, nothing);
+    lab::assert_released_keys("uninstall", &[second]);
 }
 
 fn hook_kubeconfig(lab: &Lab) -> String {

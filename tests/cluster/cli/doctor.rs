@@ -60,6 +60,7 @@ pub fn finds_each_fault(lab: &Lab) {
     lab.wait_until("the node is judged", 60, || blind.verdict().0 == "Unknown");
 
     let findings = report(&mut lab.cli(&["doctor"]));
+    lab::assert_released_keys("doctor", std::slice::from_ref(&findings));
     for (check, level, message, fix) in [
         ("psi", "problem", "blind: the kubelet's PSI is all zero", "psi=1"),
         ("queues", "problem", "forgotten is not enabled", "kubectl label namespace forgotten"),

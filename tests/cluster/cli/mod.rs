@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod doctor;
+mod keys;
 mod why;
 
 use std::process::Command;
@@ -100,6 +101,7 @@ fn the_command_line_explains_and_repairs_a_cluster() {
         ("queues are watched", &|| admin::queues_are_watched(&lab)),
         ("a unit is released", &|| admin::a_unit_is_released(&lab)),
         ("doctor finds each fault", &|| doctor::finds_each_fault(&lab)),
+        ("JSON output keeps its keys", &|| keys::json_output_keeps_its_keys(&lab)),
         ("every released probe answers", &|| crate::released::every_probe_answers(&replica)),
     ]);
     doctor::finds_the_guards_that_are_gone(&lab);

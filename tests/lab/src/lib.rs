@@ -35,6 +35,7 @@
 //! | What happened to every pod, and when | [`Pods`], [`PodEvent`] |
 //! | stallgate's processes: signals, metrics, losing the API server | [`Replica`], [`Launch`], [`Relay`] |
 //! | Checking a message, or a command's success | [`assert_says`], [`succeed`] |
+//! | Checking that JSON output keeps its keys | [`assert_released_keys`] |
 //! | Certificates, and talking to stallgate's ports | [`pki`], [`Http`] |
 
 mod api;
@@ -52,6 +53,7 @@ mod process;
 pub mod programs;
 pub mod readings;
 mod relay;
+mod released;
 mod replica;
 mod runner;
 mod runtime;
@@ -70,6 +72,7 @@ pub use self::{
     pods::{PodEvent, Pods},
     process::Process,
     relay::{Interference, Relay},
+    released::{assert_released_keys, missing_keys},
     replica::{Launch, Replica},
     runtime::{block_on, in_parallel},
     stats::Stats,
