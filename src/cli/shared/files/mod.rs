@@ -1,6 +1,7 @@
 //! Reads YAML and JSON as people save them. An error gives the file, the line and the field.
 
 mod lines;
+pub mod objects;
 pub mod schema;
 
 use std::{io::Read, path::Path};
