@@ -2,6 +2,7 @@
 
 pub mod charge;
 pub mod devices;
+pub mod failure;
 pub mod job;
 pub mod kind;
 pub mod labels;

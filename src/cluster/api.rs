@@ -1,17 +1,22 @@
 //! Calls to the API server. Each has a deadline and none is retried here: only the caller knows whether that is safe.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
-use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
-use crate::api::{meta::List, one_line, verb::Verb};
+pub use crate::{
+    api::failure::{Failure, chain},
+    engine::request::TIMEOUT,
+};
+use crate::{
+    api::{meta::List, verb::Verb},
+    engine::request::{Reply, found},
+};
 
-pub const TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 /// A page is held whole while it is read, so its length follows the size of the items so far.
 const PAGE_BYTES: usize = 2 << 20;
@@ -20,60 +25,6 @@ const FIRST_PAGE: usize = 100;
 
 #[derive(Clone)]
 pub struct Api(kube::Client);
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("{message} ({code})")]
-    Status { code: u16, message: String },
-    /// The request may or may not have been carried out.
-    #[error("{0}")]
-    Unknown(String),
-}
-
-impl Failure {
-    pub fn is(&self, status: u16) -> bool {
-        matches!(self, Self::Status { code, .. } if *code == status)
-    }
-
-    /// The server has judged this request, and would judge it the same again.
-    pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Status { code: 400..=499, .. }) && ![408, 409, 429].into_iter().any(|code| self.is(code))
-    }
-
-    pub fn unknown(error: &dyn Error) -> Self {
-        Self::Unknown(chain(error))
-    }
-
-    /// From the body of an error response, or of a watch's ERROR event.
-    pub fn from_status(code: u16, body: &[u8]) -> Self {
-        let status: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = status["message"].as_str().map_or_else(|| String::from_utf8_lossy(body), Into::into);
-        // A message about an invalid object can go on to quote it, from the next line.
-        let code = status["code"].as_u64().and_then(|code| u16::try_from(code).ok()).unwrap_or(code);
-        Self::Status { code, message: one_line(message.lines().next().unwrap_or_default(), 300) }
-    }
-}
-
-/// An error with its causes, each said once.
-pub fn chain(error: &dyn Error) -> String {
-    let causes = std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string);
-    causes.reduce(|all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") }).unwrap_or_default()
-}
-
-pub struct Answer {
-    pub body: Bytes,
-    pub warnings: Vec<String>,
-}
-
-impl Answer {
-    pub fn text(&self) -> Result<&str, Failure> {
-        str::from_utf8(&self.body).map_err(|error| Failure::unknown(&error))
-    }
-
-    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
-        serde_json::from_slice(&self.body).map_err(|error| Failure::unknown(&error))
-    }
-}
 
 impl Api {
     pub fn new(mut config: kube::Config) -> Result<Self, kube::Error> {
@@ -105,7 +56,7 @@ impl Api {
         Err(Failure::from_status(status.as_u16(), &body))
     }
 
-    async fn call(&self, verb: Option<Verb>, path: &str, body: Vec<u8>, timeout: Duration) -> Result<Answer, Failure> {
+    async fn call(&self, verb: Option<Verb>, path: &str, body: Vec<u8>, timeout: Duration) -> Result<Reply, Failure> {
         let exchange = async {
             let (head, body) = self.open(verb, path, body).await?.into_parts();
             // 299 - "the text"
@@ -114,23 +65,20 @@ impl Api {
                 Some(quoted.split_once('"')?.1.strip_suffix('"')?.replace("\\\"", "\""))
             };
             let warnings = head.headers.get_all(header::WARNING).iter().filter_map(text).collect();
-            Ok(Answer { body: body.collect_bytes().await.map_err(|error| Failure::unknown(&error))?, warnings })
+            Ok(Reply { body: body.collect_bytes().await.map_err(|error| Failure::unknown(&error))?, warnings })
         };
         tokio::time::timeout(timeout, exchange)
             .await
             .unwrap_or_else(|_| Err(Failure::Unknown("the API server timed out".into())))
     }
 
-    pub async fn get(&self, path: &str, timeout: Duration) -> Result<Answer, Failure> {
+    pub async fn get(&self, path: &str, timeout: Duration) -> Result<Reply, Failure> {
         self.call(None, path, Vec::new(), timeout).await
     }
 
     /// `None` if it does not exist.
     pub async fn find<T: DeserializeOwned>(&self, path: &str, timeout: Duration) -> Result<Option<T>, Failure> {
-        match self.get(path, timeout).await {
-            Err(failure) if failure.is(404) => Ok(None),
-            answer => answer?.json().map(Some),
-        }
+        found(self.get(path, timeout).await)
     }
 
     pub async fn send(
@@ -139,7 +87,7 @@ impl Api {
         path: &str,
         body: &impl serde::Serialize,
         timeout: Duration,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Reply, Failure> {
         self.call(Some(verb), path, serde_json::to_vec(body).map_err(|error| Failure::unknown(&error))?, timeout).await
     }
 

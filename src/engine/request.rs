@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use crate::api::{time::Moment, verb::Verb};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use crate::api::{failure::Failure, time::Moment, verb::Verb};
+
+/// How long a call may take, unless it has a reason for another limit.
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Rules go by the wall clock, as stored times do. Retries go by a steady one, since safety rests on their length.
 #[derive(Clone, Copy, Debug)]
@@ -27,4 +33,32 @@ pub struct Request {
     pub path: String,
     pub body: Vec<u8>,
     pub timeout: Duration,
+}
+
+/// A successful response.
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    pub body: Bytes,
+    pub warnings: Vec<String>,
+}
+
+impl Reply {
+    pub fn text(&self) -> Result<&str, Failure> {
+        str::from_utf8(&self.body).map_err(|error| Failure::unknown(&error))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Failure> {
+        serde_json::from_slice(&self.body).map_err(|error| Failure::unknown(&error))
+    }
+}
+
+/// How a call ended.
+pub type Answer = Result<Reply, Failure>;
+
+/// The object that a read found. `None` if it does not exist.
+pub fn found<T: DeserializeOwned>(answer: Answer) -> Result<Option<T>, Failure> {
+    match answer {
+        Err(failure) if failure.is(404) => Ok(None),
+        answer => answer?.json().map(Some),
+    }
 }

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api::{Name, verb::Verb},
     cluster::{
-        api::{Answer, Failure, TIMEOUT},
+        api::{Failure, TIMEOUT},
         hub::Hub,
         now,
     },
@@ -99,7 +99,7 @@ impl Term {
         path: &str,
         body: &impl serde::Serialize,
         timeout: Duration,
-    ) -> Result<Answer, Failure> {
+    ) -> crate::engine::request::Answer {
         if self.has_run_out() {
             return Err(Failure::Unknown("the lease has run out".into()));
         }
