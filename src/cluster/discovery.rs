@@ -4,8 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{api::TIMEOUT, hub::Hub};
-use crate::api::workload::{GROUP, Native};
+use super::hub::Hub;
+use crate::{
+    api::workload::{GROUP, Native},
+    engine::request::TIMEOUT,
+    index::event::Event,
+};
 
 const INTERVAL: Duration = Duration::from_secs(10);
 
@@ -29,7 +33,7 @@ pub async fn once(hub: &Hub) {
             Ok(native) if native == hub.read().catalog.native => return,
             Ok(native) => {
                 tracing::info!(version = native.map_or("none", Native::version), "the served workload API has changed");
-                hub.with(|state, _| state.serve_workloads(native));
+                hub.observe(Event::WorkloadApi(native));
                 return hub.relist();
             }
             Err(failure) => tracing::warn!(%failure, "cannot reach the API server; trying again"),

@@ -1,27 +1,52 @@
-//! The state, shared between the watches that write it, the requests that read it, and the leader.
+//! What the watches, the poller, the leader and the requests share: the engine, and its index.
 //!
-//! The lock is never held across IO. A request borrows the state for the microseconds that its answer takes, so nothing is copied
-//! for it.
+//! Every change to the index goes through the engine's mutex. A request only reads the index, for the microseconds that its
+//! answer takes, so nothing is copied for it and it never waits for planning. Neither lock is ever held across IO.
 
 use std::sync::{
-    RwLock, RwLockReadGuard,
+    Mutex, MutexGuard, PoisonError, RwLockReadGuard,
     atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst},
 };
 
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
 use super::{api::Api, metrics::Metrics, now};
 use crate::{
-    api::{kind::Kind, time::Moment},
-    index::Index,
+    api::kind::Kind,
+    engine::{Engine, request::Now},
+    index::{Index, event::Event, shared::SharedIndex},
 };
+
+/// The kinds on which a release or a take-back rests.
+const VITAL: [Kind; 13] = [
+    Kind::Pod,
+    Kind::Node,
+    Kind::Namespace,
+    Kind::Job,
+    Kind::Queue,
+    Kind::Pool,
+    Kind::PressurePolicy,
+    Kind::PodGroup,
+    Kind::ResourceClaim,
+    Kind::DeviceClass,
+    Kind::PodDisruptionBudget,
+    Kind::PersistentVolumeClaim,
+    Kind::DaemonSet,
+];
 
 pub struct Hub {
     pub api: Api,
     pub metrics: Metrics,
-    state: RwLock<Index>,
-    /// The state has changed since the planner last looked.
+    engine: Mutex<Engine>,
+    index: SharedIndex,
+    /// Wakes the engine's driver.
     pub changed: Notify,
+    started: Instant,
+    /// The engine's requests are never sent past this.
+    lease_deadline: Mutex<Instant>,
     /// Goes up when every kind must be listed afresh: for a new leader, or a new version of the workload API.
     epoch: watch::Sender<u64>,
     /// The epoch in which each kind's present list began. Zero while it has none that can be trusted.
@@ -33,12 +58,15 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn new(api: Api, state: Index) -> Self {
+    pub fn new(api: Api, engine: Engine) -> Self {
         Self {
             api,
             metrics: Metrics::default(),
-            state: RwLock::new(state),
+            index: engine.index().clone(),
+            engine: Mutex::new(engine),
             changed: Notify::new(),
+            started: Instant::now(),
+            lease_deadline: Mutex::new(Instant::now()),
             epoch: watch::Sender::new(1),
             listed: Kind::all().map(|_| AtomicU64::new(0)).collect(),
             filled: AtomicBool::new(false),
@@ -48,21 +76,32 @@ impl Hub {
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Index> {
-        self.state.read().unwrap_or_else(|_| corrupt())
+        if self.engine.is_poisoned() {
+            corrupt();
+        }
+        self.index.read()
     }
 
-    /// Changes the state without waking the planner.
-    pub fn with<T>(&self, work: impl FnOnce(&mut Index, Moment) -> T) -> T {
-        let mut state = self.state.write().unwrap_or_else(|_| corrupt());
-        let now = now();
-        state.now = now;
-        work(&mut state, now)
+    /// Waits for the cycle that is running, so it is not for the threads that answer requests or renew the Lease.
+    pub fn engine(&self) -> MutexGuard<'_, Engine> {
+        self.engine.lock().unwrap_or_else(|_| corrupt())
     }
 
-    pub fn update<T>(&self, work: impl FnOnce(&mut Index, Moment) -> T) -> T {
-        let result = self.with(work);
-        self.changed.notify_one();
-        result
+    pub fn now(&self) -> Now {
+        Now { wall: now(), steady: self.started.elapsed() }
+    }
+
+    /// Does not wake the engine's driver.
+    pub(super) fn observe(&self, event: Event) {
+        self.engine().observe(event, self.now());
+    }
+
+    pub fn lease_deadline(&self) -> Instant {
+        *self.lease_deadline.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set_lease_deadline(&self, deadline: Instant) {
+        *self.lease_deadline.lock().unwrap_or_else(PoisonError::into_inner) = deadline;
     }
 
     pub fn epochs(&self) -> watch::Receiver<u64> {
@@ -84,16 +123,14 @@ impl Hub {
         self.filled.load(SeqCst)
     }
 
-    /// Every kind on which a release rests has been listed in this epoch, and followed since.
+    /// Every vital kind has been listed in this epoch, and followed since.
     pub fn is_current(&self) -> bool {
-        use Kind::*;
         let epoch = *self.epoch.borrow();
-        let vital = [Pod, Node, Namespace, Job, Queue, Pool, PressurePolicy, PodGroup, ResourceClaim, DeviceClass];
-        vital.into_iter().all(|kind| self.listed[kind as usize].load(SeqCst) == epoch)
+        VITAL.into_iter().all(|kind| self.listed[kind as usize].load(SeqCst) == epoch)
     }
 }
 
-/// A panic has left the books half written. Starting again from a list is the only safe way on.
+/// A panic has left the index half written. Starting again from a list is the only safe way on.
 fn corrupt() -> ! {
     tracing::error!("the state is inconsistent after a panic; exiting");
     std::process::exit(70)

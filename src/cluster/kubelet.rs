@@ -23,12 +23,14 @@ use serde_json::{Value, json};
 use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::TlsConnector;
 
-use super::{
-    api::{Api, Failure, TIMEOUT, chain},
-    crypto,
-};
+use super::{api::Api, crypto};
 use crate::{
-    api::{names, verb::Verb},
+    api::{
+        failure::{Failure, chain},
+        names,
+        verb::Verb,
+    },
+    engine::request::TIMEOUT,
     index::records::Endpoint,
 };
 
@@ -81,7 +83,12 @@ impl Kubelets {
     pub async fn summary(&self, node: &str, endpoint: Option<&Endpoint>, short: bool) -> Result<Bytes, String> {
         let path = if short { "/stats/summary?only_cpu_and_memory=true" } else { "/stats/summary" };
         let Some(verifier) = &self.verifier else {
-            return match self.api.open(None, &format!("/api/v1/nodes/{node}/proxy{path}"), Vec::new()).await {
+            return match self
+                .api
+                .open(None, &format!("/api/v1/nodes/{node}/proxy{path}"), Vec::new())
+                .await
+                .map_err(Failure::from)
+            {
                 Ok(response) => read(response.into_body()).await,
                 Err(Failure::Status { code, .. }) => Err(format!(
                     "the API server's node proxy answered {code}; it needs get on nodes/proxy, and a route to the kubelet"

@@ -4,10 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use moka::future::Cache;
 
-use super::{api::Failure, hub::Hub};
-use crate::index::{
-    object::{Decoder, Object},
-    view::Lookup,
+use super::hub::Hub;
+use crate::{
+    api::failure::Failure,
+    index::{
+        object::{Decoder, Object},
+        view::Lookup,
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_millis(1500);

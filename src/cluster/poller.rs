@@ -14,7 +14,7 @@ use tokio::{
 use super::{hub::Hub, kubelet::Kubelets, now};
 use crate::{
     api::{Name, fingerprint, time::Span},
-    index::fleet::Poll,
+    index::{event::Event, fleet::Poll},
     pressure::summary::{self, Unusable},
 };
 
@@ -79,7 +79,7 @@ async fn follow(
             Poll::Answered(Err(_)) => "unusable",
             Poll::Failed(_) => "failed",
         }]);
-        hub.with(|state, now| state.fleet.observe(&state.catalog, &node, poll, now));
+        hub.observe(Event::Polled(node.clone(), poll));
         ticks.tick().await;
     }
 }

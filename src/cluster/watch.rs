@@ -10,10 +10,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{api::Failure, hub::Hub};
+use super::hub::Hub;
 use crate::{
-    api::{kind::Kind, meta::Named},
-    index::object::{Decoder, Object},
+    api::{failure::Failure, kind::Kind, meta::Named},
+    index::{
+        event::Event,
+        object::{Decoder, Object},
+    },
 };
 
 /// The server ends each watch after this. One that outlasts it has gone silent.
@@ -27,7 +30,7 @@ const MOST_FAILURES: u32 = 8;
 const LONGEST_EVENT: usize = 16 << 20;
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct WatchEvent<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     #[serde(borrow)]
@@ -104,22 +107,24 @@ impl Watcher {
     }
 
     fn serve_none(&self, epoch: u64) {
-        self.hub.with(|state, _| state.replace(self.kind, Vec::new()));
+        self.hub.observe(Event::Listed(self.kind, Vec::new()));
         self.hub.set_listed(self.kind, epoch);
     }
 
     async fn list(&mut self, path: &str, epoch: u64) -> Result<(), Failure> {
         let (hub, in_place, mut objects) = (self.hub.clone(), self.kind == Kind::Pod, Vec::new());
-        in_place.then(|| hub.with(|state, _| state.begin_pod_list()));
+        if in_place {
+            hub.observe(Event::PodListBegan);
+        }
         let each = |json: &str| {
             let (object, _) = self.decode(json);
-            if in_place { hub.with(|state, _| state.put(object)) } else { objects.push(object) }
+            if in_place { hub.observe(Event::Put(object)) } else { objects.push(object) }
         };
         let version = hub.api.list(path, each).await?;
         if version.is_empty() {
             return Err(Failure::Unknown("the list has no resourceVersion".into()));
         }
-        hub.with(|state, _| if in_place { state.end_pod_list() } else { state.replace(self.kind, objects) });
+        hub.observe(if in_place { Event::PodListEnded } else { Event::Listed(self.kind, objects) });
         hub.set_listed(self.kind, epoch);
         self.version = version;
         Ok(())
@@ -166,7 +171,7 @@ impl Watcher {
                 return Ok(());
             }
         }
-        let event: Event<'_> = serde_json::from_slice(line)
+        let event: WatchEvent<'_> = serde_json::from_slice(line)
             .map_err(|_| lost_our_place("the stream holds something other than an event"))?;
         let json = event.object.get();
         match event.kind {
@@ -181,7 +186,8 @@ impl Watcher {
     }
 
     fn enter(&mut self, event: &str, object: Object, version: String) {
-        self.hub.update(|state, _| if event == "DELETED" { state.delete(&object) } else { state.put(object) });
+        self.hub.observe(if event == "DELETED" { Event::Deleted(object) } else { Event::Put(object) });
+        self.hub.changed.notify_one();
         self.reach(version);
     }
 
@@ -202,5 +208,5 @@ fn split(line: &[u8]) -> Option<(&str, &str)> {
 
 /// Going on from the same version would meet the same fault, so this counts as a version that has expired.
 fn lost_our_place(why: &str) -> Failure {
-    Failure::Status { code: 410, message: why.into() }
+    Failure::status(410, why)
 }

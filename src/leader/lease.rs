@@ -12,13 +12,10 @@ use k8s_openapi::{
 use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::term::Term;
 use crate::{
-    api::{names, verb::Verb},
-    cluster::{
-        api::{Api, Failure},
-        hub::Hub,
-    },
+    api::{failure::Failure, names, verb::Verb},
+    cluster::{api::Api, hub::Hub},
+    engine::Term,
 };
 
 const LEASE_SECONDS: u8 = 15;
@@ -32,13 +29,13 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Elector {
     api: Api,
     collection: String,
-    pub identity: String,
+    identity: String,
     /// The Lease as we last wrote it.
     ours: Option<Lease>,
 }
 
 pub struct Won {
-    pub version: String,
+    pub term: Term,
     pub valid_until: Instant,
     /// The holder before us did not hand over, and may have had releases on their way.
     pub contested: bool,
@@ -115,7 +112,8 @@ impl Elector {
                         match self.claim(lease).await {
                             Ok(valid_until) => {
                                 let version = self.ours.as_ref()?.metadata.resource_version.clone().unwrap_or_default();
-                                return Some(Won { version, valid_until, contested: held.is_some() });
+                                let term = Term { identity: self.identity.clone(), version };
+                                return Some(Won { term, valid_until, contested: held.is_some() });
                             }
                             Err(failure) if failure.is(409) => {}
                             Err(failure) => tracing::warn!(%failure, "cannot take the lease"),
@@ -134,17 +132,17 @@ impl Elector {
     }
 
     /// Renews until the lease is lost.
-    pub async fn hold(&mut self, term: &Term) {
+    pub async fn hold(&mut self, hub: &Hub) {
         let mut pause = RENEW_EVERY;
-        while Instant::now() < term.valid_until() {
-            let deadline = term.valid_until();
+        while Instant::now() < hub.lease_deadline() {
+            let deadline = hub.lease_deadline();
             let renewal = async {
                 sleep(pause).await;
                 self.renew().await
             };
             match timeout_at(deadline, renewal).await {
                 Ok(Ok(Some(valid_until))) if Instant::now() < deadline => {
-                    term.set_valid_until(valid_until);
+                    hub.set_lease_deadline(valid_until);
                     pause = RENEW_EVERY;
                 }
                 Ok(Err(failure)) => {

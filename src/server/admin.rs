@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use http::StatusCode;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::{Reply, TEXT, connections::Connections, metrics, reply, tls::Identity};
@@ -28,8 +28,10 @@ impl Admin {
         loop {
             let ((stream, seat, _), admin) = (connections.accept(&listener).await, self.clone());
             tokio::spawn(async move {
-                let service =
-                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.respond(request.uri().path()))));
+                let service = service_fn(|request| {
+                    let admin = admin.clone();
+                    async move { Ok::<_, Infallible>(admin.respond(request.uri().path()).await) }
+                });
                 let connection = http1::Builder::new()
                     .keep_alive(false)
                     .max_buf_size(16 << 10)
@@ -51,20 +53,25 @@ impl Admin {
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }
 
-    fn respond(&self, path: &str) -> Reply {
+    async fn respond(&self, path: &str) -> Reply {
         match (path, self.unready()) {
             ("/healthz", _) | ("/readyz", None) => {
-                // A state that no one can lock is as good as dead.
+                // An index that no one can lock is as good as dead.
                 drop(self.hub.read());
                 reply(StatusCode::OK, TEXT, "ok\n")
             }
             ("/readyz", Some(why)) => reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, why),
-            ("/metrics", unready) => reply(
-                StatusCode::OK,
-                OPEN_METRICS,
-                metrics::render(&self.hub, unready.is_none(), self.identity.expiry()),
-            ),
+            ("/metrics", unready) => self.metrics(unready.is_none()).await,
             _ => reply(StatusCode::NOT_FOUND, TEXT, "no such path; there are /healthz, /readyz and /metrics\n"),
+        }
+    }
+
+    /// The page waits for the engine, which a thread that answers reviews must never do.
+    async fn metrics(&self, ready: bool) -> Reply {
+        let (hub, expiry) = (self.hub.clone(), self.identity.expiry());
+        match spawn_blocking(move || metrics::render(&hub, ready, expiry)).await {
+            Ok(page) => reply(StatusCode::OK, OPEN_METRICS, page),
+            Err(_) => reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, "the page could not be made; the log says why\n"),
         }
     }
 }

@@ -13,11 +13,9 @@ use super::{
     tls::Identity,
 };
 use crate::{
-    api::{names, patch::Patch, verb::Verb},
-    cluster::{
-        api::{Api, Failure, TIMEOUT},
-        now,
-    },
+    api::{failure::Failure, names, patch::Patch, verb::Verb},
+    cluster::{api::Api, now},
+    engine::request::TIMEOUT,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);

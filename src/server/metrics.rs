@@ -18,6 +18,7 @@ use crate::{
         metrics::{Counters, Metrics},
         now,
     },
+    engine::{Engine, planner::Planner},
     index::{Index, room::Scope},
     pressure::tracker::Verdict,
     resources::amounts::Amounts,
@@ -79,8 +80,10 @@ fn set_amounts(family: &Gauges, labels: &[(&'static str, &str)], amounts: &Amoun
 }
 
 impl Metrics {
-    /// `state` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
-    fn page(&self, state: Option<&Index>, ready: bool, expiry: Option<Moment>) -> Page {
+    /// `planner` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
+    fn page(&self, planner: Option<&Planner>, ready: bool, expiry: Option<Moment>) -> Page {
+        let index = planner.map(|planner| planner.index().read());
+        let state = index.as_deref();
         let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };
         page.gauge("leader", "1 on the replica that holds the lease", state.is_some().into());
         page.gauge("ready", "1 while /readyz succeeds", ready.into());
@@ -182,7 +185,9 @@ fn queues(page: &mut Page, state: &Index) {
 }
 
 pub fn render(hub: &Hub, ready: bool, expiry: Option<Moment>) -> String {
-    let page = hub.metrics.page(hub.leading.load(SeqCst).then(|| hub.read()).as_deref(), ready, expiry);
+    let engine = hub.leading.load(SeqCst).then(|| hub.engine());
+    let page = hub.metrics.page(engine.as_deref().map(Engine::planner), ready, expiry);
+    drop(engine);
     let mut text = String::new();
     // Writing to a String cannot fail.
     let _ = encode(&mut text, &page.registry);

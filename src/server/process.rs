@@ -1,6 +1,6 @@
 //! Starts every part of the server, and stops them in order.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
 use rustls::pki_types::CertificateDer;
@@ -28,20 +28,22 @@ use crate::{
         kubelet::{Access, Kubelets},
         poller, watch,
     },
-    index::Index,
+    engine::Engine,
     leader,
 };
 
 /// A large node's cores would only add threads, each with memory of its own.
 const MOST_WORKERS: usize = 4;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Each kind of work has threads of its own, so that neither a long list nor a burst of polls keeps a request waiting. The steps
 /// from a watch event to a release also stay on one thread, and wake no other.
 struct Threads {
     requests: Runtime,
-    /// Watches, the leader and the certificates.
+    /// Watches, the engine and the certificates.
     control: Runtime,
     polls: Runtime,
+    lease: Runtime,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -49,8 +51,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Builder::new_multi_thread().thread_name(name).worker_threads(workers).enable_all().build()
     };
     let workers = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_WORKERS);
-    let threads =
-        Threads { requests: pool("requests", workers)?, control: pool("control", 1)?, polls: pool("polls", 1)? };
+    let threads = Threads {
+        requests: pool("requests", workers)?,
+        control: pool("control", 1)?,
+        polls: pool("polls", 1)?,
+        lease: pool("lease", 1)?,
+    };
     threads.requests.block_on(serve(args, &threads))
 }
 
@@ -67,7 +73,7 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
     // A client has a task of its own, which runs where the client was made.
     let client = |runtime: &Runtime| {
         let _there = runtime.enter();
-        Api::new(config.clone()).context("cannot use the credentials for the cluster")
+        Api::new(config.clone(), CONNECT_TIMEOUT).context("cannot use the credentials for the cluster")
     };
     let (api, control) = (client(&threads.control)?, threads.control.handle());
     let kubelets = Kubelets::new(client(&threads.polls)?, access, &args.namespace);
@@ -75,9 +81,7 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
         (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
 
-    let mut state = Index::default();
-    state.fleet.stale_after = args.stale_after;
-    let (hub, leaving) = (Arc::new(Hub::new(api.clone(), state)), CancellationToken::new());
+    let (hub, leaving) = (Arc::new(Hub::new(api.clone(), Engine::new(args.stale_after))), CancellationToken::new());
     // None of these ends, and the process is of no use without any one of them.
     let mut endless = JoinSet::new();
     endless.spawn(
@@ -89,9 +93,12 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
         None => endless.spawn_on(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0), control),
     };
     endless.spawn_on(watch_all(hub.clone()), control);
+    endless.spawn_on(leader::driver::run(hub.clone()), control);
     endless.spawn_on(poller::run(hub.clone(), kubelets, args.poll_interval.0), threads.polls.handle());
     let mut ending = JoinSet::new();
-    ending.spawn_on(leader::run(hub.clone(), args.namespace.clone(), leaving.clone()), control);
+    let election =
+        leader::run(hub.clone(), client(&threads.lease)?, control.clone(), args.namespace.clone(), leaving.clone());
+    ending.spawn_on(election, threads.lease.handle());
     ending.spawn(Webhook::new(hub, acceptor, leaving.clone()).serve(listener, args.shutdown_delay.0));
 
     tokio::select! {

@@ -1,24 +1,23 @@
 //! The cluster, with the user's own credentials. Each way of failing gives one line that names the fix.
-//!
-//! The server's client, `cluster::api`, will not do: it cuts an error short and drops the details that tell a missing
-//! object from a missing install.
 
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use http::{Request, header};
-use http_body_util::BodyExt;
+use http::StatusCode;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 
-use super::json::text;
 use crate::{
     api::{names, one_line, verb::Verb, workload::Native},
     cli::Common,
-    cluster::discovery,
+    cluster::{
+        api::{Api, CallError, Page},
+        discovery,
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const CORE: &str = "v1";
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +40,19 @@ impl Failure {
 
     pub fn is(&self, status: u16) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == status)
+    }
+}
+
+fn refusal(path: &str, status: StatusCode, body: &str) -> Failure {
+    let details: Value = serde_json::from_str(body).unwrap_or_default();
+    let names_an_object = details["details"]["name"].is_string();
+    match status.as_u16() {
+        401 if !path.contains("/proxy/") => Failure::Unauthorized,
+        404 if path.contains(names::API_VERSION) && !names_an_object => Failure::NotInstalled,
+        code => {
+            let bare = || format!("{status}: {}", one_line(body.trim(), 200));
+            Failure::Refused { code, message: details["message"].as_str().map_or_else(bare, str::to_owned) }
+        }
     }
 }
 
@@ -72,7 +84,7 @@ pub struct Reply {
 
 #[derive(Clone)]
 pub struct Connection {
-    client: kube::Client,
+    api: Api,
     pub server: String,
     /// From `-n`, or else the context.
     pub namespace: String,
@@ -88,15 +100,14 @@ impl Connection {
         };
         // In a pod there is no kubeconfig; but one that was asked for is never swapped for the pod's account.
         let asked = common.kubeconfig.is_some() || common.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let mut config = loaded
-            .or_else(|error| (!asked).then(kube::Config::incluster).and_then(Result::ok).ok_or(error))
-            .map_err(|error| anyhow!("no cluster to talk to: {error}; set KUBECONFIG, --kubeconfig or --context"))?;
-        config.default_retry = false;
-        config.connect_timeout = Some(Duration::from_secs(10));
+        let config =
+            loaded.or_else(|error| (!asked).then(kube::Config::incluster).and_then(Result::ok).ok_or(error)).map_err(
+                |error| anyhow!("no cluster to talk to: {error}; set KUBECONFIG, --kubeconfig or --context"),
+            )?;
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = common.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let client = kube::Client::try_from(config).context("cannot use the kubeconfig's credentials")?;
-        Ok(Self { client, server, namespace })
+        let api = Api::new(config, CONNECT_TIMEOUT).context("cannot use the kubeconfig's credentials")?;
+        Ok(Self { api, server, namespace })
     }
 
     /// A null body is none.
@@ -105,33 +116,20 @@ impl Connection {
     }
 
     async fn call(&self, verb: Option<Verb>, path: &str, body: String) -> Result<Reply, Failure> {
-        let unreachable = |cause: String| Failure::Unreachable { server: self.server.clone(), cause };
-        let exchange = async {
-            let (method, kind) = verb.map_or(("GET", "application/json"), |verb| (verb.method(), verb.content_type()));
-            let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, kind);
-            let (head, body) = self.client.send(request.body(body.into_bytes().into())?).await?.into_parts();
-            anyhow::Ok((head, body.collect().await?.to_bytes()))
+        let reply =
+            self.api.call(verb, path, body.into_bytes(), TIMEOUT).await.map_err(|error| self.explain(path, error))?;
+        Ok(Reply { body: String::from_utf8_lossy(&reply.body).into_owned(), warnings: reply.warnings })
+    }
+
+    fn explain(&self, path: &str, error: CallError) -> Failure {
+        let cause = match error {
+            CallError::Status(status, body) => return refusal(path, status, &String::from_utf8_lossy(&body)),
+            CallError::Unsendable(error) => error.to_string(),
+            CallError::Transport(error) => anyhow::Error::from_boxed(error).root_cause().to_string(),
+            CallError::TimedOut => format!("no answer in {}s", TIMEOUT.as_secs()),
+            CallError::Unreadable(_) => "what answers there is not a Kubernetes API server".into(),
         };
-        let (head, bytes) = tokio::time::timeout(TIMEOUT, exchange)
-            .await
-            .map_err(|_| unreachable(format!("no answer in {}s", TIMEOUT.as_secs())))?
-            .map_err(|error| unreachable(error.root_cause().to_string()))?;
-        let body = String::from_utf8_lossy(&bytes).into_owned();
-        if head.status.is_success() {
-            let warnings = head.headers.get_all(header::WARNING).into_iter();
-            let warnings = warnings.map(|warning| String::from_utf8_lossy(warning.as_bytes()).into_owned()).collect();
-            return Ok(Reply { body, warnings });
-        }
-        let status: Value = serde_json::from_str(&body).unwrap_or_default();
-        let names_an_object = status["details"]["name"].is_string();
-        Err(match head.status.as_u16() {
-            401 if !path.contains("/proxy/") => Failure::Unauthorized,
-            404 if path.contains(names::API_VERSION) && !names_an_object => Failure::NotInstalled,
-            code => {
-                let bare = || format!("{}: {}", head.status, one_line(body.trim(), 200));
-                Failure::Refused { code, message: status["message"].as_str().map_or_else(bare, str::to_owned) }
-            }
-        })
+        Failure::Unreachable { server: self.server.clone(), cause }
     }
 
     pub async fn text(&self, path: &str) -> Result<String, Failure> {
@@ -139,10 +137,7 @@ impl Connection {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Failure> {
-        serde_json::from_str(&self.text(path).await?).map_err(|_| Failure::Unreachable {
-            server: self.server.clone(),
-            cause: "what answers there is not a Kubernetes API server".into(),
-        })
+        serde_json::from_str(&self.text(path).await?).map_err(|error| self.explain(path, CallError::Unreadable(error)))
     }
 
     /// Every page of a collection. `path` may carry a query.
@@ -152,23 +147,19 @@ impl Connection {
 
     /// Only the objects to `keep` stay in memory.
     pub async fn list_where(&self, path: &str, keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>, Failure> {
-        let (mut all, mut next) = (Vec::new(), String::new());
-        let join = if path.contains('?') { '&' } else { '?' };
-        loop {
-            let mut page = self.get(&format!("{path}{join}limit=500&continue={}", escape(&next))).await?;
-            let items = page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
-            for mut item in items.into_iter().filter(|item| item.is_object() && keep(item)) {
+        let mut all = Vec::new();
+        let each_page = |page: &Page<'_>| {
+            let items = page.items.iter().filter_map(|item| serde_json::from_str::<Value>(item.get()).ok());
+            for mut item in items.filter(|item| item.is_object() && keep(item)) {
                 // The items of a built-in list do not say what they are.
-                item["kind"] = text(&page["kind"]).trim_end_matches("List").into();
-                item["apiVersion"] = page["apiVersion"].clone();
+                item["kind"] = page.kind.trim_end_matches("List").into();
+                item["apiVersion"] = page.api_version.as_str().into();
                 item["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
                 all.push(item);
             }
-            next = text(&page["metadata"]["continue"]).to_owned();
-            if next.is_empty() {
-                return Ok(all);
-            }
-        }
+        };
+        self.api.pages(path, TIMEOUT, each_page).await.map_err(|error| self.explain(path, error))?;
+        Ok(all)
     }
 
     /// Empty if the user may not list it, or the cluster does not serve it.
