@@ -1169,7 +1169,7 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-# The policies stallgate-own-* narrow the next five rules to stallgate's own fields and objects.
+# The policies stallgate-own-* narrow the next six rules to stallgate's own fields and objects.
 - apiGroups: [""]
   resources: [pods, pods/status, nodes, nodes/status]
   verbs: [patch]
@@ -1179,6 +1179,9 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
 - apiGroups: [scheduling.k8s.io]
   resources: [podgroups]
   verbs: [create, delete]
@@ -1665,22 +1668,43 @@ spec:
   matchConditions:
   - name: is-refused
     expression: >-
-      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution))
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
   validations:
   - expression: >-
-      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
       && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
       && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
+      && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))
     reason: Forbidden
-    message: of a pod's metadata, stallgate may change only its own labels and annotations
+    message: of a pod's metadata, stallgate may change only its own labels and annotations, and a Job's tracking finalizer
+  # The mark is how a successor knows to put the finalizer back.
+  - expression: >-
+      ('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([]))
+      || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]))
+      ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()
+      : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())
+    reason: Forbidden
+    message: >-
+      stallgate may take a Job's tracking finalizer off only a pod that it marks as preempted, and put it back only as it
+      removes that mark
   # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
   - expression: >-
       [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
       && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))
-      && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
-      == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
     reason: Forbidden
     message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+  - expression: >-
+      object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
+      || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))
+    reason: Forbidden
+    message: stallgate may only add to a pod's preferred node affinity, and only as it releases the pod
+  # Undoing this is allowed anywhere: a namespace may opt out while a pod is marked.
+  - expression: >-
+      !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]))))
+      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+    reason: Forbidden
+    message: stallgate may mark pods as preempted only in enabled namespaces
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1768,6 +1792,7 @@ spec:
   matchConstraints:
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction, secrets]}
+    - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
     - {operations: [CREATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
     - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
@@ -1778,6 +1803,12 @@ spec:
   - expression: request.kind.kind != 'Eviction' || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
     reason: Forbidden
     message: stallgate may evict pods only in enabled namespaces
+  # For a pod whose PodDisruptionBudget has been overridden, and would refuse an eviction.
+  - expression: >-
+      request.kind.kind != 'Pod'
+      || (oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true')
+    reason: Forbidden
+    message: stallgate may delete only pods that it has marked as preempted, in enabled namespaces
   - expression: >-
       !(request.kind.kind in ['ResourceClaim', 'PodGroup'])
       || (object == null ? oldObject : object).metadata.?labels[?'stallgate.dev/made-for'].hasValue()

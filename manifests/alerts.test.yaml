@@ -73,6 +73,22 @@ tests:
         summary: The head of queue a/busy has waited 6h 10m 0s.
         description: "`stallgate why` on the waiting pod names the work that holds the quota."
 
+- name: a blocked head alerts with its reason, and one that only waits, or is blocked briefly, does not
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_queue_blocked{namespace="a", queue="spark", reason="Deadlock", pod="leader"}', values: 1x30}
+  - {series: 'stallgate_queue_blocked{namespace="a", queue="brief", reason="VolumeMissing"}', values: 1x7 stale}
+  - {series: 'stallgate_queue_head_reason{namespace="a", queue="busy", reason="PoolFull"}', values: 1x30}
+  alert_rule_test:
+  - {alertname: StallgateQueueBlocked, eval_time: 9m, exp_alerts: []}
+  - alertname: StallgateQueueBlocked
+    eval_time: 11m
+    exp_alerts:
+    - exp_labels: {severity: warning, namespace: a, queue: spark, reason: Deadlock}
+      exp_annotations:
+        summary: Waiting will not help the head of queue a/spark, whose reason is Deadlock.
+        description: "`stallgate queues -n a` names the head, and `stallgate why` on it says what is in its way."
+
 - name: the oldest certificate alerts a week ahead, and a starting replica does not
   interval: 1m
   input_series:

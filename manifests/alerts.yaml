@@ -49,6 +49,15 @@ groups:
       summary: The head of queue {{ $labels.namespace }}/{{ $labels.queue }} has waited {{ $value | humanizeDuration }}.
       description: "`stallgate why` on the waiting pod names the work that holds the quota."
 
+  # Someone has to act: the head waits for something that will not end by itself.
+  - alert: StallgateQueueBlocked
+    expr: max by (namespace, queue, reason) (stallgate_queue_blocked) == 1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: Waiting will not help the head of queue {{ $labels.namespace }}/{{ $labels.queue }}, whose reason is {{ $labels.reason }}.
+      description: "`stallgate queues -n {{ $labels.namespace }}` names the head, and `stallgate why` on it says what is in its way."
+
   # The gauge is 0 until a replica has loaded a certificate.
   - alert: StallgateCertificateExpiring
     expr: min(stallgate_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 86400

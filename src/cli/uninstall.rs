@@ -52,7 +52,14 @@ struct Report {
     taints: usize,
     conditions: usize,
     jobs: usize,
+    /// Pods that a leader had marked as preempted, and had not stopped.
+    #[serde(skip_serializing_if = "is_zero")]
+    spared: usize,
     warnings: Vec<String>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +68,7 @@ enum Leftover {
     Taint,
     Condition,
     Job,
+    Preemption,
 }
 
 /// One patch that removes one leftover.
@@ -170,6 +178,7 @@ impl Report {
             Leftover::Taint => &mut self.taints,
             Leftover::Condition => &mut self.conditions,
             Leftover::Job => &mut self.jobs,
+            Leftover::Preemption => &mut self.spared,
         }
     }
 
@@ -180,6 +189,7 @@ impl Report {
             "pods ungated: {}; nodes untainted: {}; conditions removed: {}; Jobs handed back: {}",
             self.gates, self.taints, self.conditions, self.jobs
         ));
+        lines.extend((self.spared > 0).then(|| format!("preemptions called off: {}", self.spared)));
         lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
         lines.iter().map(|line| clean(line) + "\n").collect()
     }
@@ -215,7 +225,22 @@ fn on_pod(pod: &Value, path: &str) -> Vec<Removal> {
         verb: Verb::StrategicPatch,
         patch: json!({"spec": {"schedulingGates": [{"name": names::GATE, "$patch": "delete"}]}}),
     });
-    gate.into_iter().chain(condition(pod, path, names::ADMITTED_CONDITION)).collect()
+    gate.into_iter().chain(condition(pod, path, names::ADMITTED_CONDITION)).chain(preemption(pod, path)).collect()
+}
+
+/// A pod that was marked and not stopped. Without the tracking finalizer, its Job would never count its end.
+fn preemption(pod: &Value, path: &str) -> Option<Removal> {
+    let meta = meta(pod);
+    if meta.annotation(names::PREEMPTED).is_none() || meta.deletion_timestamp.is_some() {
+        return None;
+    }
+    let mut metadata = json!({"uid": meta.uid, "annotations": {names::PREEMPTED: null}});
+    if meta.controller().is_some_and(|owner| owner.is_job()) {
+        // A strategic patch adds this to the finalizers that are there.
+        metadata["finalizers"] = json!([names::JOB_TRACKING]);
+    }
+    let patch = json!({"metadata": metadata});
+    Some(Removal { what: Leftover::Preemption, path: path.to_owned(), verb: Verb::StrategicPatch, patch })
 }
 
 fn on_node(node: &Value, path: &str) -> Vec<Removal> {

@@ -4,7 +4,7 @@ use lab::{Api, Lab, NAMESPACE, Reply, Value, assert_says, build, build::Edit, js
 
 use crate::{
     harness::{eventually, roomy_node, scenarios},
-    team::{GATE, Team, lift_gates},
+    team::{GATE, JOB_TRACKING, PREEMPTED, Team, lift_gates, mark_preempted, running},
 };
 
 const HOLDER: &str = "leader_1";
@@ -19,7 +19,10 @@ fn our_account_changes_only_what_is_ours() {
     let taken = || server(&lab).dry_run().create(&lease.clone().merge(json!({"metadata": {"name": "other"}})));
     eventually(&lab, "the policies hold", taken, |reply| reply.message().contains("stallgate-own-objects"));
     server(&lab).create(&lease.merge(json!({"spec": {"holderIdentity": HOLDER}}))).ok();
-    scenarios!(lab, [pods, pod_status, nodes, jobs, objects, the_backstop, our_pods_are_restricted]);
+    scenarios!(
+        lab,
+        [pods, preferences, preemptions, pod_status, nodes, jobs, objects, the_backstop, our_pods_are_restricted]
+    );
     the_fence(&lab);
 }
 
@@ -75,6 +78,59 @@ fn pods(lab: &Lab) {
     ];
     judge(team, "Pod", "waiting", &[&narrowings[..], &[lift(GATE), marks]].concat(), &refused);
     judge(team, "Pod", "foreign", &[], &narrowings);
+}
+
+fn preferences(lab: &Lab) {
+    let team = two_pods(lab, "preferences");
+    let term =
+        |key: &str| json!({"weight": 1, "preference": {"matchExpressions": [{"key": key, "operator": "Exists"}]}});
+    let preferring = |keys: &[&str]| {
+        let terms: Vec<_> = keys.iter().copied().map(term).collect();
+        json!({"spec": {"affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": terms}}}})
+    };
+    let release =
+        |keys| preferring(keys).merge(json!({"spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}}));
+    team.add(
+        &team.pod("choosy", "1").merge(preferring(&["theirs"])).pod_spec(json!({"schedulingGates": [{"name": GATE}]})),
+    );
+    let refused = [release(&["ours"]), release(&[]), preferring(&["theirs", "ours"])];
+    judge(team, "Pod", "choosy", &[release(&["theirs", "ours"])], &refused);
+    judge(team, "Pod", "waiting", &[release(&["ours"])], &[]);
+    judge(team, "Pod", "foreign", &[], &[preferring(&["ours"])]);
+}
+
+fn preemptions(lab: &Lab) {
+    lab.namespace("preemptions", json!({}));
+    let (team, server) = (Team { lab, ns: "preemptions" }, server(lab).dry_run());
+    let theirs = json!({"metadata": {"finalizers": ["example.com/theirs"]}});
+    team.add(&build::job(team.ns, "job", 2, "1").merge_pod(theirs));
+    let pods = team.has(2, running);
+    let (plain, marked) = (&pods[0].name, &pods[1].name);
+    mark_preempted(team, marked);
+
+    let mark = json!({"metadata": {"annotations": {PREEMPTED: "2030-01-01T00:00:00Z"}}});
+    let unmark = json!({"metadata": {"annotations": {PREEMPTED: null}}});
+    let remove = |finalizer| json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [finalizer]}});
+    let add = |finalizer| json!({"metadata": {"finalizers": [finalizer]}});
+    let both = |one: Value, other: &Value| {
+        let mut patch = other.clone();
+        patch["metadata"].as_object_mut().unwrap().extend(one["metadata"].as_object().unwrap().clone());
+        patch
+    };
+    let (preempt, spare) = (both(remove(JOB_TRACKING), &mark), both(add(JOB_TRACKING), &unmark));
+    let delete = |name| server.delete("Pod", team.ns, name);
+
+    // The namespace is not enabled, as after it has opted out.
+    judge(team, "Pod", plain, &[], &[preempt.clone(), mark.clone()]);
+    judge(team, "Pod", marked, &[spare.clone(), unmark.clone()], &[add(JOB_TRACKING)]);
+    assert_says(&delete(marked).refused(403), &["enabled namespaces"]);
+
+    lab.enabled_namespace(team.ns);
+    eventually(lab, "a marked pod may be deleted", || delete(marked), Reply::is_ok);
+    assert_says(&delete(plain).refused(403), &["marked as preempted"]);
+    let refused = [remove(JOB_TRACKING), both(remove("example.com/theirs"), &mark)];
+    judge(team, "Pod", plain, &[preempt, mark], &refused);
+    judge(team, "Pod", marked, &[spare], &[add(JOB_TRACKING), both(add("example.com/other"), &unmark)]);
 }
 
 fn condition(kind: &str) -> Value {

@@ -8,6 +8,8 @@ use crate::harness::eventually;
 
 pub const GATE: &str = "stallgate.dev/queue";
 pub const ADMITTED: &str = "stallgate.dev/Admitted";
+pub const PREEMPTED: &str = "stallgate.dev/preempted";
+pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 
 pub fn running(pod: &PodEvent) -> bool {
     pod.phase == "Running" && !pod.terminating && !pod.deleted
@@ -273,6 +275,20 @@ impl<'a> Team<'a> {
 
 pub fn is_gated(pod: &Value) -> bool {
     items(&pod["spec"]["schedulingGates"]).iter().any(|gate| gate["name"] == GATE)
+}
+
+/// Leaves a Job's pod as a leader does that dies between marking it and evicting it.
+#[track_caller]
+pub fn mark_preempted(team: Team, name: &str) {
+    let since = &team.get("Pod", name)["metadata"]["creationTimestamp"];
+    let metadata = json!({"annotations": {PREEMPTED: since}, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]});
+    let marked = team.lab.api.strategic_patch("Pod", team.ns, name, &json!({"metadata": metadata})).ok();
+    assert!(!is_tracked(&marked));
+}
+
+/// Whether its Job will count its end.
+pub fn is_tracked(pod: &Value) -> bool {
+    items(&pod["metadata"]["finalizers"]).iter().any(|finalizer| finalizer == JOB_TRACKING)
 }
 
 /// A merge patch that lifts every gate.

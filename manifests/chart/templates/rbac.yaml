@@ -34,7 +34,7 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-# The policies stallgate-own-* narrow the next five rules to stallgate's own fields and objects.
+# The policies stallgate-own-* narrow the next six rules to stallgate's own fields and objects.
 - apiGroups: [""]
   resources: [pods, pods/status, nodes, nodes/status]
   verbs: [patch]
@@ -44,6 +44,9 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [delete]
 - apiGroups: [scheduling.k8s.io]
   resources: [podgroups]
   verbs: [create, delete]

@@ -3,6 +3,7 @@
 use lab::{Lab, NAMESPACE, build, build::Edit, json, succeed};
 
 use super::{User, expect, full_queue, report};
+use crate::team::{PREEMPTED, Team, is_tracked, mark_preempted, running};
 
 pub fn queues_are_watched(lab: &Lab) {
     full_queue(lab, "watched", "2");
@@ -39,6 +40,11 @@ pub fn uninstall_leaves_nothing(lab: &Lab) {
         let job = json!({"metadata": {"annotations": annotations}, "spec": {"suspend": true}});
         lab.api.create(&build::job("forgotten", name, 1, "1").merge(job)).ok();
     }
+    let unlucky = Team { lab, ns: "unlucky" };
+    lab.namespace(unlucky.ns, json!({}));
+    unlucky.add(&build::job(unlucky.ns, "job", 1, "1"));
+    let marked = unlucky.has(1, running).remove(0).name;
+    mark_preempted(unlucky, &marked);
     let shipped = Lab::manifest("manifests/install.yaml");
     let deployment = shipped.into_iter().find(|object| object["kind"] == "Deployment").unwrap();
     lab.api.create(&deployment).ok();
@@ -51,7 +57,12 @@ pub fn uninstall_leaves_nothing(lab: &Lab) {
     expect(
         &mut uninstall(),
         0,
-        &["deleted mutatingwebhookconfigurations/stallgate", "nodes untainted: 1", "Jobs handed back: 1"],
+        &[
+            "deleted mutatingwebhookconfigurations/stallgate",
+            "nodes untainted: 1",
+            "Jobs handed back: 1",
+            "preemptions called off: 1",
+        ],
     );
     lab.wait_for_pod("leaving", "waits", "runs", |pod| pod.phase == "Running");
     assert_eq!(lab.pods.count("", |pod| pod.gated && !pod.ended()), 0);
@@ -64,6 +75,10 @@ pub fn uninstall_leaves_nothing(lab: &Lab) {
     let suspended =
         ["ours", "theirs"].map(|name| lab.api.get("Job", "forgotten", name).ok()["spec"]["suspend"] == true);
     assert_eq!(suspended, [false, true]);
+    let spared = unlucky.get("Pod", &marked);
+    assert!(is_tracked(&spared) && spared["metadata"]["annotations"][PREEMPTED].is_null());
+    unlucky.finish(&marked);
+    unlucky.job_is("job", "Complete");
     assert_eq!(lab.api.get("Deployment", NAMESPACE, "stallgate").ok()["spec"]["replicas"], 0);
     assert_eq!(lab.api.get("Lease", NAMESPACE, "stallgate").code, 404);
     assert!(lab.api.create(&build::pod("leaving", "new", "1")).ok()["spec"]["schedulingGates"].is_null());

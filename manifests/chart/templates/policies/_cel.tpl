@@ -36,14 +36,15 @@ matchConditions:
 
 {{- /* The conditions and validations of a policy that every pod meets. Takes (list whom validations): CEL for the requests that it
 applies to, and the validations as YAML, without variables. The API server converts the pod three more times for a policy that
-matches, so this matches only a request that it will refuse. One condition, since separate ones are all evaluated. */}}
+matches, so this matches only a request that it will refuse. One condition, since separate ones are all evaluated.
+A condition cannot see the namespace. So a third item is CEL for more requests to match, for a validation that the caller appends. */}}
 {{- define "stallgate.onlyRefusals" -}}
 {{- $valid := list -}}
 {{- range fromYamlArray (index . 1) }}{{ $valid = append $valid (printf "(%s)" (required "a validation has no expression" .expression)) }}{{ end -}}
 matchConditions:
 - name: is-refused
   expression: >-
-    {{ with index . 0 }}{{ . }} && {{ end }}!({{ join " && " $valid }})
+    {{ with index . 0 }}{{ . }} && {{ end }}!({{ join " && " $valid }}{{ range slice . 2 }} && !({{ . }}){{ end }})
 validations:
 {{- index . 1 }}
 {{- end }}
@@ -56,6 +57,19 @@ request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:sta
 {{- /* Takes "object" or "oldObject". */}}
 {{- define "cel.gated" -}}
 {{ . }}.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+{{- end }}
+
+{{- /* The next three take the same. */}}
+{{- define "cel.preempted" -}}
+{{ . }}.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()
+{{- end }}
+
+{{- define "cel.tracked" -}}
+('batch.kubernetes.io/job-tracking' in {{ . }}.metadata.?finalizers.orValue([]))
+{{- end }}
+
+{{- define "cel.preferences" -}}
+{{ . }}.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
 {{- end }}
 
 {{- define "cel.mayRelease" -}}

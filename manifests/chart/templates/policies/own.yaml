@@ -2,26 +2,50 @@
 {{- define "cel.ours" }}k.startsWith('stallgate.dev/'){{ end }}
 {{- define "cel.bookkeeping" }}'managedFields', 'resourceVersion', 'generation'{{ end }}
 {{- $enabled := "namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'" }}
+{{- $marks := printf "%s && !%s" (include "cel.preempted" "object") (include "cel.preempted" "oldObject") }}
+{{- $untracks := printf "%s && !%s" (include "cel.tracked" "oldObject") (include "cel.tracked" "object") }}
+{{- $preempts := printf "(%s) || (%s)" $marks $untracks }}
 {{ include "stallgate.policy" "stallgate-own-pods" }}
   matchConstraints:
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-  {{- include "stallgate.onlyRefusals" (list (include "cel.serverAsks" .) (include "validations.own-pods" .)) | nindent 2 }}
+  {{- include "stallgate.onlyRefusals" (list (include "cel.serverAsks" .) (include "validations.own-pods" .) $preempts) | nindent 2 }}
+  # Undoing this is allowed anywhere: a namespace may opt out while a pod is marked.
+  - expression: >-
+      !({{ $preempts }})
+      || {{ $enabled }}
+    reason: Forbidden
+    message: stallgate may mark pods as preempted only in enabled namespaces
 {{- define "validations.own-pods" }}
 - expression: >-
-    {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['labels', 'annotations', %s]" (include "cel.bookkeeping" .))) }}
+    {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['labels', 'annotations', 'finalizers', %s]" (include "cel.bookkeeping" .))) }}
     && {{ include "cel.onlyKeys" (list "metadata.?labels" (include "cel.ours" .)) }}
     && {{ include "cel.onlyKeys" (list "metadata.?annotations" (include "cel.ours" .)) }}
+    && {{ include "cel.onlyItems" (list "metadata.?finalizers" "i == 'batch.kubernetes.io/job-tracking'") }}
   reason: Forbidden
-  message: of a pod's metadata, stallgate may change only its own labels and annotations
+  message: of a pod's metadata, stallgate may change only its own labels and annotations, and a Job's tracking finalizer
+# The mark is how a successor knows to put the finalizer back.
+- expression: >-
+    {{ include "cel.tracked" "object" }} == {{ include "cel.tracked" "oldObject" }}
+    || ({{ include "cel.tracked" "object" }}
+    ? {{ include "cel.preempted" "oldObject" }} && !{{ include "cel.preempted" "object" }}
+    : {{ include "cel.preempted" "object" }})
+  reason: Forbidden
+  message: >-
+    stallgate may take a Job's tracking finalizer off only a pod that it marks as preempted, and put it back only as it
+    removes that mark
 # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
 - expression: >-
     {{ include "cel.onlyKeys" (list "spec" (printf "k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && %s)" (include "cel.gated" "oldObject"))) }}
     && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
-    && object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
-    == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution
   reason: Forbidden
   message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+- expression: >-
+    {{ include "cel.preferences" "object" }} == {{ include "cel.preferences" "oldObject" }}
+    || (!{{ include "cel.gated" "object" }}
+    && {{ include "cel.preferences" "oldObject" }}.all(term, term in {{ include "cel.preferences" "object" }}))
+  reason: Forbidden
+  message: stallgate may only add to a pod's preferred node affinity, and only as it releases the pod
 {{- end }}
 ---
 {{ include "stallgate.policy" "stallgate-own-pod-status" }}
@@ -77,6 +101,7 @@
   matchConstraints:
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction, secrets]}
+    - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
     - {operations: [CREATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
     - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
@@ -85,6 +110,12 @@
   - expression: request.kind.kind != 'Eviction' || {{ $enabled }}
     reason: Forbidden
     message: stallgate may evict pods only in enabled namespaces
+  # For a pod whose PodDisruptionBudget has been overridden, and would refuse an eviction.
+  - expression: >-
+      request.kind.kind != 'Pod'
+      || ({{ include "cel.preempted" "oldObject" }} && {{ $enabled }})
+    reason: Forbidden
+    message: stallgate may delete only pods that it has marked as preempted, in enabled namespaces
   - expression: >-
       !(request.kind.kind in ['ResourceClaim', 'PodGroup'])
       || (object == null ? oldObject : object).metadata.?labels[?'stallgate.dev/made-for'].hasValue()
