@@ -14,7 +14,9 @@ mod pressure;
 mod quota;
 mod resources;
 mod server;
-mod simulator;
+/// For the tests, the benchmarks and the fuzzers. It is no part of the released interface.
+#[doc(hidden)]
+pub mod simulator;
 mod writes;
 
 pub use cli::run;

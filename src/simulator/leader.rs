@@ -1,0 +1,113 @@
+//! One replica of stallgate: the engine, and the decoder that its watches would use.
+
+use std::time::Duration;
+
+use super::cluster::{Change, Cluster};
+use crate::{
+    api::{kind::Kind, time::Moment, workload::Native},
+    engine::{
+        Engine, Term,
+        request::{Answer, Now, Request, RequestId},
+    },
+    index::{
+        event::Event,
+        object::{Decoder, Object},
+        shared::SharedIndex,
+    },
+};
+
+/// The clock's resolution.
+const TICK: Duration = Duration::from_micros(1);
+
+pub struct Leader {
+    engine: Engine,
+    decoder: Decoder,
+    /// The resourceVersion of the Lease at its takeover.
+    term: u64,
+    /// Kept to save an allocation for each event.
+    buffer: Vec<u8>,
+}
+
+/// On virtual time the two clocks agree.
+fn clocks(wall: Moment) -> Now {
+    Now { wall, steady: wall.since(Moment::default()) }
+}
+
+impl Default for Leader {
+    fn default() -> Self {
+        let mut engine = Engine::default();
+        engine.set_reporting(false);
+        Self { engine, decoder: Decoder::default(), term: 0, buffer: Vec::new() }
+    }
+}
+
+impl Leader {
+    pub(super) fn index(&self) -> &SharedIndex {
+        self.engine.index()
+    }
+
+    /// Takes the Lease and lists every kind. From then on the cluster's fence stops all earlier terms, and its webhooks
+    /// call this replica.
+    pub fn lead(&mut self, cluster: &mut Cluster) {
+        let now = clocks(cluster.now);
+        self.term = cluster.next_serial();
+        let identity = format!("replica-{}", self.term);
+        self.engine.follow();
+        self.engine.lead(Term { identity: identity.clone(), version: self.term.to_string() }, now);
+        cluster.connect(identity, self.index().clone());
+        cluster.changes.clear();
+        for kind in Kind::all().filter(|kind| *kind != Kind::Pod).chain([Kind::Pod]) {
+            self.list(kind, cluster);
+        }
+        self.engine.set_current(true);
+    }
+
+    pub(super) fn serve_workloads(&mut self, native: Option<Native>, now: Moment) {
+        self.engine.observe(Event::WorkloadApi(native), clocks(now));
+    }
+
+    /// Whether it writes reasons, statuses and node verdicts.
+    pub fn set_reporting(&mut self, reporting: bool) {
+        self.engine.set_reporting(reporting);
+    }
+
+    /// Reads one kind afresh, as after a watch that has lost its place.
+    pub fn list(&mut self, kind: Kind, cluster: &Cluster) {
+        let now = clocks(cluster.now);
+        let objects: Vec<_> = cluster.list(kind, "").iter().map(|object| self.decode(kind, object)).collect();
+        if kind != Kind::Pod {
+            return self.engine.observe(Event::Listed(kind, objects), now);
+        }
+        self.engine.observe(Event::PodListBegan, now);
+        objects.into_iter().for_each(|object| self.engine.observe(Event::Put(object), now));
+        self.engine.observe(Event::PodListEnded, now);
+    }
+
+    fn decode(&mut self, kind: Kind, object: &serde_json::Value) -> Object {
+        self.buffer.clear();
+        // Writing plain data to memory cannot fail, and gives UTF-8.
+        let _ = serde_json::to_writer(&mut self.buffer, object);
+        self.decoder.decode(kind, str::from_utf8(&self.buffer).unwrap_or_default()).0
+    }
+
+    pub fn observe(&mut self, change: &Change, now: Moment) {
+        let object = self.decode(change.kind, &change.object);
+        self.engine.observe(if change.deleted { Event::Deleted(object) } else { Event::Put(object) }, clocks(now));
+    }
+
+    /// Every request that is due. Each must be answered.
+    pub fn step(&mut self, now: Moment) -> Vec<Request> {
+        // They are for metrics and logs, and would pile up.
+        self.engine.outcomes();
+        self.engine.step(clocks(now))
+    }
+
+    pub fn answer(&mut self, id: RequestId, answer: Answer, now: Moment) {
+        self.engine.answer(id, answer, clocks(now));
+    }
+
+    /// When to step again, if no event or answer comes first. It is `now` while work is left.
+    pub fn wake_at(&self, now: Moment) -> Option<Moment> {
+        self.engine.wake_in(clocks(now)).map(|wait| if wait.is_zero() { now } else { now + wait.max(TICK) })
+    }
+}

@@ -1,0 +1,202 @@
+//! Runs a scenario to its end, with a leader that hears of everything at once.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    cluster::Cluster,
+    json,
+    leader::Leader,
+    load::{Arrival, Loaded, load},
+    scenario::{Error, Outcome, QueueRun, Scenario},
+    workloads::{Stage, WorkloadKey},
+};
+use crate::{
+    api::{
+        Name,
+        kind::Kind,
+        labels::Labels,
+        meta::Id,
+        pool::PoolSpec,
+        queue::QueueSpec,
+        time::{Moment, Span},
+    },
+    resources::{amounts::Amounts, limits::Limits},
+};
+
+/// Longer than any backoff, of the leader or of a controller.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(2 * 3600);
+/// Far more steps than the largest workload needs at one moment. Past this, the simulation is given up.
+const MOST_STEPS_AT_ONCE: usize = 2_000_000;
+/// How long the leader gets to say why work still waits: a start, a share for each workload, and a limit.
+const EXPLAINING: (Duration, Duration, Duration) =
+    (Duration::from_secs(10), Duration::from_millis(200), Duration::from_secs(600));
+
+struct Simulation {
+    cluster: Cluster,
+    leader: Leader,
+}
+
+/// It ends when nothing is left but services, work without a run time, and work that cannot start.
+///
+/// `progress` is told how many workloads have ended, and of how many.
+pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result<Outcome, Error> {
+    let (start, rows) = (scenario.start, scenario.trace.len());
+    let Loaded { cluster, arrivals, mut workloads, native } = load(scenario)?;
+    let total = workloads.len() + rows;
+    let mut simulation = Simulation { cluster, leader: Leader::default() };
+    simulation.leader.serve_workloads(native, start);
+    simulation.leader.lead(&mut simulation.cluster);
+    let pools = pool_capacities(&simulation.cluster);
+
+    let (mut arrivals, mut trace) = (arrivals.into_iter().peekable(), BTreeMap::new());
+    let (mut patience, mut told) = (None, 0);
+    loop {
+        let cluster = &mut simulation.cluster;
+        while let Some((_, arrival)) = arrivals.next_if(|(at, _)| start + *at <= cluster.now) {
+            match arrival {
+                Arrival::Workload(key) => cluster.arrive(key),
+                Arrival::Object(object) => {
+                    cluster.store(object);
+                    cluster.report.progressed(cluster.now);
+                }
+                Arrival::Trace(row, job) => {
+                    let key = cluster.submit_trace_job(row, &job);
+                    cluster.report.jobs[key.0].run.name = job.name;
+                    trace.insert(row, key);
+                }
+            }
+        }
+        let has_settled = simulation.settle();
+        if told != simulation.cluster.report.done {
+            told = simulation.cluster.report.done;
+            progress(told.min(total), total);
+        }
+        let next = match arrivals.peek() {
+            Some((at, _)) => Some(simulation.next_event().unwrap_or(Moment::NEVER).min(start + *at)),
+            None => {
+                let patience = *patience.get_or_insert_with(|| longest_wait(&simulation.cluster));
+                let give_up_at = simulation.cluster.report.busy_until + patience;
+                simulation.next_event().filter(|at| *at <= give_up_at && *at < Moment::NEVER && has_settled)
+            }
+        };
+        let Some(next) = next else { break };
+        simulation.cluster.advance(next.max(simulation.cluster.now + Duration::from_micros(1)));
+    }
+    workloads.extend(trace.into_values());
+    Ok(Outcome { pools, ..simulation.finish(&workloads) })
+}
+
+impl Simulation {
+    fn deliver(&mut self) -> bool {
+        let (now, any) = (self.cluster.now, !self.cluster.changes.is_empty());
+        self.cluster.take_changes().for_each(|change| self.leader.observe(&change, now));
+        any
+    }
+
+    /// Does all that needs no time to pass. The leader goes last, so it sees all that arrives at one moment together.
+    fn settle(&mut self) -> bool {
+        let now = self.cluster.now;
+        for _ in 0..MOST_STEPS_AT_ONCE {
+            self.deliver();
+            if self.cluster.run_controller(0) {
+                continue;
+            }
+            self.cluster.run_kube_scheduler();
+            if self.deliver() {
+                continue;
+            }
+            if self.leader.wake_at(now) != Some(now) {
+                return true;
+            }
+            for request in self.leader.step(now) {
+                let answer = self.cluster.serve(&request);
+                self.leader.answer(request.id, answer, now);
+                self.deliver();
+            }
+        }
+        false
+    }
+
+    fn next_event(&self) -> Option<Moment> {
+        self.cluster.next_timer().into_iter().chain(self.leader.wake_at(self.cluster.now)).min()
+    }
+
+    fn finish(mut self, workloads: &[WorkloadKey]) -> Outcome {
+        let report = &mut self.cluster.report;
+        let ended = report.elapsed_at(report.last_news);
+        let jobs = workloads.iter().map(|key| std::mem::take(&mut report.jobs[key.0].run)).collect();
+        let mut outcome = Outcome { jobs, preemptions: report.preemptions, ended, ..Outcome::default() };
+        for (id, QueueRun { samples, .. }) in &report.queues {
+            // What follows is only work that is taken back and tried again.
+            let samples = samples.iter().take_while(|sample| sample.at <= ended).cloned().collect();
+            outcome.queues.insert(id.clone(), QueueRun { samples, ..QueueRun::default() });
+        }
+        for (id, spec) in specs::<QueueSpec>(&self.cluster, Kind::Queue) {
+            let queue = outcome.queues.entry(id).or_default();
+            (queue.quota, queue.pool) = (Limits::from_quota(&spec.quota), spec.pool);
+        }
+
+        let is_stuck = |key: &WorkloadKey| {
+            let workload = &self.cluster.workloads[*key];
+            let has_pods_to_start = workload.active.is_empty() || workload.active.len() > workload.healthy as usize;
+            workload.stage != Stage::Ended && workload.width > 0 && has_pods_to_start
+        };
+        let stuck: Vec<_> = workloads.iter().enumerate().filter(|(_, key)| is_stuck(key)).collect();
+        if !stuck.is_empty() {
+            self.let_leader_explain(stuck.len());
+        }
+        for (index, key) in stuck {
+            let has_launcher = self.cluster.workloads[*key].stage == Stage::Arrived;
+            let unexplained = if has_launcher { "its launcher never ran" } else { "it still waits" };
+            let explanation = self.cluster.report.jobs[key.0].explanation.take();
+            outcome.jobs[index].note = Some(explanation.unwrap_or_else(|| unexplained.into()));
+        }
+        outcome
+    }
+
+    /// The reasons are the leader's own, from the Events that it writes once reporting is on.
+    fn let_leader_explain(&mut self, workloads: usize) {
+        let (least, each, most) = EXPLAINING;
+        let until =
+            self.cluster.now + (least + each.saturating_mul(workloads.try_into().unwrap_or(u32::MAX))).min(most);
+        self.leader.set_reporting(true);
+        self.leader.lead(&mut self.cluster);
+        while self.settle()
+            && let Some(next) = self.next_event().filter(|next| *next < until)
+        {
+            self.cluster.advance(next);
+        }
+    }
+}
+
+fn specs<S: serde::de::DeserializeOwned>(cluster: &Cluster, kind: Kind) -> Vec<(Id, S)> {
+    let objects = cluster.list(kind, "");
+    objects.iter().filter_map(|object| Some((json::id_of(object), json::read(&object["spec"]).ok()?))).collect()
+}
+
+/// If nothing new has happened for this long, nothing will: every timer that could start work has run out since.
+fn longest_wait(cluster: &Cluster) -> Duration {
+    let queues = specs::<QueueSpec>(cluster, Kind::Queue).into_iter();
+    let pools = specs::<PoolSpec>(cluster, Kind::Pool).into_iter();
+    let of_queues = queues.flat_map(|(_, queue)| [queue.max_wait, Some(queue.start_timeout)]);
+    let of_pools =
+        pools.flat_map(|(_, pool)| [pool.reclaim_after, pool.override_disruption_budgets_after, pool.max_victim_grace]);
+    let Span(longest) = of_queues.chain(of_pools).flatten().max().unwrap_or_default();
+    longest.saturating_mul(3).saturating_add(LONGEST_BACKOFF)
+}
+
+fn pool_capacities(cluster: &Cluster) -> BTreeMap<Name, Limits> {
+    let nodes = cluster.list(Kind::Node, "");
+    let capacity = |pool: PoolSpec| {
+        let fixed = pool.capacity.as_ref().map(Limits::from_quota).unwrap_or_default();
+        let Some(selector) = pool.node_selector else { return fixed };
+        let mut live = Amounts::default();
+        for node in &nodes {
+            if selector.0.matches(&json::read::<Labels>(&node["metadata"]["labels"]).unwrap_or_default()) {
+                live.add(&json::read(&node["status"]["allocatable"]).unwrap_or_default());
+            }
+        }
+        fixed.and(&Limits(live))
+    };
+    specs(cluster, Kind::Pool).into_iter().map(|(id, pool)| (id.name, capacity(pool))).collect()
+}

@@ -1,0 +1,135 @@
+//! The API server's part in admission: its own defaults, and the calls to stallgate's two webhooks.
+
+use serde::Deserialize;
+use serde_json::{Value, json, value::to_raw_value};
+
+use super::{
+    cluster::Cluster,
+    json::{self, text},
+};
+use crate::{
+    admission::{
+        self, Route,
+        review::{self, Type},
+    },
+    api::{
+        Name, charge,
+        kind::Kind,
+        limit_range::{self, LimitRange},
+        meta::Id,
+        names,
+        pod::Pod,
+    },
+    index::{
+        object::{Decoder, Object},
+        view::{Fresh, Lookup, Source, View},
+    },
+    resources::amounts::Amounts,
+};
+
+impl Cluster {
+    /// Takes a new object through both webhooks. The error is their refusal.
+    pub(super) fn admit(&mut self, object: &mut Value) -> Result<(), String> {
+        self.call_webhook(Route::Mutate, object)?;
+        self.call_webhook(Route::Validate, object)
+    }
+
+    /// The same for a pod, with the defaults that the API server gives one. Gives what the pod takes on a node.
+    pub(super) fn admit_pod(&mut self, object: &mut Value) -> Result<Amounts, String> {
+        self.call_webhook(Route::Mutate, object)?;
+        self.resolve_priority(object)?;
+        let requests = self.fill_resources(object)?;
+        self.call_webhook(Route::Validate, object)?;
+        Ok(requests)
+    }
+
+    fn resolve_priority(&self, pod: &mut Value) -> Result<(), String> {
+        let Some(name) = pod["spec"]["priorityClassName"].as_str().filter(|name| !name.is_empty()) else {
+            return Ok(());
+        };
+        match self.get(Kind::PriorityClass, &Id::new(&Name::default(), name)) {
+            Some(class) => json::set(pod, &["spec", "priority"], class["value"].clone()),
+            None if pod["spec"]["priority"].is_null() => {
+                return Err(format!("no PriorityClass with name {name:?} was found; add it to the files"));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Limits become requests, and LimitRanges fill in the rest.
+    fn fill_resources(&self, object: &mut Value) -> Result<Amounts, String> {
+        let mut pod = Pod::deserialize(&*object).map_err(|error| error.to_string())?;
+        let stated = charge::charge(&pod);
+        let ranges = self.list(Kind::LimitRange, &pod.meta().namespace);
+        let ranges: Vec<LimitRange> = ranges.iter().filter_map(|range| json::read(&range["spec"]).ok()).collect();
+        limit_range::fill_like_api_server(&mut pod, ranges.iter());
+        if charge::charge(&pod) != stated {
+            let mut holders = vec![("/spec".to_owned(), &pod.spec.resources)];
+            for (list, containers) in
+                [("containers", &pod.spec.containers), ("initContainers", &pod.spec.init_containers)]
+            {
+                holders.extend(
+                    containers.iter().enumerate().map(|(i, one)| (format!("/spec/{list}/{i}"), &one.resources)),
+                );
+            }
+            for (pointer, resources) in holders {
+                if let Some(holder) = object.pointer_mut(&pointer) {
+                    json::set(
+                        holder,
+                        &["resources"],
+                        json!({"requests": resources.requests, "limits": resources.limits}),
+                    );
+                }
+            }
+        }
+        Ok(charge::requests(&pod))
+    }
+
+    fn call_webhook(&mut self, route: Route, object: &mut Value) -> Result<(), String> {
+        let uid = self.next_serial().to_string();
+        let namespace: Name = text(&object["metadata"]["namespace"]).into();
+        // The webhooks' namespaceSelector.
+        let found = self.get(Kind::Namespace, &Id { namespace: Name::default(), name: namespace.clone() });
+        if found.is_none_or(|found| found["metadata"]["labels"][names::ENABLED].is_null()) {
+            return Ok(());
+        }
+        let raw = to_raw_value(object).map_err(|error| error.to_string())?;
+        let (group, version) = json::api_of(object);
+        let request = review::Request {
+            uid: uid.into(),
+            kind: Type { group: group.into(), version: version.into(), kind: text(&object["kind"]).into() },
+            operation: "CREATE".into(),
+            namespace,
+            object: Some(review::Object::Raw(&raw)),
+            ..review::Request::default()
+        };
+        let mut fresh = Fresh::default();
+        // The view asks for each live read once only, so this ends.
+        let verdict = loop {
+            let view = View { state: &self.index.read(), fresh: &fresh, source: Source::Cluster, now: self.now };
+            match admission::judge(route, view, &request) {
+                Ok(verdict) => break verdict?,
+                Err(lookup) => {
+                    let found = self.read_live(&lookup);
+                    fresh.add(lookup, Some(&found));
+                }
+            }
+        };
+        if let Some(refusal) = verdict.refusal {
+            return Err(refusal);
+        }
+        let patch: json_patch::Patch =
+            serde_json::from_slice(verdict.patch.json()).map_err(|error| error.to_string())?;
+        json_patch::patch(object, &patch).map_err(|error| format!("the webhook's patch does not apply: {error}"))
+    }
+
+    fn read_live(&self, Lookup { kind, id }: &Lookup) -> Vec<Object> {
+        let found = if id.name.is_empty() {
+            self.list(*kind, &id.namespace)
+        } else {
+            Vec::from_iter(self.get(*kind, id).cloned())
+        };
+        found.iter().map(|object| Decoder::default().decode(*kind, &object.to_string()).0).collect()
+    }
+}
