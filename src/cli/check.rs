@@ -1,6 +1,6 @@
 //! `stallgate check`: policies and workloads in, verdicts out, through the webhooks' own code.
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use serde_json::Value;
 
@@ -105,11 +105,8 @@ fn check(sources: &[Source], namespace: Option<&str>, workload_api: Option<&str>
         verdict["defaults"] = credits.filter_map(|credit| credit.split_once('=')).collect();
         checked.verdicts.push(verdict);
     }
-    let unread = others.iter().filter(|document| kind(document).is_none());
-    let unread: BTreeSet<_> = unread.map(|it| format!("{} ({})", it.kind(), text(&it.value["apiVersion"]))).collect();
-    if !unread.is_empty() {
-        checked.warnings.push(format!("not judged, and left out: {}", Vec::from_iter(unread).join(", ")));
-    }
+    let unread = others.into_iter().filter(|document| kind(document).is_none());
+    checked.warnings.extend(objects::list_kinds(unread).map(|kinds| format!("not judged, and left out: {kinds}")));
     Ok(checked)
 }
 

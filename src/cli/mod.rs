@@ -12,6 +12,7 @@ mod release;
 mod replay;
 pub(crate) mod serve;
 mod shared;
+mod simulate;
 mod uninstall;
 mod why;
 
@@ -82,6 +83,8 @@ enum Command {
     Why(why::Args),
     /// Judge workloads against policies and queues in files, with no cluster
     Check(check::Args),
+    /// Run workloads or a trace of jobs through the scheduler on virtual time, and show the waits
+    Simulate(simulate::Args),
     /// Run recorded kubelet Summaries through a pressure policy, with no cluster
     Replay(replay::Args),
     /// Find what is wrong with this install, and give the fix
@@ -108,7 +111,8 @@ pub fn run() -> ExitCode {
     let _ = (*crate::cluster::crypto::provider()).clone().install_default();
     let Cli { command, common } =
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
-    let reads_only_files = matches!(command, Command::Check(_) | Command::Replay(_) | Command::Import(_));
+    let reads_only_files =
+        matches!(command, Command::Check(_) | Command::Simulate(_) | Command::Replay(_) | Command::Import(_));
     dispatch(command, &common).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return CLOSED_PIPE.into();
@@ -147,6 +151,7 @@ fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
         Command::Why(args) => connected(common, async |cluster| why::run(&args, common, cluster).await)?,
         Command::Release(args) => connected(common, async |cluster| release::run(&args, common, cluster).await)?,
         Command::Check(args) => return check::run(&args, common),
+        Command::Simulate(args) => return simulate::run(&args, common),
         Command::Doctor(_) => return connected(common, async |cluster| doctor::run(common, cluster).await),
     }
     Ok(ExitCode::SUCCESS)

@@ -4,6 +4,7 @@ mod check;
 mod import;
 mod released;
 mod replay;
+mod simulate;
 mod usage;
 
 use std::{

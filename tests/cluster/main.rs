@@ -14,6 +14,7 @@ mod privilege;
 mod queues;
 mod released;
 mod safety;
+mod simulate;
 mod team;
 mod tenant;
 mod the_lab;

@@ -67,6 +67,10 @@ impl Source {
         Ok(Self { name: name.to_owned(), text: text.into_owned() })
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// "file:line" of `part`, which is a slice of the text.
     pub fn place(&self, part: &str) -> String {
         format!("{}:{}", self.name, self.line_of(part))

@@ -1,5 +1,7 @@
 //! Kubernetes objects from files, held to what the API server would accept.
 
+use std::collections::BTreeSet;
+
 use anyhow::bail;
 use serde_json::{Value, json};
 
@@ -43,6 +45,12 @@ pub fn kind(document: &Document<'_>) -> Option<Kind> {
 pub fn is_workload(document: &Document<'_>) -> bool {
     kind(document).is_some_and(|kind| matches!(kind, Kind::Pod | Kind::Job) || kind.is_native())
         || MAKERS.contains(&(group_and_version(document).0, document.kind()))
+}
+
+/// Their kinds, as a list for a warning.
+pub fn list_kinds<'a>(documents: impl Iterator<Item = &'a Document<'a>>) -> Option<String> {
+    let kinds: BTreeSet<_> = documents.map(|it| format!("{} ({})", it.kind(), text(&it.value["apiVersion"]))).collect();
+    (!kinds.is_empty()).then(|| Vec::from_iter(kinds).join(", "))
 }
 
 /// Refuses what the API server would before any webhook saw it, and fills in the namespace as kubectl would.
