@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     cluster::Cluster,
     json::{self, items, text},
-    pods::{Phase, PodKey},
+    pods::{Phase, PodKey, State},
 };
 use crate::{
     api::{failure::Failure, kind::Kind, meta::Id, names, patch, verb::Verb},
@@ -62,6 +62,13 @@ fn check_preconditions(object: &Value, wanted: &Value) -> Result<(), Failure> {
         Some(field) => Err(failure(409, format!("the precondition on {field} failed"))),
         None => Ok(()),
     }
+}
+
+fn check_new_finalizer(pod: State) -> Result<(), Failure> {
+    if pod.deleting && !pod.tracked {
+        return Err(failure(422, "no new finalizers can be added if the object is being deleted"));
+    }
+    Ok(())
 }
 
 /// A merge patch. A strategic one merges conditions by their type.
@@ -154,6 +161,9 @@ impl Cluster {
             (Verb::MergePatch | Verb::StrategicPatch, _) => {
                 let patch: Value = body(request)?;
                 check_preconditions(&self.pods[&key].object, &patch["metadata"])?;
+                if !items(&patch["metadata"]["finalizers"]).is_empty() {
+                    check_new_finalizer(self.pods[&key].state)?;
+                }
                 self.edit_pod(key, |object| merge(object, patch, verb));
                 Ok(())
             }
@@ -184,8 +194,8 @@ impl Cluster {
                 return Err(failure(422, "only the holder of the Lease may release a pod"));
             }
         }
-        if pod.state.deleting && !pod.state.tracked && writes_under(patch, "/metadata/finalizers") {
-            return Err(failure(422, "no new finalizers can be added if the object is being deleted"));
+        if writes_under(patch, "/metadata/finalizers") {
+            check_new_finalizer(pod.state)?;
         }
         let object = Rc::make_mut(&mut pod.object);
         json_patch::patch(object, patch).map_err(|error| failure(422, error))?;

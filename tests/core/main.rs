@@ -13,6 +13,7 @@ mod pools;
 mod purity;
 mod recorded;
 mod released;
+mod scenarios;
 mod sharing;
 mod simulation;
 mod versions;
