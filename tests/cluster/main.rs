@@ -11,6 +11,7 @@ mod native;
 mod pools;
 mod pressure;
 mod privilege;
+mod progress;
 mod queues;
 mod released;
 mod safety;

@@ -3,7 +3,10 @@
 use lab::{Lab, NAMESPACE, build, build::Edit, json, succeed};
 
 use super::{User, expect, full_queue, report};
-use crate::team::{PREEMPTED, Team, is_tracked, mark_preempted, running};
+use crate::{
+    pools::pool,
+    team::{PREEMPTED, Team, is_tracked, mark_preempted, running},
+};
 
 pub fn queues_are_watched(lab: &Lab) {
     full_queue(lab, "watched", "2");
@@ -31,6 +34,14 @@ pub fn a_unit_is_released(lab: &Lab) {
     let marks = &lab.api.get("Pod", "urgent", "a").ok()["metadata"]["annotations"];
     assert_eq!(marks["stallgate.dev/released-by"], "system:serviceaccount:urgent:stallgate-releaser");
     expect(&mut releaser.cli(&["release", "pod/b"]), 1, &["not waiting"]);
+}
+
+pub fn a_release_by_hand_names_its_pool(lab: &Lab) {
+    let [team] = pool(lab, "by-hand", json!({"capacity": {"cpu": 1}}), [("by-hand", json!({}))]);
+    team.run(&team.pod("holder", "1"));
+    team.hold(&team.pod("urgent", "1"), "PoolFull");
+    expect(&mut User::new(lab, team.ns, "stallgate-releaser").cli(&["release", "pod/urgent"]), 0, &["released"]);
+    assert_eq!(team.get("Pod", "urgent")["metadata"]["annotations"]["stallgate.dev/released-pool"], "by-hand");
 }
 
 /// With the server down, and with only the rights that the chart gives its hook.

@@ -100,6 +100,7 @@ fn the_command_line_explains_and_repairs_a_cluster() {
         ("a node is explained", &|| why::a_node_is_explained(&lab)),
         ("queues are watched", &|| admin::queues_are_watched(&lab)),
         ("a unit is released", &|| admin::a_unit_is_released(&lab)),
+        ("a release by hand names its pool", &|| admin::a_release_by_hand_names_its_pool(&lab)),
         ("doctor finds each fault", &|| doctor::finds_each_fault(&lab)),
         ("JSON output keeps its keys", &|| keys::json_output_keeps_its_keys(&lab)),
         ("every released probe answers", &|| crate::released::every_probe_answers(&replica)),

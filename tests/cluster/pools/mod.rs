@@ -34,13 +34,13 @@ fn queues_share_a_pool_and_get_their_guarantees_back() {
 }
 
 /// A pool, and a namespace in it for each pair of a name and a Queue's spec.
-fn pool<'a, const N: usize>(lab: &'a Lab, name: &str, spec: Value, queues: [(&'a str, Value); N]) -> [Team<'a>; N] {
+pub fn pool<'a, const N: usize>(lab: &'a Lab, name: &str, spec: Value, queues: [(&'a str, Value); N]) -> [Team<'a>; N] {
     lab.api.create(&build::pool(name, spec)).ok();
     queues.map(|(ns, queue)| Team::new(lab, ns, queue.merge(json!({"pool": name}))))
 }
 
 /// The most CPUs that the teams ever held together.
-fn peak(teams: &[Team]) -> u64 {
+pub fn peak(teams: &[Team]) -> u64 {
     teams[0].lab.pods.peak_released_cpu(|pod| teams.iter().any(|team| team.ns == pod.namespace)).div_ceil(1000)
 }
 
