@@ -172,3 +172,6 @@ impl Engine {
         take(&mut self.out.outcomes)
     }
 }
+
+#[cfg(test)]
+mod tests;
