@@ -7,12 +7,12 @@ mod cli;
 mod cluster;
 mod defaults;
 mod engine;
+mod frameworks;
 mod index;
 mod leader;
-mod plan;
 mod pressure;
-mod quota;
 mod resources;
+mod scheduler;
 mod server;
 /// For the tests, the benchmarks and the fuzzers. It is no part of the released interface.
 #[doc(hidden)]

@@ -83,7 +83,7 @@ impl Args<'_> {
 }
 
 pub(super) fn filter(view: View<'_>, args: &Args<'_>) -> Reply {
-    let fleet = &view.state.fleet;
+    let fleet = &view.index.fleet();
     let is_closed =
         |name: &&str| fleet.closed_node(name).is_some_and(|node| is_closed_to(node, &args.pod.spec.tolerations));
     let (mut failed, mut passed) = (BTreeMap::new(), Vec::with_capacity(args.names.len()));
@@ -108,7 +108,7 @@ pub(super) fn filter(view: View<'_>, args: &Args<'_>) -> Reply {
 
 pub(super) fn prioritize(view: View<'_>, args: &Args<'_>) -> Reply {
     // A short loop of its own, in which the processor overlaps the lookups of many nodes.
-    let scores: Vec<_> = args.names.iter().map(|name| view.state.fleet.scores.score(&name.0, view.now)).collect();
+    let scores: Vec<_> = args.names.iter().map(|name| view.index.fleet().score(&name.0, view.now)).collect();
     let mut reply = args.reply(23);
     reply.list(args.names.iter().zip(scores), |out, (name, score)| {
         out.raw(r#"{"Host":"#).name(name).raw(r#","Score":"#).value(&(score.round() as u8)).raw("}")

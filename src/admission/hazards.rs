@@ -17,13 +17,13 @@ use crate::{
     },
     checks::advice,
     defaults::{Site, template_of},
-    index::{catalog::global, records::Node, view::Source},
+    index::{catalog::global, records::Node},
     resources::amounts::Key,
 };
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {
-    let state = site.view.state;
-    if let Some((name, group)) = state.catalog.group_of(site.namespace, pod) {
+    let index = site.view.index;
+    if let Some((name, group)) = index.catalog().group_of(site.namespace, pod) {
         differing_claims(&format!("PodGroup {name:?}"), &group.spec, pod, warnings);
     }
     warnings.extend(pod.meta().annotation(names::TOPOLOGY_KEY).and_then(|key| unknown_topology(site, key)));
@@ -33,7 +33,7 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Res
         let requests = charge::requests(pod);
         let holds =
             |node: &Node| [Key::Cpu, Key::Memory].iter().all(|key| requests.get(key) <= node.allocatable.get(key));
-        if state.fleet.nodes().next().is_some() && !state.fleet.nodes().any(|(_, node, _)| holds(node)) {
+        if index.fleet().nodes().next().is_some() && !index.fleet().nodes().any(|(_, node, _)| holds(node)) {
             warnings.push(format!(
                 "no node is large enough for {requests}; once released, the pod holds its quota until one is added"
             ));
@@ -71,7 +71,7 @@ pub(super) fn job(
     }
     if let Some(workload) = template.meta().annotation(names::WORKLOAD_NAME) {
         match template_of(site, template)? {
-            _ if view.state.catalog.native.is_none() => {
+            _ if view.index.catalog().native.is_none() => {
                 warnings.push(format!("{} does nothing: this cluster serves no PodGroups", names::WORKLOAD_NAME))
             }
             None => warnings.push(format!(
@@ -80,7 +80,7 @@ pub(super) fn job(
             Some(found) => differing_claims(&format!("Workload {workload:?}"), found, template, warnings),
         }
     }
-    if let Some((name, group)) = view.state.catalog.group_of(site.namespace, template) {
+    if let Some((name, group)) = view.index.catalog().group_of(site.namespace, template) {
         differing_claims(&format!("PodGroup {name:?}"), &group.spec, template, warnings);
     }
     let asked = Asked::new(request, &job.metadata);
@@ -166,8 +166,8 @@ impl<'a> Asked<'a> {
 }
 
 fn unknown_topology(site: &Site<'_>, key: &str) -> Option<String> {
-    let silent = site.view.source == Source::Files && site.view.state.fleet.nodes().next().is_none();
-    advice::unknown_topology(site.view.state, key).filter(|_| !silent)
+    let advice = advice::unknown_topology(site.view.index, key)?;
+    site.view.knows_nodes().then(|| advice.to_string())
 }
 
 fn differing_claims(group: &str, spec: &GroupSpec, pod: &Pod, warnings: &mut Vec<String>) {

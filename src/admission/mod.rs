@@ -1,4 +1,4 @@
-//! Answers a review or an extender message from a view. Nothing here does IO, reads a clock or changes the state: a request
+//! Answers a review or an extender message from a view. Nothing here does IO, reads a clock or changes the index: a request
 //! that we allow may never be stored.
 
 mod extender;

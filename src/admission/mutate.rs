@@ -75,7 +75,7 @@ fn default_pod<'r>(
     verdict: &mut Verdict,
 ) -> Result<(Option<Editor>, Cow<'r, Pod>), Stop> {
     let pod = request.pod()?;
-    if pod.group_name().is_some() && site.view.state.catalog.native.is_none() {
+    if pod.group_name().is_some() && site.view.index.catalog().native.is_none() {
         verdict.warnings.push(format!(
             "spec.schedulingGroup is dropped unless the GenericWorkload gate is on and PodGroups are served; use the label {}",
             names::GANG
@@ -129,7 +129,7 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
     let label = (meta.labels().get(names::QUEUE) != Some(&id.name)).then_some((names::QUEUE, &*id.name));
     patch.set_keys(LABELS, meta.labels.is_some(), label);
 
-    let stale = names::RELEASE_MARKS.into_iter().chain((!unqueued).then_some(names::UNQUEUED));
+    let stale = names::LEADER_MARKS.into_iter().chain((!unqueued).then_some(names::UNQUEUED));
     stale.filter(|mark| meta.annotation(mark).is_some()).for_each(|mark| patch.remove(patch::child(ANNOTATIONS, mark)));
     let unqueued =
         (unqueued && meta.annotation(names::UNQUEUED).is_none()).then(|| (names::UNQUEUED, "true".to_owned()));

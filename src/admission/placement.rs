@@ -60,7 +60,7 @@ fn object(view: View<'_>, name: &str, node: &Node, refused: bool, warnings: &mut
 
 /// A Pod CREATE, which places the pod if it has a `nodeName`.
 pub(super) fn pinned(view: View<'_>, pod: &Pod, warnings: &mut Vec<String>) -> Result<(), Stop> {
-    let Some((name, node)) = pod.node_name().and_then(|name| Some((name, view.state.fleet.node(name)?))) else {
+    let Some((name, node)) = pod.node_name().and_then(|name| Some((name, view.index.fleet().node(name)?))) else {
         return Ok(());
     };
     object(view, name, node, is_closed_to(node, &pod.spec.tolerations), warnings)
@@ -68,15 +68,15 @@ pub(super) fn pinned(view: View<'_>, pod: &Pod, warnings: &mut Vec<String>) -> R
 
 pub(super) fn binding(view: View<'_>, request: &Request<'_>, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let Binding { metadata, target } = request.object()?;
-    let Some(node) = view.state.fleet.node(&target.name) else { return Ok(()) };
+    let Some(node) = view.index.fleet().node(&target.name) else { return Ok(()) };
     let mut refused = false;
     if node.closing_taint().is_some()
         && let Some(pod) = view.unbound_pod(&Id::new(&request.namespace, metadata.name), &metadata.uid)?
     {
         // Its fellows may be bound already, and refusing one member would split the gang.
         let basic = |group: &Name| {
-            view.state
-                .catalog
+            view.index
+                .catalog()
                 .groups
                 .get(&Id::new(&request.namespace, group.clone()))
                 .is_some_and(|group| !group.spec.is_gang())

@@ -15,14 +15,12 @@ use crate::{
         queue::QueueState,
         workload::Native,
     },
-    checks::price::price,
+    checks::{capacity::PoolRoom, price::price},
     defaults::{Site, template_of},
+    frameworks,
     index::{
         Index,
-        books::Role,
-        gangs::Gang,
         records::Queue,
-        room::Scope,
         view::{Lookup, Route},
     },
     resources::{
@@ -45,7 +43,7 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
         meta.labels().get(names::QUEUE).filter(|_| pod.gate().is_some() && meta.annotation(names::UNQUEUED).is_none());
     match site.view.route(site.namespace, meta.labels(), assigned)? {
         Route::Unlimited(_) => Ok(None),
-        Route::To(id, queue) => Ok(Some(Target::new(site.view.state, id, queue))),
+        Route::To(id, queue) => Ok(Some(Target::new(site.view.index, id, queue))),
         Route::Nowhere(id, others) => Err(Stop::Refuse(format!(
             "queue {:?} does not exist in namespace {}; set the label {} to one of: {}",
             id.name,
@@ -57,8 +55,8 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
 }
 
 impl<'a> Target<'a> {
-    fn new(state: &Index, id: Id, queue: &'a Queue) -> Self {
-        Self { id, queue, pool: state.catalog.pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default() }
+    fn new(index: &Index, id: Id, queue: &'a Queue) -> Self {
+        Self { id, queue, pool: index.catalog().pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default() }
     }
 
     fn never_fits(&self, what: &str, cost: &Amounts) -> Option<String> {
@@ -80,22 +78,48 @@ impl<'a> Target<'a> {
         self.never_fits(what, cost).map_or(Ok(()), |why| Err(Stop::Refuse(why)))
     }
 
-    fn must_be_open(&self, state: &Index) -> Result<(), Stop> {
-        let (name, spec) = (&self.id.name, &self.queue.spec);
-        let waiting = state.accounts.get(&self.id).map_or(0, |account| account.waiting.len());
-        if spec.state == QueueState::Closed {
+    fn must_be_open(&self) -> Result<(), Stop> {
+        if self.queue.spec.state == QueueState::Closed {
             return Err(Stop::Refuse(format!(
-                "queue {name:?} is Closed and takes nothing new; use another, or have its spec.state set to Open"
-            )));
-        }
-        if waiting >= spec.max_waiting as usize {
-            let backlog = count(waiting, "waiting pod");
-            return Err(Stop::Refuse(format!(
-                "exceeded quota: queue {name:?} has {backlog}, and its maxWaiting is {}; try again later",
-                spec.max_waiting
+                "queue {:?} is Closed and takes nothing new; use another, or have its spec.state set to Open",
+                self.id.name
             )));
         }
         Ok(())
+    }
+
+    /// Whether the pod belongs to work that the queue has accepted, and that a Closed one therefore lets finish.
+    fn has_accepted(&self, index: &Index, pod: &Pod) -> bool {
+        let in_namespace = |name: Name| Id::new(&self.id.namespace, name);
+        let owner = pod.meta().controller().filter(|owner| owner.is_job());
+        let job = owner.and_then(|owner| {
+            index.catalog().jobs.get(&in_namespace(owner.name.clone())).filter(|job| job.uid == owner.uid)
+        });
+        job.is_some()
+            || frameworks::workload(pod.meta()).is_some_and(|name| index.is_at_work_in(&in_namespace(name), &self.id))
+    }
+
+    /// `gang` is the size of the gang that arrives with this pod. Its other members cannot be turned away once the first is
+    /// in, so they count now, and may take the backlog to twice `maxWaiting`.
+    fn must_have_a_place(&self, index: &Index, gang: Option<u32>) -> Result<(), Stop> {
+        let (name, most) = (&self.id.name, self.queue.spec.max_waiting as usize);
+        let (waiting, due) = index.usage(&self.id).map_or((0, 0), |usage| (usage.waiting.len(), usage.members_due));
+        let size = gang.unwrap_or(0) as usize;
+        if most > 0 && size > 2 * most {
+            return Err(Stop::Refuse(format!(
+                "a gang of {size} is more than twice the maxWaiting of queue {name:?}, which is {most}; raise that, or shrink the gang"
+            )));
+        }
+        let backlog = if waiting >= most {
+            count(waiting, "waiting pod")
+        } else if gang.is_some() && waiting + due + size > 2 * most {
+            format!("{} and expects {due} more, so a gang of {size} has no place", count(waiting, "waiting pod"))
+        } else {
+            return Ok(());
+        };
+        Err(Stop::Refuse(format!(
+            "exceeded quota: queue {name:?} has {backlog}, and its maxWaiting is {most}; try again later"
+        )))
     }
 
     fn unstated(&self, pod: &Pod, charge: &Amounts) -> Option<String> {
@@ -114,12 +138,12 @@ fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p Name, u32)>,
     if let Some(gang) = pod.gang().map_err(Stop::Refuse)? {
         return Ok(Some(gang));
     }
-    let group = site.view.state.catalog.group_of(site.namespace, pod);
+    let group = site.view.index.catalog().group_of(site.namespace, pod);
     Ok(group.and_then(|(name, group)| Some((name, group.spec.min_count()?))))
 }
 
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<String>) -> Result<(), Stop> {
-    let state = site.view.state;
+    let index = site.view.index;
     if pod.node_name().is_some() {
         let way = "use a nodeSelector on kubernetes.io/hostname instead";
         return Err(Stop::Refuse(format!(
@@ -128,29 +152,25 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
     }
     let gang = gang_of(site, pod)?;
     let Some(target) = target(site, pod)? else { return Ok(()) };
-    let (own, shared) = price(state, site.namespace, pod, None);
+    let (own, shared) = price(index, site.namespace, pod, None);
     let cost = own.clone().plus(&shared);
 
     let mut expected = false;
     if let Some((name, size)) = gang {
-        // A member that lacks something still takes a place, or any number of them could follow.
-        let live = |gang: &Gang| {
-            let members = state.pods(&gang.members).map(|entry| entry.booking.role);
-            members.filter(|role| matches!(role, Role::Waiting | Role::Running)).take(size as usize).count()
-        };
-        let id = Id::new(site.namespace, name.clone());
-        let (mut fellows, what) = (Vec::new(), format!("gang {name:?} of {size}"));
-        for (key, gang) in state.gangs_named(&id).filter(|(_, gang)| !gang.members.is_empty()) {
+        let (id, what) = (Id::new(site.namespace, name.clone()), format!("gang {name:?} of {size}"));
+        // Members may differ in size, so only what has arrived is certain.
+        let mut certain = cost.clone();
+        for (key, gang) in index.gangs_named(&id) {
             if key.queue == target.id.name && key.size.is_none_or(|known| known == size) {
-                expected = live(gang) < size as usize
-                    && state.pods(&gang.members).any(|entry| entry.booking.role != Role::Ended);
-                fellows.extend(state.pods(gang.ready.iter().map(|(_, uid)| uid)).filter(|_| expected));
-            } else if live(gang) > 0 {
+                // A member that lacks something still takes a place, or any number of them could follow.
+                expected = gang.has_begun() && gang.live_members() < size as usize;
+                if expected {
+                    certain.add(&gang.waiting_charge);
+                }
+            } else if gang.live_members() > 0 {
                 warnings.push(format!("gang {name:?} also has pods in queue {:?} or of another size; each part waits to be complete by itself", key.queue));
             }
         }
-        // Members may differ in size, so only what has arrived is certain.
-        let mut certain = fellows.iter().fold(cost.clone(), |sum, entry| sum.plus(&entry.booking.charge));
         *certain.slot(&Key::Pods) = Quantity::units(size.into());
         target.must_fit(&what, &certain)?;
         let alike =
@@ -161,9 +181,14 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
     target.unstated(pod, &own).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
     // The rest of a gang that has been let in must follow, or it would wait for ever.
     if !expected {
-        target.must_be_open(state)?;
+        if let Err(closed) = target.must_be_open()
+            && !target.has_accepted(index, pod)
+        {
+            return Err(closed);
+        }
+        target.must_have_a_place(index, gang.map(|(_, size)| size))?;
     }
-    let short = || target.queue.quota.less(&state.accounts.get(&target.id)?.used).shortfall(&cost);
+    let short = || target.queue.quota.less(&index.usage(&target.id)?.totals.used).shortfall(&cost);
     warnings.extend(
         audit
             .then(short)
@@ -188,23 +213,24 @@ pub(super) fn gang_size(site: &Site<'_>, job: &Specified<JobSpec>) -> Result<Opt
 
 /// A template's price can only rise on the way to a pod, so what it shows to be too large is.
 pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<String>) -> Result<(), Stop> {
-    let (state, spec) = (site.view.state, &job.spec);
+    let (index, spec) = (site.view.index, &job.spec);
     let together = gang_size(site, job)?.map(|size| size.min(spec.width()));
     let Some(target) = target(site, &spec.template)? else { return Ok(()) };
     let mut pod = spec.template.clone();
     limit_range::fill_like_api_server(
         &mut pod,
-        state.catalog.limit_ranges.within(site.namespace).map(|(_, range)| range),
+        index.catalog().limit_ranges.within(site.namespace).map(|(_, range)| range),
     );
-    let (own, shared) = price(state, site.namespace, &pod, marks::read(&job.metadata, names::GROUP_PLAN).as_ref());
+    let (own, shared) = price(index, site.namespace, &pod, marks::read(&job.metadata, names::GROUP_PLAN).as_ref());
     match together {
         Some(size) => target.must_fit(&format!("the Job's gang of {size}"), &own.times(size).plus(&shared))?,
         None => target.must_fit("each pod of the Job", &own.clone().plus(&shared))?,
     }
-    target.must_be_open(state)?;
+    target.must_be_open()?;
+    target.must_have_a_place(index, together)?;
 
     warnings.extend(target.unstated(&pod, &own).map(|why| format!("its pods will be refused: {why}")));
-    if spec.scheduling.is_some() && state.catalog.native.is_some_and(Native::holds_whole_group) {
+    if spec.scheduling.is_some() && index.catalog().native.is_some_and(Native::holds_whole_group) {
         warnings.extend(target.never_fits(
             "the scheduler holds a PodGroup whole, and this Job's",
             &own.times(spec.width()).plus(&shared),
@@ -218,11 +244,11 @@ pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<
 
 /// Judged on this replica's view, so two at once can overshoot. Then nothing is released until usage is back under.
 pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> {
-    let state = site.view.state;
-    let booked = state.pod(&old.meta().uid).map(|entry| &entry.booking);
-    let assigned = booked.map(|booking| &booking.queue.name).or(old.meta().labels().get(names::QUEUE));
+    let index = site.view.index;
+    let standing = index.pod_by_uid(&old.meta().uid).map(|entry| &entry.standing);
+    let assigned = standing.map(|standing| &standing.queue.name).or(old.meta().labels().get(names::QUEUE));
     let Route::To(id, queue) = site.view.route(site.namespace, old.meta().labels(), assigned)? else { return Ok(()) };
-    let target = Target::new(state, id, queue);
+    let target = Target::new(index, id, queue);
     // A verdict on an earlier resize says nothing about this one.
     let mut asked = new.clone();
     asked.status.conditions.0.clear();
@@ -231,13 +257,13 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
         target.unstated(new, &after).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
     }
     let growth = after.clone().minus(&before);
-    if old.gate().is_some() && !booked.is_some_and(|booking| booking.role.is_charged()) {
+    if old.gate().is_some() && !standing.is_some_and(|standing| standing.role.is_charged()) {
         return if growth.is_empty() { Ok(()) } else { target.must_fit("the resized pod", &after) };
     }
-    let scope = Scope::around(state, &target.id);
-    let taken = state.accounts.get(&target.id).map(|account| account.taken()).unwrap_or_default();
+    let taken = index.usage(&target.id).map(|usage| usage.totals.taken()).unwrap_or_default();
     // The pool's nodes are the kubelet's to judge.
-    let pool = scope.map(|scope| scope.fixed().less(&scope.used).less(&scope.held)).unwrap_or_default();
+    let pool = queue.spec.pool.as_ref().and_then(|name| PoolRoom::of(index, name));
+    let pool = pool.map(|room| room.pool.capacity.less(&room.totals().taken())).unwrap_or_default();
     match queue.quota.less(&taken).and(&pool).shortfall(&growth) {
         Some(short) => Err(Stop::Refuse(format!(
             "the resize {short} in queue {:?}; try again when pods have ended, or raise the quota",
@@ -249,8 +275,8 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
 
 /// A pod is charged for its claim as that was at its release. A new one of the same name could ask for anything.
 pub(super) fn claim(site: &Site<'_>, claim: &Named) -> Result<(), Stop> {
-    let (state, id) = (site.view.state, Id::new(site.namespace, claim.metadata.name.clone()));
-    match state.awaiting_claim(&id).filter(|entry| !entry.booking.queue.name.is_empty()) {
+    let (index, id) = (site.view.index, Id::new(site.namespace, claim.metadata.name.clone()));
+    match index.awaiting_claim(&id).filter(|entry| !entry.standing.queue.name.is_empty()) {
         Some(entry) => Err(Stop::Refuse(format!(
             "pod {} was released and charged for an earlier ResourceClaim {:?}; delete that pod first, or use another name",
             entry.pod.id.name, id.name

@@ -11,7 +11,7 @@ use crate::{
         meta::{Id, decode},
         workload::Native,
     },
-    checks::advice,
+    checks::advice::{self, About, Advice},
     defaults::Site,
     index::{
         catalog::Record,
@@ -41,7 +41,7 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     }
 
     // Pods that name a node come from every namespace, and so say nothing about theirs.
-    let cached = view.state.catalog.namespaces.named(&request.namespace);
+    let cached = view.index.catalog().namespaces.named(&request.namespace);
     let (enablement, namespace) = match &pod {
         Some(pod) if pod.gate().is_none() => (cached.map(|found| found.enablement).unwrap_or_default(), cached),
         _ => view.selected_namespace(&request.namespace)?,
@@ -85,19 +85,21 @@ fn own_kind(view: View<'_>, kind: Kind, request: &Request<'_>, warnings: &mut Ve
     if let Some(fault) = object.fault().filter(|_| !request.old_object.is_some_and(|old| unchanged(old.get()))) {
         return Err(Stop::Refuse(format!("this {} cannot be used: {fault}", kind.name())));
     }
-    let state = view.state;
-    warnings.extend(match &object.record {
+    let index = view.index;
+    let found = match &object.record {
         Ok(Record::Queue(queue)) => {
             let id = Id::new(&request.namespace, object.id.name.clone());
-            let mut found = advice::queue(state, &id, queue, view.selected_namespace(&id.namespace)?.0);
-            let pool = queue.spec.pool.as_ref().zip(state.catalog.pool_of(queue));
-            found.extend(pool.and_then(|(name, pool)| advice::overcommitted(state, name, pool, Some((&id, queue)))));
+            let mut found = advice::queue(index, &id, queue, view.selected_namespace(&id.namespace)?.0);
+            let pool = queue.spec.pool.as_ref().zip(index.catalog().pool_of(queue));
+            found.extend(pool.and_then(|(name, pool)| advice::overcommitted(index, name, pool, Some((&id, queue)))));
             found
         }
-        Ok(Record::Pool(pool)) => advice::pool(state, &object.id.name, pool),
-        Ok(Record::PressurePolicy(policy)) if view.source != Source::Files => advice::pressure_policy(state, policy),
-        Ok(Record::WorkloadPolicy(policy)) if view.source != Source::Files => advice::workload_policy(state, policy),
+        Ok(Record::Pool(pool)) => advice::pool(index, &object.id.name, pool),
+        Ok(Record::PressurePolicy(policy)) if view.source != Source::Files => advice::pressure_policy(index, policy),
+        Ok(Record::WorkloadPolicy(policy)) if view.source != Source::Files => advice::workload_policy(index, policy),
         _ => Vec::new(),
-    });
+    };
+    let holds = |advice: &&Advice| advice.about != About::Nodes || view.knows_nodes();
+    warnings.extend(found.iter().filter(holds).map(Advice::to_string));
     Ok(())
 }

@@ -29,10 +29,22 @@ impl Labels {
     }
 }
 
+/// Anything that a selector can be held against.
+pub trait Labelled {
+    fn label(&self, key: &str) -> Option<&Name>;
+}
+
+impl Labelled for Labels {
+    fn label(&self, key: &str) -> Option<&Name> {
+        self.get(key)
+    }
+}
+
 impl FromIterator<(Name, Name)> for Labels {
     fn from_iter<I: IntoIterator<Item = (Name, Name)>>(pairs: I) -> Self {
         let mut pairs: Vec<_> = pairs.into_iter().collect();
         pairs.sort_unstable();
+        pairs.shrink_to_fit();
         Self(pairs)
     }
 }

@@ -26,8 +26,8 @@ pub const RELEASED_AT: &str = "stallgate.dev/released-at";
 pub const RELEASED_WITH: &str = "stallgate.dev/released-with";
 /// The pool that the pod was released into. Tells a successor where the pods of a deleted Queue count.
 pub const RELEASED_POOL: &str = "stallgate.dev/released-pool";
-/// What only a release writes. On a new pod these prove nothing.
-pub const RELEASE_MARKS: [&str; 5] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL];
+/// What only the leader writes. On a new pod these prove nothing.
+pub const LEADER_MARKS: [&str; 6] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL, PREEMPTED];
 
 /// On a pod that the leader is stopping: since when. Its replacement does not get its room back.
 pub const PREEMPTED: &str = "stallgate.dev/preempted";

@@ -79,6 +79,28 @@ pub struct PodSpec {
     pub priority_class_name: Option<String>,
     pub restart_policy: Option<String>,
     pub active_deadline_seconds: Option<u64>,
+    pub preemption_policy: Option<PreemptionPolicy>,
+    pub termination_grace_period_seconds: Option<i64>,
+    pub volumes: List<Volume>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
+pub enum PreemptionPolicy {
+    Never,
+    #[serde(other)]
+    PreemptLowerPriority,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub persistent_volume_claim: Option<VolumeClaim>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeClaim {
+    pub claim_name: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -131,7 +153,13 @@ pub struct Affinity {
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<NodeTerms>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    pub preferred: Option<Vec<Preference>>,
 }
+
+/// A preferred term. We only add to the list, so nothing of one is read.
+#[derive(Clone, Debug, Deserialize, Eq, Hash, PartialEq)]
+pub struct Preference {}
 
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq)]
 #[serde(default, rename_all = "camelCase")]

@@ -117,6 +117,8 @@ impl JsonSchema for Share {
     }
 }
 
+pub const START_TIMEOUT: Span = Span::seconds(15 * 60);
+
 fn positive() -> serde_json::Value {
     serde_json::json!({"rule": "duration(self) > duration('0s')", "message": "must be longer than 0s"})
 }
@@ -131,7 +133,7 @@ impl Default for QueueSpec {
             max_waiting: 10_000,
             max_wait: None,
             max_run_time: None,
-            start_timeout: Span::seconds(15 * 60),
+            start_timeout: START_TIMEOUT,
             pool: None,
             guaranteed: Quota::new(),
             weight: 1.0,

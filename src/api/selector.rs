@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use super::{labels::Labels, meta::nullable};
+use super::{labels::Labelled, meta::nullable};
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -20,9 +20,10 @@ pub struct Selector {
 }
 
 impl Selector {
-    pub fn matches(&self, labels: &Labels) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.text(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| requirement.holds(labels.text(&requirement.key)))
+    pub fn matches(&self, labels: &impl Labelled) -> bool {
+        let text = |key| labels.label(key).map(|value| &**value);
+        self.match_labels.iter().all(|(key, value)| text(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| requirement.holds(text(&requirement.key)))
     }
 }
 
@@ -103,6 +104,7 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+    use crate::api::labels::Labels;
 
     #[test]
     fn both_forms_select() {

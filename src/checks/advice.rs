@@ -1,5 +1,8 @@
-//! What is wrong with one of our own objects. The same words serve at creation and in its status.
+//! What is wrong with one of our own objects. The same words serve at creation, in its status, and in `doctor`.
 
+use std::fmt;
+
+use super::{capacity::PoolRoom, lint};
 use crate::{
     api::{
         Name,
@@ -7,120 +10,160 @@ use crate::{
         names,
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
     },
-    checks::lint,
     index::{
         Index,
         records::{Custom, Enablement, Pool, Queue, WorkloadPolicy},
-        room::Scope,
     },
-    resources::amounts::{Amounts, Key},
+    resources::{
+        amounts::{Amounts, Key},
+        limits::Quota,
+    },
 };
 
-fn unreadable(broken: Option<&Undecodable>, effect: &str) -> Vec<String> {
-    broken.iter().map(|error| format!("it cannot be read, so {effect}: {error}")).collect()
+#[derive(Clone, Debug, PartialEq)]
+pub struct Advice {
+    pub about: About,
+    pub wrong: String,
+    pub fix: Option<Fix>,
 }
 
-pub fn queue(state: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> Vec<String> {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum About {
+    /// Work runs, but is not given what it was promised.
+    Guarantee,
+    /// It holds only if the index has the cluster's nodes.
+    Nodes,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fix {
+    Command(String),
+    Words(String),
+}
+
+impl Advice {
+    fn new(about: About, wrong: impl Into<String>) -> Self {
+        Self { about, wrong: wrong.into(), fix: None }
+    }
+
+    fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(Fix::Words(fix.into())), ..self }
+    }
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.fix {
+            Some(Fix::Command(command)) => write!(f, "{}; run: {command}", self.wrong),
+            Some(Fix::Words(fix)) => write!(f, "{}; {fix}", self.wrong),
+            None => f.write_str(&self.wrong),
+        }
+    }
+}
+
+fn unreadable(broken: Option<&Undecodable>, effect: &str) -> Vec<Advice> {
+    broken.iter().map(|error| Advice::new(About::Other, format!("it cannot be read, so {effect}: {error}"))).collect()
+}
+
+fn suspects(about: About, field: &str, quota: &Quota) -> impl Iterator<Item = Advice> {
+    lint::suspects(field, quota).into_iter().map(move |wrong| Advice::new(about, wrong))
+}
+
+/// Whether a ResourceQuota with this key counts pods that only wait.
+fn counts_waiting_pods(key: &Key) -> bool {
+    let (is_extended, key) = (key.as_str().starts_with("requests.") && key.is_device(), Key::from_quota(key.as_str()));
+    let name = key.as_str();
+    is_extended
+        || !matches!(key, Key::Other(_))
+        || name.ends_with("ephemeral-storage")
+        || name.starts_with("hugepages-")
+        || name.ends_with("/devices")
+}
+
+pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> Vec<Advice> {
     let (spec, namespace) = (&queue.spec, &id.namespace);
     let mut found = unreadable(queue.broken.as_ref(), "it is Paused");
     if enablement == Enablement::Off {
-        found.push(format!(
-            "namespace {namespace} is not enabled, so nothing queues; run: kubectl label namespace {namespace} {}=true",
-            names::ENABLED
-        ));
+        let fix = Some(Fix::Command(format!("kubectl label namespace {namespace} {}=true", names::ENABLED)));
+        let wrong = format!("namespace {namespace} is not enabled, so nothing queues");
+        found.push(Advice { about: About::Other, wrong, fix });
     }
-    for (other, quota) in state.catalog.resource_quotas.within(namespace) {
-        let counts_pods = |key: &&Key| {
-            let key = Key::from_quota(key.as_str());
-            let name = key.as_str();
-            !matches!(key, Key::Other(_))
-                || name.ends_with("ephemeral-storage")
-                || name.starts_with("hugepages-")
-                || name.ends_with("/devices")
-        };
-        let extended = |key: &&Key| key.as_str().starts_with("requests.") && key.as_str().contains('/');
-        let keys: Vec<_> = quota
-            .hard
-            .iter()
-            .map(|(key, _)| key)
-            .filter(|key| counts_pods(key) || extended(key))
-            .map(Key::as_str)
-            .collect();
+    for (other, quota) in index.catalog().resource_quotas.within(namespace) {
+        let keys = quota.hard.iter().map(|(key, _)| key).filter(|key| counts_waiting_pods(key));
+        let keys = keys.map(Key::as_str).collect::<Vec<_>>().join(", ");
         if !keys.is_empty() {
-            let keys = keys.join(", ");
-            found.push(format!(
-                "ResourceQuota {} counts waiting pods and would reject them; move {keys} from it to this Queue",
-                other.name
-            ));
+            let wrong = format!("ResourceQuota {} counts waiting pods and would reject them", other.name);
+            found.push(Advice::new(About::Other, wrong).fix(format!("move {keys} from it to this Queue")));
         }
     }
-    found.extend(lint::suspects("quota", &spec.quota));
-    found.extend(lint::suspects("guaranteed", &spec.guaranteed));
+    found.extend(suspects(About::Other, "quota", &spec.quota));
+    found.extend(suspects(About::Guarantee, "guaranteed", &spec.guaranteed));
+    found.extend(suspects(About::Other, "surge", &spec.surge));
     match &spec.pool {
-        Some(pool) if state.catalog.pool_of(queue).is_none() => {
-            found.push(format!("Pool {pool} does not exist; nothing is released until it does"))
+        Some(pool) if index.catalog().pool_of(queue).is_none() => {
+            let wrong = format!("Pool {pool} does not exist");
+            found.push(Advice::new(About::Other, wrong).fix("nothing is released until it does"));
         }
-        None if !spec.guaranteed.is_empty() => found.push("guaranteed has no effect without a pool".to_owned()),
+        None if !spec.guaranteed.is_empty() => {
+            found.push(Advice::new(About::Guarantee, "guaranteed has no effect without a pool"));
+        }
         _ => {}
     }
-    found.extend(
-        queue
-            .quota
-            .shortfall(&queue.guarantee.0)
-            .map(|short| format!("it is guaranteed {}, over its quota of {}", short.needs(), short.has())),
-    );
+    if let Some(short) = queue.quota.shortfall(&queue.guarantee.0) {
+        let wrong = format!("it is guaranteed {}, over its quota of {}", short.needs(), short.has());
+        found.push(Advice::new(About::Guarantee, wrong));
+    }
     found
 }
 
-pub fn pool(state: &Index, name: &Name, pool: &Pool) -> Vec<String> {
+pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
     let mut found = unreadable(pool.broken.as_ref(), "nothing is released");
-    found.extend(pool.spec.capacity.iter().flat_map(|capacity| lint::suspects("capacity", capacity)));
-    if pool.nodes().is_some_and(|selector| !state.fleet.nodes().any(|(_, node, _)| selector.matches(&node.labels))) {
-        found.push("nodeSelector matches no node, so nothing is released".to_owned());
+    found.extend(pool.spec.capacity.iter().flat_map(|capacity| suspects(About::Other, "capacity", capacity)));
+    let selects_none = |selector| index.fleet().selected_by(selector).is_empty();
+    if pool.nodes().is_some_and(selects_none) {
+        found.push(Advice::new(About::Nodes, "nodeSelector matches no node, so nothing is released"));
     }
-    found.extend(overcommitted(state, name, pool, None));
+    found.extend(overcommitted(index, name, pool, None));
     found
 }
 
 /// `arriving` is a Queue that is not stored yet, or not in this form.
-pub fn overcommitted(state: &Index, name: &Name, pool: &Pool, arriving: Option<(&Id, &Queue)>) -> Option<String> {
-    let others = state.members.get(name).into_iter().flatten().filter(|id| arriving.is_none_or(|(new, _)| new != *id));
-    let queues = others.filter_map(|id| state.catalog.queues.get(id)).chain(arriving.map(|(_, queue)| queue));
+pub fn overcommitted(index: &Index, name: &Name, pool: &Pool, arriving: Option<(&Id, &Queue)>) -> Option<Advice> {
+    let nodes = pool.nodes().map(|selector| index.fleet().selected_by(selector));
+    let room = PoolRoom::with(index, name, pool, nodes.as_deref());
+    let others = room.usage.queues.iter().filter(|id| arriving.is_none_or(|(new, _)| new != *id));
+    let queues = others.filter_map(|id| index.catalog().queues.get(id)).chain(arriving.map(|(_, queue)| queue));
     let promised: Amounts = queues.map(|queue| &queue.guarantee.0).sum();
-    let scope = Scope::of_pool(state, name, pool);
-    let short = scope.capacity(state, &scope.live(state)).shortfall(&promised)?;
-    Some(format!(
-        "the guarantees in pool {name} add up to {}, more than its {}; lower them, or not all can be met at once",
-        short.needs(),
-        short.has()
-    ))
+    let short = room.capacity().shortfall(&promised)?;
+    let wrong = format!("the guarantees in pool {name} add up to {}, more than its {}", short.needs(), short.has());
+    Some(Advice::new(About::Guarantee, wrong).fix("lower them, or not all can be met at once"))
 }
 
-pub fn unknown_topology(state: &Index, key: &str) -> Option<String> {
-    let known = state.fleet.nodes().any(|(_, node, _)| node.labels.get(key).is_some());
-    (!known).then(|| {
-        format!(
-            "no node has the topology label {key:?}, so gangs would wait for ever; label the nodes, or correct the key"
-        )
-    })
+pub fn unknown_topology(index: &Index, key: &str) -> Option<Advice> {
+    let is_known = index.fleet().nodes().any(|(_, node, _)| node.labels.get(key).is_some());
+    let wrong = (!is_known).then(|| format!("no node has the topology label {key:?}, so gangs would wait for ever"))?;
+    Some(Advice::new(About::Nodes, wrong).fix("label the nodes, or correct the key"))
 }
 
-pub fn workload_policy(state: &Index, policy: &WorkloadPolicy) -> Vec<String> {
+pub fn workload_policy(index: &Index, policy: &WorkloadPolicy) -> Vec<Advice> {
     let mut found = unreadable(policy.broken.as_ref(), "it sets nothing");
-    found.extend(policy.spec.topology_key.as_ref().and_then(|key| unknown_topology(state, key)));
-    let class = policy
-        .spec
-        .priority_class_name
-        .as_deref()
-        .filter(|class| state.catalog.priority_classes.named(&Name::from(*class)).is_none());
-    found.extend(class.map(|class| format!("PriorityClass {class:?} does not exist, and is not set until it does")));
+    found.extend(policy.spec.topology_key.as_ref().and_then(|key| unknown_topology(index, key)));
+    if let Some(class) = policy.spec.priority_class_name.as_deref()
+        && index.catalog().priority_classes.named(&class.into()).is_none()
+    {
+        found.push(Advice::new(
+            About::Other,
+            format!("PriorityClass {class:?} does not exist, and is not set until it does"),
+        ));
+    }
     found
 }
 
-pub fn pressure_policy(state: &Index, policy: &Custom<PressurePolicySpec, PressurePolicyStatus>) -> Vec<String> {
+pub fn pressure_policy(index: &Index, policy: &Custom<PressurePolicySpec, PressurePolicyStatus>) -> Vec<Advice> {
     let mut found = unreadable(policy.broken.as_ref(), "it governs no node");
-    if !state.fleet.nodes().any(|(_, node, _)| policy.spec.node_selector.0.matches(&node.labels)) {
-        found.push("nodeSelector matches no node".to_owned());
+    if !index.fleet().nodes().any(|(_, node, _)| policy.spec.node_selector.0.matches(&node.labels)) {
+        found.push(Advice::new(About::Nodes, "nodeSelector matches no node"));
     }
     found
 }

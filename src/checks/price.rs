@@ -7,8 +7,8 @@ use crate::{
 };
 
 /// What a pod costs by itself, and what its claims cost once, however many pods share them.
-pub fn price(state: &Index, namespace: &Name, pod: &Pod, plan: Option<&GroupPlan>) -> (Amounts, Amounts) {
-    let catalog = &state.catalog;
+pub fn price(index: &Index, namespace: &Name, pod: &Pod, plan: Option<&GroupPlan>) -> (Amounts, Amounts) {
+    let catalog = &index.catalog();
     let group = catalog.group_of(namespace, pod).map(|(_, group)| group);
     let (mut own, mut shared) = (charge::charge(pod), Amounts::default());
     let mut counted = Vec::new();

@@ -82,18 +82,16 @@ fn check(sources: &[Source], namespace: Option<&str>, workload_api: Option<&str>
     }
 
     let mut checked = Checked::default();
-    let knows_nodes = others.iter().any(|document| kind(document) == Some(Kind::Node));
     for document in others.iter().filter(|document| schema::is_ours(document)) {
         let verdict = core.admit(&document.value, NOW).map_err(|error| locate(document, &error))?;
-        // Nothing can be said of a live pool's room without its nodes.
-        let warnings = each(&verdict["warnings"]).map(text).filter(|it| knows_nodes || !it.contains("matches no node"));
+        let warnings = each(&verdict["warnings"]).map(text);
         checked.warnings.extend(warnings.map(|warning| format!("{}: {warning}", title(&verdict))));
         checked.policies.extend((document.kind() == "WorkloadPolicy").then(|| document.value.clone()));
     }
     for document in workloads {
         let mut verdict = core.admit(&document.value, NOW).map_err(|error| locate(document, &error))?;
         let namespace = meta(&document.value).namespace;
-        if core.state.catalog.enablement(&namespace) == Enablement::Off {
+        if core.planner.index().read().catalog().enablement(&namespace) == Enablement::Off {
             checked.warnings.push(format!(
                 "{}: its Namespace lacks {}=true, so no queue or default applies",
                 title(&verdict),

@@ -14,14 +14,10 @@ use super::{
     },
 };
 use crate::{
-    api::{
-        names,
-        patch::{ANNOTATIONS, Patch},
-        verb::Verb,
-    },
-    cluster::now,
-    index::{books::Entry, pod::PodRecord},
-    plan::explain,
+    api::{names, patch::ANNOTATIONS, verb::Verb},
+    index::pods::Entry,
+    scheduler::unit::Topology,
+    writes::release::out_of_turn,
 };
 
 #[derive(clap::Args)]
@@ -46,18 +42,17 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
     cluster.require_install().await?;
     let snapshot = Snapshot::load(cluster, &cluster.namespace).await?;
     let mut gated = snapshot.pods_of(&target)?;
-    gated.retain(|entry| entry.pod.gate.is_some() && entry.pod.deleting.is_none());
+    gated.retain(|entry| entry.pod.gate.is_some() && entry.pod.deleting().is_none());
     let first = snapshot.next_of(&gated).or(gated.first().copied());
     let first = first.with_context(|| format!("{target} is not waiting in a queue; see `stallgate why {target}`"))?;
     let members = unit(&snapshot, first);
     let who = whoami(cluster).await?;
 
     let pods = path(CORE, Some(&cluster.namespace), "pods");
-    let pool = snapshot.state.catalog.queues.get(&first.booking.queue).and_then(|queue| queue.spec.pool.as_deref());
     let patches: Vec<_> = members
         .iter()
         .filter_map(|entry| {
-            lift(&entry.pod, &who, pool)
+            lift(&snapshot, entry, &who)
                 .map(|patch| (format!("{pods}/{}", escape(&entry.pod.id.name)), patch, &entry.pod.id.name))
         })
         .collect();
@@ -74,8 +69,8 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
         })?;
         released.push(name);
     }
-    let is_placed =
-        snapshot.pool(&first.booking.queue).is_some() || snapshot.state.topology(first).is_some_and(|it| it.ours);
+    let is_placed = snapshot.pool(&first.standing.queue).is_some()
+        || Topology::of(&snapshot.index, first).is_some_and(|it| it.ours);
     if is_placed {
         output::tell("note: a release by hand adds neither a pool's nodeSelector nor a topology domain");
     }
@@ -87,23 +82,18 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
 
 /// The pods that go with `entry`. Of a gang that is not complete, those are the members that exist.
 fn unit<'a>(snapshot: &'a Snapshot, entry: &'a Entry) -> Vec<&'a Entry> {
-    let state = &snapshot.state;
-    match (explain::unit_of(state, entry), state.gang_of(entry).filter(|gang| gang.lacks > 0)) {
-        (Some(unit), _) => state.pods(&unit.members).collect(),
-        (None, Some(gang)) => state.pods(&gang.members).filter(|member| member.pod.gate.is_some()).collect(),
+    let index = &snapshot.index;
+    match (snapshot.unit_of(entry), index.gang_of(entry).filter(|_| snapshot.is_in_incomplete_gang(entry))) {
+        (Some(unit), _) => unit.members().filter_map(|pod| index.pod(*pod)).collect(),
+        (None, Some(gang)) => index.pods(gang.waiting.iter().map(|(_, pod)| pod)).collect(),
         (None, None) => vec![entry],
     }
 }
 
-/// Unlike the leader's, this patch charges nothing first, so it need not test the pod's size or queue.
-fn lift(pod: &PodRecord, who: &str, pool: Option<&str>) -> Option<Value> {
-    let (gate, mut patch) = (format!("/spec/schedulingGates/{}", pod.gate?), Patch::default());
-    patch.test("/metadata/uid", &*pod.uid);
-    patch.test(format!("{gate}/name"), names::GATE);
-    patch.remove(gate);
-    let marks = [(names::RELEASED_BY, who.to_owned()), (names::RELEASED_AT, now().to_string())];
-    let pool = pool.map(|pool| (names::RELEASED_POOL, pool.to_owned()));
-    patch.set_keys(ANNOTATIONS, pod.profile.annotated, marks.into_iter().chain(pool));
+/// The leader's own patch, and who sent it.
+fn lift(snapshot: &Snapshot, entry: &Entry, who: &str) -> Option<Value> {
+    let mut patch = out_of_turn(&snapshot.index, entry, snapshot.pool(&entry.standing.queue))?.patch;
+    patch.set_keys(ANNOTATIONS, true, [(names::RELEASED_BY, who.to_owned())]);
     Some(json!(patch))
 }
 

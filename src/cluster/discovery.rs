@@ -30,7 +30,7 @@ pub async fn served<E, F: Future<Output = Result<Option<Value>, E>>>(
 pub async fn once(hub: &Hub) {
     loop {
         match served(|path| async move { hub.api.find(&path, TIMEOUT).await }).await {
-            Ok(native) if native == hub.read().catalog.native => return,
+            Ok(native) if native == hub.read().catalog().native => return,
             Ok(native) => {
                 tracing::info!(version = native.map_or("none", Native::version), "the served workload API has changed");
                 hub.observe(Event::WorkloadApi(native));

@@ -34,7 +34,7 @@ impl Lookups {
 }
 
 async fn fetch(hub: &Hub, Lookup { kind, id }: &Lookup) -> Result<Arc<[Object]>, Failure> {
-    let (native, mut decoder, mut found) = (hub.read().catalog.native, Decoder::default(), Vec::new());
+    let (native, mut decoder, mut found) = (hub.read().catalog().native, Decoder::default(), Vec::new());
     if id.name.is_empty() {
         let collection = kind.collection(native, &id.namespace);
         let list = hub.api.list(&collection, |json| found.push(decoder.decode(*kind, json).0));

@@ -37,20 +37,20 @@ pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
         // A task that ended by itself has panicked, and is started again.
         let ended = std::iter::from_fn(|| tasks.try_join_next()).count() > 0;
         let state = hub.read();
-        let roster = wanted.then_some(state.fleet.roster);
+        let roster = wanted.then_some(state.fleet().roster());
         if std::mem::replace(&mut seen, roster) == roster && !ended {
             continue;
         }
         by_node.retain(|name, task| {
-            let keep = wanted && state.fleet.node(name).is_some() && !task.is_finished();
+            let keep = wanted && state.fleet().node(name).is_some() && !task.is_finished();
             (!keep).then(|| task.abort());
             keep
         });
         // A small fleet has its first readings at once.
         let first_round =
-            interval.min(Duration::from_millis(2) * u32::try_from(state.fleet.sites.len()).unwrap_or(u32::MAX));
+            interval.min(Duration::from_millis(2) * u32::try_from(state.fleet().len()).unwrap_or(u32::MAX));
         let began = Instant::now();
-        for (name, ..) in state.fleet.nodes().filter(|_| wanted) {
+        for (name, ..) in state.fleet().nodes().filter(|_| wanted) {
             by_node.entry(name.clone()).or_insert_with(|| {
                 tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), began, interval, first_round))
             });
@@ -87,8 +87,8 @@ async fn follow(
 async fn poll(hub: &Hub, kubelets: &Kubelets, name: &str, patience: Duration) -> Poll {
     let (endpoint, gate, short) = {
         let state = hub.read();
-        let node = state.fleet.node(name);
-        let policy = node.map(|node| state.catalog.pressure_policy(node).1);
+        let node = state.fleet().node(name);
+        let policy = node.map(|node| state.catalog().pressure_policy(node).1);
         (
             node.and_then(|node| node.kubelet.clone()),
             policy.map(|policy| policy.gate.clone()).unwrap_or_default(),

@@ -60,7 +60,7 @@ pub async fn run(hub: Arc<Hub>, kind: Kind) {
 
 impl Watcher {
     async fn follow(&mut self, epoch: u64) {
-        let (kind, native) = (self.kind, self.hub.read().catalog.native);
+        let (kind, native) = (self.kind, self.hub.read().catalog().native);
         let (path, mut backoff, mut failures) = (kind.collection(native, ""), BACKOFF.0, 0u32);
         if kind.is_native() && native.is_none() {
             self.serve_none(epoch);

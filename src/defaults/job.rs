@@ -36,12 +36,12 @@ pub fn job(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt:
 
 /// Whether this request made the plan, in an earlier pass. Each pass has a request uid of its own, so that cannot tell.
 fn is_reinvocation(site: &Site<'_>, editor: &Editor, meta: &Meta, plan: &GroupPlan) -> bool {
-    let (state, id) = (site.view.state, Id::new(site.namespace, plan.name.clone()));
+    let (index, id) = (site.view.index, Id::new(site.namespace, plan.name.clone()));
     // A submission is dated in whole seconds, and a file has none.
     let in_use = || {
-        let plans = || state.catalog.jobs.within(site.namespace).filter_map(|(_, job)| job.plan.as_ref());
-        state.gangs_named(&id).next().is_some()
-            || state.catalog.groups.get(&id).is_some()
+        let plans = || index.catalog().jobs.within(site.namespace).filter_map(|(_, job)| job.plan.as_ref());
+        index.gangs_named(&id).next().is_some()
+            || index.catalog().groups.get(&id).is_some()
             || plans().any(|stored| stored.name == plan.name)
     };
     plan.job == meta.name && plan.submission == submission(editor) && !in_use()
@@ -60,7 +60,7 @@ fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &s
     }
 
     let (defaults, template, native) =
-        (Defaults::of(site, meta.labels()), &spec.template, site.view.state.catalog.native);
+        (Defaults::of(site, meta.labels()), &spec.template, site.view.index.catalog().native);
     let workload =
         template.meta().annotation(names::WORKLOAD_NAME).filter(|_| native.is_some() && spec.scheduling.is_none());
     let group = if template.group_name().is_some() {

@@ -28,7 +28,7 @@ impl<'a> Defaults<'a> {
     /// For each field, the first policy by name that sets it.
     pub fn of(site: &Site<'a>, labels: &Labels) -> Self {
         let mut merged = Self::default();
-        for (id, policy) in site.view.state.catalog.workload_policies.iter() {
+        for (id, policy) in site.view.index.catalog().workload_policies.iter() {
             let (spec, name) = (&policy.spec, &*id.name);
             if policy.broken.is_none()
                 && spec.namespace_selector.matches(site.namespace_labels)
@@ -62,7 +62,7 @@ impl<'a> Defaults<'a> {
 impl Site<'_> {
     /// The API server writes the global default into an object before we see it, so that counts as unset.
     pub(super) fn is_unset_class(&self, class: Option<&str>) -> bool {
-        let classes = &self.view.state.catalog.priority_classes;
+        let classes = &self.view.index.catalog().priority_classes;
         class.is_none_or(|class| {
             class.is_empty() || classes.named(&class.into()).is_some_and(|found| found.global_default)
         })

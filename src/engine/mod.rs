@@ -88,8 +88,9 @@ impl Engine {
         self.planner.index()
     }
 
-    pub fn planner(&self) -> &Planner {
-        &self.planner
+    /// For questions whose answers the planner remembers.
+    pub fn planner_mut(&mut self) -> &mut Planner {
+        &mut self.planner
     }
 
     pub fn observe(&mut self, event: Event, now: Now) {

@@ -1,130 +1,248 @@
-//! Events in, actions out.
+//! Events in, actions out. It is the only writer of the index, and holds the write lock for one event at a time.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     api::{
         Name,
         kind::Kind,
+        meta::Id,
         time::{Moment, Span},
     },
-    index::{Index, event::Event, shared::SharedIndex},
-    plan::{self, notes::Narrator, status::Reporter},
-    writes::action::{Action, Release, Write},
+    index::{
+        Index,
+        event::{Change, Event},
+        pods::Role,
+        shared::SharedIndex,
+    },
+    scheduler::{Cycle, Scheduler, decision::Decision, reasons::wait::Wait, steps::Steps},
+    writes::{
+        self,
+        action::{Action, Release, Write},
+        jobs::JobUpkeep,
+        nodes::Verdicts,
+        notes::Narrator,
+        status::Reporter,
+    },
 };
+
+/// How long a pod is left alone whose release was refused, and one that could not be taken back.
+pub const RETRY_REFUSED: Duration = Duration::from_secs(5);
+pub const RETRY_SPARED: Duration = Duration::from_secs(10);
 
 /// Starts as a follower, which keeps the index up to date and decides nothing.
 #[derive(Debug, Default)]
 pub struct Planner {
     index: SharedIndex,
-    leading: Option<(Narrator, Reporter)>,
+    leader: Option<Box<Leader>>,
+}
+
+/// All that only a leader knows.
+#[derive(Debug)]
+struct Leader {
+    scheduler: Scheduler,
+    jobs: JobUpkeep,
+    narrator: Narrator,
+    reporter: Reporter,
+    verdicts: Verdicts,
+}
+
+impl Leader {
+    fn new(index: &Index) -> Self {
+        let mut narrator = Narrator::default();
+        let may_be_told = index.all_pods().filter(|entry| entry.pod.gate.is_some() || entry.pod.progress.told);
+        may_be_told.for_each(|entry| narrator.pod_changed(index, entry.key));
+        Self {
+            scheduler: Scheduler::new(index),
+            jobs: JobUpkeep::new(index),
+            narrator,
+            reporter: Reporter::default(),
+            verdicts: Verdicts::default(),
+        }
+    }
+
+    fn observe(&mut self, index: &Index, change: &Change) {
+        self.scheduler.observe(index, change);
+        self.reporter.observe(index, change);
+        match change {
+            Change::Pod(pod) => self.narrator.pod_changed(index, *pod),
+            Change::Usage(queue) | Change::Waiting(queue) => self.narrator.retell_head(queue),
+            Change::QueueSpec(queue) => self.narrator.retell_front(index, queue),
+            Change::Object(Kind::Job, job) => self.jobs.job_changed(index, job),
+            Change::Verdict | Change::Object(Kind::PressurePolicy, _) => self.verdicts.look_again(),
+            _ => {}
+        }
+    }
+
+    /// Passes on whose reasons the scheduler has found to have changed.
+    fn pass_on_reasons(&mut self, index: &Index) {
+        while let Some(queue) = self.scheduler.pop_changed_queue() {
+            self.narrator.retell_head(&queue);
+            self.reporter.queue_changed(index, &queue);
+        }
+        self.scheduler.take_changed_pods().into_iter().for_each(|pod| self.narrator.retell(pod));
+    }
 }
 
 impl Planner {
     pub fn new(stale_after: Span) -> Self {
-        let mut index = Index::default();
-        index.fleet.stale_after = stale_after;
-        Self { index: SharedIndex::new(index), leading: None }
+        Self { index: SharedIndex::new(Index::new(stale_after)), leader: None }
     }
 
     pub fn index(&self) -> &SharedIndex {
         &self.index
     }
 
-    fn with<T>(&self, now: Moment, work: impl FnOnce(&mut Index) -> T) -> T {
-        let mut index = self.index.write();
-        index.now = now;
-        work(&mut index)
-    }
-
     pub fn observe(&mut self, event: Event, now: Moment) {
-        self.with(now, |index| match event {
-            Event::Put(object) => index.put(object),
-            Event::Deleted(object) => index.delete(&object),
-            Event::Listed(kind, objects) => index.replace(kind, objects),
-            Event::PodListBegan => index.begin_pod_list(),
-            Event::PodListEnded => index.end_pod_list(),
-            Event::WorkloadApi(native) => index.serve_workloads(native),
-            Event::Polled(name, poll) => index.fleet.observe(&index.catalog, &name, poll, now),
-        })
+        let changes = self.index.write().apply(event, now);
+        if let Some(leader) = self.leader.as_mut().filter(|_| !changes.is_empty()) {
+            let index = self.index.read();
+            changes.iter().for_each(|change| leader.observe(&index, change));
+        }
     }
 
     /// Begins a term. What an earlier one had on its way is fenced off, and the list of pods that must follow tells its outcome.
     pub fn lead(&mut self, now: Moment) {
-        self.with(now, Index::lead);
-        self.leading = Some(Default::default());
+        self.follow();
+        self.observe(Event::TermBegan, now);
+        self.leader = Some(Box::new(Leader::new(&self.index.read())));
     }
 
     /// Ends a term, and forgets all that only a leader knows.
     pub fn follow(&mut self) {
-        self.leading = None;
+        self.leader = None;
     }
 
     /// Lets time pass in the index, and decides nothing. For a follower, and for a leader whose lists are not current.
     pub fn tick(&mut self, now: Moment) {
-        let follows = self.leading.is_none();
-        self.with(now, |index| {
-            index.settle(now);
-            follows.then(|| index.follow());
-        });
+        self.observe(Event::Tick, now);
     }
 
     /// One bounded cycle: releases, take-backs, and what Jobs wait for. Each release is charged before it is returned.
     pub fn cycle(&mut self, now: Moment) -> Vec<Action> {
-        self.with(now, |index| plan::urgent(index, now))
+        self.tick(now);
+        let (mut cycle, mut actions) = (Cycle::default(), Vec::new());
+        while let Some(leader) = &mut self.leader {
+            let index = self.index.read();
+            let Some(decision) = leader.scheduler.decide(&index, &mut cycle) else {
+                actions.extend(leader.jobs.next(&index).into_iter().map(Action::Write));
+                leader.pass_on_reasons(&index);
+                break;
+            };
+            if let Decision::Release(unit) = &decision {
+                leader.narrator.released_from(&unit.queue);
+                leader.reporter.released_from(&unit.queue, now, now.since(unit.since));
+            }
+            writes::action_for(&index, &decision).into_iter().for_each(|action| push(&mut actions, action));
+            drop(index);
+            decision.event(now).into_iter().for_each(|event| self.observe(event, now));
+        }
+        actions
     }
 
     /// When to run a cycle again, if nothing else happens first. It is not in the future while work is left.
     pub fn wake_at(&self) -> Option<Moment> {
         let index = self.index.read();
-        if index.agenda.has_work() { Some(index.now) } else { index.agenda.next_reminder() }
+        let leading = self.leader.iter().flat_map(|leader| [leader.scheduler.wake_at(&index), leader.jobs.wake_at()]);
+        leading.chain([index.next_deadline()]).flatten().min()
+    }
+
+    /// Lets a leader work on an index and lines that are up to date. While the lines are catching up, it does nothing.
+    fn lane<T: Default>(&mut self, now: Moment, work: impl FnOnce(&Index, &mut Leader) -> T) -> T {
+        self.tick(now);
+        let (index, Some(leader)) = (self.index.read(), &mut self.leader) else { return T::default() };
+        let is_current = leader.scheduler.update_backlog(&index, &mut Steps::of_a_cycle());
+        leader.pass_on_reasons(&index);
+        if is_current { work(&index, leader) } else { T::default() }
     }
 
     /// A small batch of pods that have waited their `maxWait`. Empty when none has.
     pub fn expiries(&mut self, now: Moment) -> Vec<Write> {
-        self.with(now, |index| {
-            index.settle(now);
-            let mut batches =
-                index.catalog.ids(Kind::Queue).into_iter().map(|id| plan::expiry::fail_overdue(index, &id));
-            batches.find(|writes| !writes.is_empty()).unwrap_or_default()
-        })
+        if self.next_expiry().is_none_or(|due| due > now) {
+            return Vec::new();
+        }
+        self.lane(now, |index, leader| writes::expiry::fail_overdue(index, &mut leader.scheduler))
     }
 
     /// When the next pod will have waited its `maxWait`.
     pub fn next_expiry(&self) -> Option<Moment> {
-        let index = self.index.read();
-        index.catalog.queues.iter().filter_map(|(id, _)| plan::expiry::first(&index, id)).min()
+        self.leader.as_ref()?.scheduler.next_expiry()
     }
 
     /// A small batch of Events and conditions that tell pods why they wait. Empty when there is nothing to say now.
     pub fn reasons(&mut self, now: Moment) -> Vec<Write> {
-        self.leading.as_mut().map(|(narrator, _)| narrator.next(&mut self.index.write(), now)).unwrap_or_default()
+        self.lane(now, |index, leader| leader.narrator.next(index, &mut leader.scheduler))
     }
 
     /// A small batch of statuses. `None` when no object is due for a look.
     pub fn statuses(&mut self, now: Moment) -> Option<Vec<Write>> {
-        self.leading.as_mut()?.1.next(&mut self.index.write(), now)
+        self.lane(now, |index, leader| leader.reporter.next(index, &mut leader.scheduler, &mut leader.narrator))
     }
 
     /// At most `most` writes of nodes' conditions and taints.
     pub fn verdicts(&mut self, now: Moment, most: usize) -> Vec<Write> {
-        self.with(now, |index| plan::nodes::judge(index, now, most))
+        self.observe(Event::ReadingsAged, now);
+        let Some(leader) = &mut self.leader else { return Vec::new() };
+        leader.verdicts.next(&self.index.read(), &mut leader.reporter, most)
+    }
+
+    /// For each queue that has waiting pods: since when its head has waited, and why.
+    pub fn heads(&mut self) -> BTreeMap<Id, (Moment, Wait)> {
+        let (index, Some(leader)) = (self.index.read(), &mut self.leader) else { return BTreeMap::new() };
+        let head = |(id, _): (&Id, _)| {
+            let entry = leader.scheduler.head_of(&index, id)?;
+            let since = leader.scheduler.backlog().unit_of(entry).map_or(entry.pod.arrival, |unit| unit.since);
+            Some((id.clone(), (since, leader.scheduler.wait(&index, entry))))
+        };
+        index.usages().filter_map(head).collect()
+    }
+
+    /// Why a pod waits, if it does.
+    pub fn wait_of(&mut self, uid: &str, now: Moment) -> Option<Wait> {
+        self.lane(now, |index, leader| {
+            let entry = index.pod_by_uid(uid).filter(|entry| entry.standing.role == Role::Waiting)?;
+            Some(leader.scheduler.wait(index, entry))
+        })
     }
 
     /// Whether the index still waits on this very release. The pod may have changed, and been charged for another.
     pub fn awaits(&self, release: &Release) -> bool {
-        self.index.read().pod(&release.uid).is_some_and(|entry| {
-            entry.pod.generation == release.generation && entry.releasing.is_some_and(|marks| marks.at == release.at)
+        self.index.read().pod_by_uid(&release.uid).is_some_and(|entry| {
+            entry.pod.generation == release.generation && entry.releasing.as_ref().is_some_and(|it| it.at == release.at)
         })
     }
 
     /// A release definitely failed, and the pod is unchanged. It must not hold quota, or be tried again in a tight loop.
     pub fn refused(&mut self, uid: &str, why: String, retry_in: Duration, now: Moment) {
-        self.with(now, |index| plan::refused(index, uid, why, retry_in));
+        let pod = self.index.read().pod_by_uid(uid).filter(|entry| entry.releasing.is_some()).map(|entry| entry.key);
+        let Some(pod) = pod else { return };
+        self.observe(Event::ReleaseRefused(pod), now);
+        if let Some(leader) = &mut self.leader {
+            leader.scheduler.refused(&self.index.read(), pod, why, now + retry_in);
+        }
     }
 
     /// These pods could not be taken back. They count as running again, and others are tried for a while.
     pub fn spared(&mut self, uids: &[Name], retry_in: Duration, now: Moment) {
-        self.with(now, |index| plan::spared(index, uids, retry_in));
+        let index = self.index.read();
+        let pods: Vec<_> = uids.iter().filter_map(|uid| index.pod_by_uid(uid)).map(|entry| entry.key).collect();
+        drop(index);
+        if let Some(leader) = &mut self.leader {
+            pods.iter().for_each(|pod| leader.scheduler.spared(*pod, now + retry_in));
+        }
+        self.observe(Event::Spared(pods), now);
+    }
+}
+
+/// Unmetered pods of one namespace share an action, and so one live read.
+fn push(actions: &mut Vec<Action>, action: Action) {
+    let namespace = |pods: &[Release]| pods.first().map(|pod| pod.id.namespace.clone());
+    match (actions.last_mut(), action) {
+        (Some(Action::Release { pods, unmetered }), Action::Release { pods: more, unmetered: why @ Some(_) })
+            if *unmetered == why && namespace(pods) == namespace(&more) =>
+        {
+            pods.extend(more);
+        }
+        (_, action) => actions.push(action),
     }
 }

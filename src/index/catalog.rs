@@ -1,13 +1,13 @@
 //! The watched objects by name, other than pods and nodes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use crate::{
     api::{
         Name,
         devices::Aliases,
         kind::Kind,
-        labels::Labels,
+        labels::Labelled,
         limit_range::LimitRange,
         meta::Id,
         names,
@@ -15,12 +15,9 @@ use crate::{
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
         workload::{Native, Templates},
     },
-    index::{
-        pod::PodRecord,
-        records::{
-            Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
-            Node, Pool, PriorityClass, Queue, ResourceQuota, WorkloadPolicy,
-        },
+    index::records::{
+        Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
+        Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, WorkloadPolicy,
     },
 };
 
@@ -78,11 +75,20 @@ macro_rules! catalog {
 
         impl Catalog {
             /// Stores or removes a record, and gives the one before.
-            pub fn swap(&mut self, kind: Kind, id: &Id, record: Option<Record>) -> Option<Record> {
+            pub(super) fn swap(&mut self, kind: Kind, id: &Id, record: Option<Record>) -> Option<Record> {
                 match (kind, record) {
                     $((Kind::$kind, None) => self.$table.0.remove(id).map(Record::$kind),)*
                     $((_, Some(Record::$kind(record))) => self.$table.0.insert(id.clone(), record).map(Record::$kind),)*
                     _ => None,
+                }
+            }
+
+            /// Whether this is what is stored already.
+            pub(super) fn holds(&self, kind: Kind, id: &Id, record: Option<&Record>) -> bool {
+                match (kind, record) {
+                    $((Kind::$kind, None) => self.$table.get(id).is_none(),)*
+                    $((_, Some(Record::$kind(record))) => self.$table.get(id) == Some(record),)*
+                    _ => false,
                 }
             }
 
@@ -122,19 +128,27 @@ impl Catalog {
     }
 
     /// The queue of a pod with these labels: the first whose selector matches, else the one it names, else `default`.
-    pub fn route(&self, namespace: &Name, labels: &Labels) -> Id {
+    pub fn route(&self, namespace: &Name, labels: &impl Labelled) -> Id {
         let selects = |queue: &Queue| queue.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels));
         match self.queues.within(namespace).find(|(_, queue)| selects(queue)) {
             Some((id, _)) => id.clone(),
             None => Id::new(
                 namespace,
                 labels
-                    .get(names::QUEUE)
+                    .label(names::QUEUE)
                     .filter(|name| !name.is_empty())
                     .cloned()
                     .unwrap_or_else(|| names::DEFAULT_QUEUE.into()),
             ),
         }
+    }
+
+    /// The first policy by name that selects the node, or the defaults.
+    pub fn pressure_policy(&self, node: &Node) -> (Option<&Id>, &PressurePolicySpec) {
+        static DEFAULTS: LazyLock<PressurePolicySpec> = LazyLock::new(PressurePolicySpec::default);
+        let mut usable = self.pressure_policies.iter().filter(|(_, policy)| policy.broken.is_none());
+        let found = usable.find(|(_, policy)| policy.spec.node_selector.0.matches(&node.labels));
+        found.map_or((None, &*DEFAULTS), |(id, policy)| (Some(id), &policy.spec))
     }
 
     pub fn has_queues(&self, namespace: &Name) -> bool {

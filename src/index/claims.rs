@@ -2,21 +2,21 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use super::{
+    Index,
+    event::Change,
+    pods::{Entry, PodKey, Role, count_in},
+    records::Wanted,
+};
 use crate::{
     api::{Name, labels::NO_LABELS, meta::Id},
-    index::{
-        Index,
-        agenda::Subject,
-        books::{Entry, Role},
-        pod::Wanted,
-    },
-    resources::amounts::Amounts,
+    resources::amounts::{Amounts, Sign},
 };
 
 #[derive(Debug, Default)]
-pub(super) struct ClaimBook {
-    waiting: BTreeSet<Name>,
-    holders: BTreeSet<Name>,
+pub(super) struct ClaimUsers {
+    waiting: BTreeSet<PodKey>,
+    holders: BTreeSet<PodKey>,
     /// The queue that pays, and what.
     charged: Option<(Id, Amounts)>,
     /// The payer is that of a pod, not a guess for a claim that was found allocated.
@@ -36,7 +36,7 @@ enum Free {
     ToAll,
 }
 
-impl ClaimBook {
+impl ClaimUsers {
     fn price_for(&self, queue: &Id) -> Option<&Amounts> {
         match &self.priced {
             (_, Free::ToAll) => None,
@@ -53,33 +53,30 @@ fn named<'a>(namespace: &'a Name, claims: &'a [Wanted]) -> impl Iterator<Item = 
 }
 
 fn claims_of(members: &[&Entry]) -> BTreeSet<Id> {
-    members.iter().flat_map(|entry| named(&entry.pod.id.namespace, &entry.pod.claims)).collect()
+    members.iter().flat_map(|entry| named(&entry.pod.id.namespace, &entry.pod.details().claims)).collect()
 }
 
 impl Index {
     /// What releasing these pods together adds to their queue's usage.
     pub fn cost(&self, members: &[&Entry]) -> Arc<Amounts> {
-        if let [only] = members
-            && only.pod.claims.is_empty()
-        {
-            return only.booking.charge.clone();
+        let Some(first) = members.first() else { return Arc::default() };
+        if members.len() == 1 && first.pod.details().claims.is_empty() {
+            return first.standing.charge.clone();
         }
-        let mut cost: Amounts = members.iter().map(|entry| &*entry.booking.charge).sum();
-        for book in claims_of(members).iter().filter_map(|id| self.claims.get(id)) {
-            members.first().and_then(|first| book.price_for(&first.booking.queue)).inspect(|devices| cost.add(devices));
+        let mut cost: Amounts = members.iter().map(|entry| &*entry.standing.charge).sum();
+        for users in claims_of(members).iter().filter_map(|id| self.claims.get(id)) {
+            users.price_for(&first.standing.queue).inspect(|devices| cost.add(devices));
         }
         Arc::new(cost)
     }
 
-    /// What their queue's usage falls by once these charged pods are gone.
-    pub fn refund(&self, members: &[&Entry]) -> Amounts {
-        let mut refund: Amounts = members.iter().map(|entry| &*entry.booking.charge).sum();
-        let uids: BTreeSet<_> = members.iter().map(|entry| &entry.pod.uid).collect();
-        for book in claims_of(members).iter().filter_map(|id| self.claims.get(id)) {
-            if let Some((_, devices)) =
-                book.charged.as_ref().filter(|_| book.holders.iter().all(|uid| uids.contains(uid)))
-            {
-                refund.add(devices);
+    /// What a queue's usage falls by once this charged pod is gone, if those for which `is_gone` holds are too.
+    pub fn refund(&self, entry: &Entry, is_gone: impl Fn(PodKey) -> bool) -> Arc<Amounts> {
+        let mut refund = entry.standing.charge.clone();
+        for users in claims_of(&[entry]).iter().filter_map(|id| self.claims.get(id)) {
+            let is_last = users.holders.iter().rev().all(|holder| *holder == entry.key || is_gone(*holder));
+            if let Some((_, devices)) = users.charged.as_ref().filter(|_| is_last) {
+                Arc::make_mut(&mut refund).add(devices);
             }
         }
         refund
@@ -90,19 +87,14 @@ impl Index {
         self.pods(&self.claims.get(id)?.holders).find(|entry| entry.pod.node.is_none() && entry.released().is_some())
     }
 
-    pub(super) fn use_claims(&mut self, entry: &Entry, uses: bool) {
-        for id in named(&entry.pod.id.namespace, &entry.pod.claims) {
-            let book = self.claims.entry(id).or_default();
-            let users = match entry.booking.role {
-                Role::Waiting => &mut book.waiting,
-                role if role.is_charged() => &mut book.holders,
-                _ => continue,
-            };
-            if uses {
-                users.insert(entry.pod.uid.clone())
-            } else {
-                users.remove(&entry.pod.uid)
-            };
+    pub(super) fn count_in_claims(&mut self, entry: &Entry, sign: Sign) {
+        for id in named(&entry.pod.id.namespace, &entry.pod.details().claims) {
+            let users = self.claims.entry(id).or_default();
+            match entry.standing.role {
+                Role::Waiting => count_in(&mut users.waiting, entry.key, sign),
+                Role::Running | Role::Leaving => count_in(&mut users.holders, entry.key, sign),
+                _ => {}
+            }
         }
     }
 
@@ -110,51 +102,48 @@ impl Index {
         named(namespace, claims).for_each(|id| self.recharge_claim(&id));
     }
 
+    /// The queue of a pod that uses the claim. The first payer stays the payer: a move could take another queue over its quota.
+    fn payer(&self, users: &ClaimUsers) -> Option<Id> {
+        let exists = |queue: &&Id| self.catalog.queues.get(queue).is_some();
+        let keeps = users.charged.as_ref().map(|(queue, _)| queue).filter(|queue| users.settled && exists(queue));
+        let holders = || self.pods(&users.holders).map(|entry| &entry.standing.queue);
+        let first = holders().next();
+        // A pod that was priced for the claim takes it over at its release, even from one that still runs.
+        let heir = || self.catalog.has_queues(&first?.namespace).then(|| holders().find(exists))?;
+        keeps.or_else(heir).or(first).cloned()
+    }
+
     pub(super) fn recharge_claim(&mut self, id: &Id) {
+        let mut users = self.claims.remove(id).unwrap_or_default();
         let claim = self.catalog.claims.get(id);
         let devices = claim.map(|claim| self.catalog.aliases.priced(claim.devices.clone()));
-        let book = self.claims.entry(id.clone()).or_default();
-        let exists = |queue: &Id| self.catalog.queues.get(queue).is_some();
-        let due = !book.holders.is_empty() || claim.is_some_and(|claim| claim.allocated);
-        let before = book.charged.take();
-        if due {
-            // The first payer stays the payer: a move could take another queue over its quota.
-            let keeps = before.as_ref().map(|(queue, _)| queue).filter(|queue| book.settled && exists(queue));
-            let holders = || book.holders.iter().filter_map(|uid| self.pods.get(uid)).map(|entry| &entry.booking.queue);
-            // A pod that was priced for the claim takes it over at its release, even from one that still runs.
-            let heir = || self.catalog.has_queues(&id.namespace).then(|| holders().find(|queue| exists(queue)))?;
-            let payer = keeps.or_else(heir).or_else(|| holders().next()).cloned();
-            book.settled = payer.is_some();
+        let is_due = !users.holders.is_empty() || claim.is_some_and(|claim| claim.allocated);
+        let payer = self.payer(&users).filter(|_| is_due);
+        users.settled = payer.is_some();
+        let before = users.charged.take();
+        if is_due {
             let queue = payer.unwrap_or_else(|| self.catalog.route(&id.namespace, &NO_LABELS));
             // A claim that is deleted under a released pod keeps its charge.
-            book.charged =
-                Some((queue, devices.clone().or(before.as_ref().map(|(_, paid)| paid.clone())).unwrap_or_default()));
+            let paid = before.as_ref().map(|(_, paid)| paid.clone());
+            users.charged = Some((queue, devices.clone().or(paid).unwrap_or_default()));
         }
-        book.settled &= due;
-        if before != book.charged {
-            for (charged, adds) in [(&before, false), (&book.charged, true)] {
-                let Some((queue, devices)) = charged else { continue };
-                let used = &mut self.accounts.entry(queue.clone()).or_default().used;
-                if adds {
-                    used.add(devices)
-                } else {
-                    used.subtract(devices)
-                }
-                self.agenda.touch(Subject::Queue(queue.clone()));
+        if before != users.charged {
+            for (charged, sign) in [(&before, Sign::Minus), (&users.charged, Sign::Plus)] {
+                charged.iter().for_each(|(queue, devices)| self.count_devices(queue, devices, sign));
             }
         }
-        let free = match &book.charged {
+        let free = match &users.charged {
             None => Free::ToNone,
-            Some((queue, _)) if book.settled && exists(queue) => Free::ToAll,
+            Some((queue, _)) if users.settled && self.catalog.queues.get(queue).is_some() => Free::ToAll,
             Some((queue, _)) => Free::To(queue.clone()),
         };
         let priced = (devices, free);
-        if priced != book.priced {
-            book.priced = priced;
-            self.agenda.pods.extend(book.waiting.iter().cloned());
+        if priced != users.priced {
+            users.priced = priced;
+            self.changes.extend(users.waiting.iter().map(|pod| Change::Pod(*pod)));
         }
-        if !due && book.waiting.is_empty() {
-            self.claims.remove(id);
+        if is_due || !users.waiting.is_empty() {
+            self.claims.insert(id.clone(), users);
         }
     }
 }

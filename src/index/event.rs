@@ -1,7 +1,13 @@
-//! What the cluster can tell the index.
+//! What changes the index, and what it reports of each change.
 
-use super::{fleet::Poll, object::Object};
-use crate::api::{Name, kind::Kind, workload::Native};
+use super::{
+    fleet::{NodeKey, Poll},
+    gangs::GangKey,
+    object::Object,
+    pods::PodKey,
+    records::Released,
+};
+use crate::api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native};
 
 #[derive(Debug)]
 pub enum Event {
@@ -19,4 +25,48 @@ pub enum Event {
     WorkloadApi(Option<Native>),
     /// What a node's kubelet answered.
     Polled(Name, Poll),
+    /// Time has passed.
+    Tick,
+    /// Time has passed, and nodes whose readings are too old lose their verdict. It looks at every node.
+    ReadingsAged,
+    /// This replica has begun to lead. What an earlier term had on its way is fenced off.
+    TermBegan,
+    /// The release of these pods is on its way, each with the node on which it should land. They are charged from now on.
+    Releasing(Vec<(PodKey, Option<NodeKey>)>, Released),
+    /// A release definitely failed, and the pod is unchanged.
+    ReleaseRefused(PodKey),
+    /// A released pod that has no node yet should land on this one.
+    Expected(PodKey, NodeKey),
+    /// These pods are being taken back. Those that are still there at that moment count as running again.
+    Stopping(Vec<PodKey>, Moment),
+    /// These pods could not be taken back after all.
+    Spared(Vec<PodKey>),
+}
+
+/// What an event has touched. Whoever plans looks at nothing else.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    /// The pod, or something that it waits for. It may be gone.
+    Pod(PodKey),
+    Gang(GangKey),
+    /// What a queue is charged, or which pool it counts in.
+    Usage(Id),
+    /// Which pods wait in a queue.
+    Waiting(Id),
+    /// The room on a node, or what it offers pods.
+    Room(NodeKey),
+    /// The room on one of a pool's nodes.
+    PoolRoom(Name),
+    /// A node's record or its pressure verdict.
+    Verdict,
+    /// Which nodes belong to a pool, or which of their resources count.
+    Nodes,
+    /// A watched object other than a pod, or something that it depends on. Of a Node, only what it offers pods.
+    Object(Kind, Id),
+    /// The spec of a Queue.
+    QueueSpec(Id),
+    /// The spec of a Pool, or which queues are in it.
+    PoolSpec(Name),
+    /// In an audit namespace, a pod arrived that a gate would have held.
+    WouldHaveWaited(Id),
 }

@@ -1,23 +1,20 @@
-//! Forms the units of gangs, by label or by PodGroup.
+//! What each gang has and lacks, by label or by PodGroup. An event on one member costs the same however many there are.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
 };
 
+use super::{
+    Derived, Index,
+    event::Change,
+    pods::{Entry, PodKey, Role, Standing, count_in, count_one},
+    records::Job,
+    vacancies::Vacancies,
+};
 use crate::{
-    api::{Name, fingerprint, meta::Id, queue::QueueSpec, time::Moment, workload::Native},
-    index::{
-        Index,
-        agenda::Subject,
-        books::{Booking, Entry, Role},
-    },
-    quota::{
-        account::Arrivals,
-        line::{Order, Unit},
-    },
-    resources::amounts::Amounts,
+    api::{Name, meta::Id, time::Moment, workload::Native},
+    resources::amounts::{Amounts, Sign},
 };
 
 /// The size is part of the key, so that no one joins a running gang by claiming that it is larger.
@@ -37,294 +34,288 @@ impl GangKey {
 
 #[derive(Debug, Default)]
 pub struct Gang {
-    pub members: BTreeSet<Name>,
-    /// The waiting members that lack nothing but room.
-    pub ready: Arrivals,
-    pub running: BTreeSet<Name>,
-    /// By uid, with its controller's uid. Outlives the pod while the gang is at work.
-    succeeded: BTreeMap<Name, Option<Name>>,
-    lost: Vec<Lost>,
+    /// By arrival.
+    pub waiting: BTreeSet<(Moment, PodKey)>,
+    pub waiting_charge: Amounts,
+    pub running: BTreeSet<PodKey>,
+    pub running_charge: Amounts,
+    /// How many of the running members have no node.
+    pub unplaced: usize,
+    /// `None` while its PodGroup is missing.
+    pub shape: Option<Shape>,
+    /// How many more members must run for it to be whole.
+    pub vacant: usize,
+    /// How many more run than it needs.
+    pub beyond_size: usize,
+    /// The last arrival that it started with. Members that came later are replacements, or beyond its size.
+    pub started_with: Option<Moment>,
     /// It has had all its members. From then on no one is owed a release for having arrived early.
-    was_whole: bool,
+    pub was_whole: bool,
+    /// Every pod that names it, and those of them that have ended without success.
+    members: usize,
+    ended: usize,
+    /// How many of the waiting and running members each Job has.
+    jobs: BTreeMap<JobRef, usize>,
+    successes: Successes,
+    lost: Vacancies,
     /// When a member last stopped running.
     last_ran: Moment,
-    /// We did not see it start, and cannot know what it lost.
-    unseen: bool,
-    /// The members of its unit, and the unit's place.
-    core: BTreeSet<Name>,
-    pub unit: Option<Order>,
-    /// Members outside the core queue like anyone else.
-    open: bool,
+    /// What its queue was last told to hold, and to expect.
     held: Amounts,
-    pub shape: Option<Shape>,
-    /// How many more members it needs before it is complete.
-    pub lacks: usize,
+    due: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
     /// Zero for a group whose members go one by one.
     pub size: usize,
     /// Every waiting member must go at once.
-    whole: bool,
+    pub all_at_once: bool,
     /// It needs `size` members over its life, not `size` at a time.
     counts_successes: bool,
 }
 
-#[derive(Debug)]
-struct Lost {
-    uid: Name,
-    charge: Arc<Amounts>,
-    at: Moment,
+/// A Job's name and uid.
+type JobRef = (Name, Name);
+
+/// The members that have succeeded. Each outlives its pod while the gang is at work.
+#[derive(Debug, Default)]
+struct Successes {
+    /// Each one's Job, or else the arrival that its run started with.
+    members: HashMap<PodKey, Origin>,
+    by_origin: BTreeMap<Origin, usize>,
+    deleted: Vec<PodKey>,
+    last_release: Moment,
+}
+
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Origin {
+    Job(JobRef),
+    Run(Moment),
+}
+
+fn job_ref(entry: &Entry) -> Option<JobRef> {
+    entry.pod.job().map(|job| (job.name.clone(), job.uid.clone()))
+}
+
+fn count_under<K: Clone + Ord>(counts: &mut BTreeMap<K, usize>, key: &K, sign: Sign) {
+    let count = counts.entry(key.clone()).or_default();
+    count_one(count, sign);
+    if *count == 0 {
+        counts.remove(key);
+    }
+}
+
+impl Successes {
+    fn add(&mut self, entry: &Entry) {
+        let run = || Origin::Run(entry.released().map_or(Moment::NEVER, |released| released.with));
+        let origin = job_ref(entry).map_or_else(run, Origin::Job);
+        if self.members.insert(entry.key, origin.clone()).is_none() {
+            count_under(&mut self.by_origin, &origin, Sign::Plus);
+        }
+        self.last_release = self.last_release.max(entry.released().map(|released| released.at).unwrap_or_default());
+    }
+
+    fn forget_deleted(&mut self) {
+        for origin in self.deleted.drain(..).filter_map(|pod| self.members.remove(&pod)) {
+            count_under(&mut self.by_origin, &origin, Sign::Minus);
+        }
+    }
 }
 
 impl Gang {
-    pub(super) fn lets_go_alone(&self, uid: &str) -> bool {
-        self.open && !self.core.contains(uid)
-    }
-
-    pub(super) fn lacks_history(&mut self) {
-        self.unseen = true;
-    }
-
-    pub fn has_in_unit(&self, uid: &str) -> bool {
-        self.core.contains(uid)
-    }
-
+    /// Whether its members start and stop together.
     pub fn is_real(&self) -> bool {
         self.shape.is_some_and(|shape| shape.size > 0)
+    }
+
+    /// Whether it has a member that has not simply ended.
+    pub fn has_begun(&self) -> bool {
+        self.members > self.ended
+    }
+
+    pub fn live_members(&self) -> usize {
+        self.waiting.len() + self.running.len()
+    }
+
+    /// What is kept for the members that it has lost.
+    pub fn held(&self) -> &Amounts {
+        &self.held
+    }
+
+    pub fn lost_charges(&self) -> impl Iterator<Item = &Arc<Amounts>> {
+        self.lost.charges()
+    }
+
+    /// The run that a member belongs to which is released now, unless it begins a new one.
+    pub fn current_run(&self) -> Option<Moment> {
+        let finished = self.successes.by_origin.keys().next_back().filter(|_| self.vacant == 0);
+        self.started_with.or(if let Some(Origin::Run(with)) = finished { Some(*with) } else { None })
     }
 }
 
 impl Index {
-    /// The gangs of this name, in any queue and of any size.
-    pub fn gangs_named<'a>(&'a self, id: &'a Id) -> impl Iterator<Item = (&'a GangKey, &'a Gang)> {
-        self.gangs
-            .range(GangKey { id: id.clone(), queue: Name::default(), size: None }..)
-            .take_while(move |(key, _)| key.id == *id)
+    pub fn gang(&self, key: &GangKey) -> Option<&Gang> {
+        self.gangs.get(key)
     }
 
     pub fn gang_of(&self, entry: &Entry) -> Option<&Gang> {
-        self.gangs.get(entry.booking.gang.as_deref()?)
+        self.gang(entry.standing.gang.as_deref()?)
     }
 
-    pub fn start_timeout(&self, queue: &Id) -> Duration {
-        self.catalog
-            .queues
-            .get(queue)
-            .map_or_else(|| QueueSpec::default().start_timeout, |queue| queue.spec.start_timeout)
-            .0
+    /// The gangs of this name, in any queue and of any size.
+    pub fn gangs_named<'a>(&'a self, id: &'a Id) -> impl Iterator<Item = (&'a GangKey, &'a Gang)> {
+        let first = GangKey { id: id.clone(), queue: Name::default(), size: None };
+        self.gangs.range(first..).take_while(move |(key, _)| key.id == *id)
     }
 
-    /// The last arrival that the gang started with. Members that came later are replacements, or beyond its size.
-    pub fn started_with(&self, gang: &Gang) -> Option<Moment> {
-        self.pods(&gang.running).next().map(|entry| entry.released().map_or(Moment::NEVER, |released| released.with))
-    }
-
-    pub(super) fn join_gang(&mut self, entry: &Entry) {
-        let Some(key) = entry.booking.gang.as_deref() else { return };
-        let (gang, uid) = (self.gangs.entry(key.clone()).or_default(), &entry.pod.uid);
-        gang.members.insert(uid.clone());
-        gang.ready.extend(entry.booking.ready.then(|| entry.arrival_key()));
-        gang.running.extend((entry.booking.role == Role::Running).then(|| uid.clone()));
-        if entry.booking.role == Role::Succeeded {
-            gang.succeeded.insert(uid.clone(), entry.pod.profile.owner.as_ref().map(|owner| owner.uid.clone()));
+    pub(super) fn count_in_gang(&mut self, entry: &Entry, sign: Sign) {
+        let Some(key) = entry.standing.gang.as_deref() else { return };
+        let (gang, Standing { role, charge, .. }) = (self.gangs.entry(key.clone()).or_default(), &entry.standing);
+        count_one(&mut gang.members, sign);
+        match role {
+            Role::Waiting => {
+                count_in(&mut gang.waiting, entry.arrival_key(), sign);
+                gang.waiting_charge.count(charge, sign);
+            }
+            Role::Running => {
+                count_in(&mut gang.running, entry.key, sign);
+                gang.running_charge.count(charge, sign);
+                if entry.pod.node.is_none() {
+                    count_one(&mut gang.unplaced, sign);
+                }
+                if sign == Sign::Minus {
+                    gang.last_ran = self.now;
+                }
+            }
+            Role::Succeeded => gang.successes.add(entry),
+            Role::Ended => count_one(&mut gang.ended, sign),
+            Role::Leaving | Role::OptedOut => {}
         }
-        self.agenda.gangs.insert(key.clone());
-    }
-
-    pub(super) fn leave_gang(&mut self, entry: &Entry) {
-        let Some((key, gang)) = entry.booking.gang.as_deref().and_then(|key| Some((key, self.gangs.get_mut(key)?)))
-        else {
-            return;
-        };
-        gang.members.remove(&entry.pod.uid);
-        gang.ready.remove(&entry.arrival_key());
-        if gang.running.remove(&entry.pod.uid) {
-            gang.last_ran = self.now;
+        if let Some(job) = job_ref(entry).filter(|_| matches!(role, Role::Waiting | Role::Running)) {
+            count_under(&mut gang.jobs, &job, sign);
         }
-        if let (Some(order), Some(account)) = (gang.unit.take(), self.accounts.get_mut(&entry.booking.queue)) {
-            account.withdraw(&order);
-        }
-        self.agenda.gangs.insert(key.clone());
+        self.stale.insert(Derived::Gang(key.clone()));
     }
 
     /// Keeps the charge of a member that is lost, until another takes its place.
-    pub(super) fn member_moved(&mut self, uid: &Name, old: &Booking, new: &Booking) {
-        let Some(gang) = old.gang.as_deref().and_then(|key| self.gangs.get_mut(key)) else { return };
-        match (old.role, new.role) {
+    pub(super) fn member_changed_role(&mut self, key: &GangKey, entry: &Entry, before: &Standing, role: Role) {
+        let Some(Gang { lost, .. }) = self.gangs.get_mut(key) else { return };
+        match (before.role, role) {
+            (Role::Running, Role::Leaving) => lost.add(before.charge.clone(), Some(entry.key), self.now),
             // Back to waiting means that its release was refused. Lending its room out would leave the gang split.
-            (Role::Running, Role::Leaving | Role::Ended | Role::Waiting) => {
-                gang.lost.push(Lost { uid: uid.clone(), charge: old.charge.clone(), at: self.now })
-            }
-            (Role::Leaving, Role::Running) => gang.lost.retain(|lost| lost.uid != *uid),
-            (Role::Waiting, Role::Running) if gang.core.contains(uid) => {
-                let replaced = gang.lost.iter().position(|lost| new.charge.is_within(&lost.charge));
-                replaced.map(|index| gang.lost.remove(index));
-            }
+            (Role::Running, Role::Ended | Role::Waiting) => lost.add(before.charge.clone(), None, self.now),
+            (Role::Leaving, Role::Running) => lost.cancel(entry.key),
+            (Role::Leaving, _) => lost.vacated(entry.key, self.now),
+            (Role::Waiting, Role::Running) => drop(lost.fill(&before.charge)),
             _ => {}
         }
     }
 
+    pub(super) fn member_removed(&mut self, entry: &Entry) {
+        let gang = entry.standing.gang.as_deref().and_then(|key| self.gangs.get_mut(key));
+        if let Some(gang) = gang.filter(|gang| gang.successes.members.contains_key(&entry.key)) {
+            gang.successes.deleted.push(entry.key);
+        }
+    }
+
+    fn job(&self, namespace: &Name, (name, uid): &JobRef) -> Option<&Job> {
+        self.catalog.jobs.get(&Id::new(namespace, name.clone())).filter(|job| job.uid == *uid)
+    }
+
     fn shape(&self, key: &GangKey, gang: &Gang) -> Option<Shape> {
-        let job =
-            self.pods(gang.ready.first().map(|(_, uid)| uid)).next().and_then(|entry| self.catalog.job_of(&entry.pod));
+        let first = gang.waiting.first().and_then(|(_, pod)| self.pod(*pod));
+        let job = first.and_then(|entry| self.catalog.job_of(&entry.pod));
         if let Some(size) = key.size {
             // A Job that we made a gang may have been scaled down since.
             let ours = job.filter(|job| job.plan.as_ref().is_some_and(|plan| plan.name == key.id.name));
-            return Some(Shape {
-                size: ours.map_or(size, |job| size.min(job.parallelism)) as usize,
-                whole: false,
-                counts_successes: true,
-            });
+            let size = ours.map_or(size, |job| size.min(job.parallelism)) as usize;
+            return Some(Shape { size, all_at_once: false, counts_successes: true });
         }
         let group = self.catalog.groups.get(&key.id).filter(|group| !group.provenance.deleting)?;
-        let whole = self.catalog.native.is_some_and(Native::holds_whole_group);
+        let all_at_once = self.catalog.native.is_some_and(Native::holds_whole_group);
         let min_count = group.spec.min_count();
         // A basic group that the scheduler holds whole is complete when its Job has made all the pods that it will for now.
-        let basic = if whole { job.map_or(1, |job| job.width().max(1)) } else { 0 };
-        Some(Shape { size: min_count.unwrap_or(basic) as usize, whole, counts_successes: min_count.is_some() })
+        let basic = if all_at_once { job.map_or(1, |job| job.width().max(1)) } else { 0 };
+        Some(Shape { size: min_count.unwrap_or(basic) as usize, all_at_once, counts_successes: min_count.is_some() })
     }
 
     /// The members that count as done. A finished run that left its pods behind does not make the next one complete.
-    fn done(&self, gang: &Gang, size: usize) -> usize {
-        let active = || self.pods(gang.running.iter().chain(gang.ready.iter().map(|(_, uid)| uid)).take(size));
-        // A Job's own count holds after its pods are deleted.
-        let jobs: BTreeMap<_, _> = active()
-            .filter_map(|entry| self.catalog.job_of(&entry.pod))
-            .map(|job| (&job.uid, job.succeeded as usize))
-            .collect();
-        let (mut seen, mut others) = (BTreeMap::<_, usize>::new(), 0);
-        for (uid, owner) in &gang.succeeded {
-            if let Some(job) = owner.as_ref().filter(|owner| jobs.contains_key(owner)) {
-                *seen.entry(job).or_default() += 1;
-            } else if !self.pod(uid).and_then(|entry| self.catalog.job_of(&entry.pod)).is_some_and(|job| job.failed) {
-                others += 1;
+    fn done(&self, key: &GangKey, gang: &Gang, size: usize) -> usize {
+        let (namespace, seen) = (&key.id.namespace, &gang.successes.by_origin);
+        let mut of_active_jobs = 0;
+        for job in gang.jobs.keys() {
+            // A Job's own count holds after its pods are deleted.
+            if let Some(record) = self.job(namespace, job) {
+                let seen = seen.get(&Origin::Job(job.clone())).copied().unwrap_or(0);
+                of_active_jobs += seen.max(record.succeeded as usize);
             }
         }
-        let own: usize =
-            jobs.iter().map(|(job, counted)| seen.get(job).map_or(*counted, |seen| *seen.max(counted))).sum();
+        let mut others = 0;
+        for (origin, count) in seen {
+            let job = if let Origin::Job(job) = origin { self.job(namespace, job).zip(Some(job)) } else { None };
+            if !job.is_some_and(|(record, job)| record.failed || gang.jobs.contains_key(job)) {
+                others += count;
+            }
+        }
         // A successor did not see the gang run, but knows that it did when a member was released.
-        let ran_after = |arrival: Moment| {
-            let mut releases = self.pods(gang.succeeded.keys()).filter_map(Entry::released);
-            arrival < gang.last_ran || releases.any(|released| arrival < released.at)
-        };
-        let left_over = gang.running.is_empty() && gang.ready.first().is_some_and(|(arrival, _)| ran_after(*arrival));
-        own + if left_over { others } else { others % size.max(1) }
+        let ran_until = gang.last_ran.max(gang.successes.last_release);
+        let is_left_over = gang.running.is_empty() && gang.waiting.first().is_some_and(|(at, _)| *at < ran_until);
+        let of_this_run = gang.started_with.and_then(|with| seen.get(&Origin::Run(with))).copied().unwrap_or(0);
+        of_active_jobs + if is_left_over { others } else { of_this_run.max(others % size.max(1)) }
     }
 
-    pub(super) fn form_gang(&mut self, key: &GangKey) {
+    pub(super) fn refresh_gang(&mut self, key: &GangKey) {
         let Some(mut gang) = self.gangs.remove(key) else { return };
-        let (queue, timeout) = (key.queue_id(), self.start_timeout(&key.queue_id()));
-        let started_with = self.started_with(&gang);
-        if gang.running.is_empty() && gang.ready.is_empty() {
-            gang.succeeded.retain(|uid, _| gang.members.contains(uid));
+        let queue = key.queue_id();
+        if gang.live_members() == 0 {
+            gang.successes.forget_deleted();
         }
+        let first = self.pods(&gang.running).next();
+        gang.started_with = first.map(|entry| entry.released().map_or(Moment::NEVER, |released| released.with));
         gang.shape = self.shape(key, &gang);
-        let Shape { size, whole, counts_successes } =
-            gang.shape.unwrap_or(Shape { size: 0, whole: false, counts_successes: false });
-        let done = if counts_successes { self.done(&gang, size) } else { 0 };
-        let vacant = size.saturating_sub(gang.running.len() + done);
-        self.review_losses(&mut gang, if started_with.is_some() && counts_successes { vacant } else { 0 }, timeout);
+        let (size, counts_successes) = gang.shape.map_or((0, false), |shape| (shape.size, shape.counts_successes));
+        let done = if counts_successes { self.done(key, &gang, size) } else { 0 };
+        gang.vacant = size.saturating_sub(gang.running.len() + done);
+        gang.beyond_size = (gang.running.len() + done).saturating_sub(size).min(gang.running.len());
+        let has_started = gang.started_with.is_some();
+        gang.was_whole = has_started && (gang.was_whole || gang.vacant == 0);
 
-        gang.was_whole = started_with.is_some() && (gang.was_whole || vacant == 0);
+        gang.lost.truncate(if has_started && counts_successes { gang.vacant } else { 0 });
+        let next = gang.lost.expire(self.start_timeout(&queue), self.now);
+        self.timers.set(&Derived::Gang(key.clone()), next);
+        self.change_held(&queue, &gang.held, gang.lost.held());
+        gang.held.clone_from(gang.lost.held());
 
-        let ready = self.pods(gang.ready.iter().map(|(_, uid)| uid));
-        let mut core: Vec<_> = ready.take(if whole { usize::MAX } else { vacant }).collect();
-        gang.lacks = if started_with.is_some() { 0 } else { vacant.saturating_sub(core.len()) };
-        let mut finishing = false;
-        if let Some(cut) = started_with {
-            // A replacement goes first only if it is no larger than a member that was lost.
-            let mut lost: Vec<_> = gang.lost.iter().collect();
-            let mut owed = |entry: &&Entry| {
-                let replaced = lost.iter().position(|lost| entry.booking.charge.is_within(&lost.charge));
-                (entry.pod.arrival <= cut && !gang.was_whole) || replaced.map(|index| lost.remove(index)).is_some()
-            };
-            if whole {
-                finishing = core.iter().all(&mut owed);
-            } else {
-                core.retain(owed);
-                finishing = true;
-            }
+        let due = if gang.waiting.is_empty() { 0 } else { gang.vacant.saturating_sub(gang.waiting.len()) };
+        if due != gang.due {
+            let usage = self.ledger.queue(&queue);
+            usage.members_due = usage.members_due + due - std::mem::replace(&mut gang.due, due);
+            self.usage_may_be_unused(&queue, Sign::Minus);
         }
-        let unit = (gang.shape.is_some() && gang.lacks == 0)
-            .then(|| self.unit_of(key, &core, started_with.is_some()))
-            .flatten();
-        let core: BTreeSet<_> = core.iter().map(|entry| entry.pod.uid.clone()).collect();
-        let open = gang.shape.is_some() && !whole && (started_with.is_some() || vacant == 0);
-        let mut moved: Vec<_> = gang.core.symmetric_difference(&core).cloned().collect();
-        if open != gang.open {
-            moved.extend(gang.ready.iter().map(|(_, uid)| uid.clone()));
-        }
-        (gang.core, gang.open) = (core, open);
-
-        // A member that is still on its way out is charged in its own right.
-        let gone =
-            gang.lost.iter().filter(|lost| !self.pod(&lost.uid).is_some_and(|entry| entry.booking.role.is_charged()));
-        let held: Amounts = gone.map(|lost| &*lost.charge).sum();
-        self.watch_start(key, &gang, size.saturating_sub(done), timeout);
-        gang.lost.iter().for_each(|lost| self.agenda.remind(lost.at + timeout, Subject::Gang(key.clone())));
-
-        let account = self.accounts.entry(queue.clone()).or_default();
-        gang.unit.take().inspect(|order| account.withdraw(order));
-        account.held.subtract(&gang.held);
-        account.held.add(&held);
-        (gang.held, gang.unit) = (held, unit.as_ref().map(|unit| unit.order.clone()));
-        if !gang.members.is_empty() {
+        if gang.members > 0 {
             self.gangs.insert(key.clone(), gang);
         }
-        moved.iter().for_each(|uid| self.stand_alone(uid));
-        let account = self.accounts.entry(queue.clone()).or_default();
-        match unit {
-            Some(unit) if finishing => drop(account.finishing.insert(unit.order.clone(), unit)),
-            Some(unit) => account.line.insert(unit),
-            None => {}
-        }
-        self.agenda.touch(Subject::Queue(queue));
+        self.changes.push(Change::Gang(key.clone()));
     }
 
-    fn review_losses(&self, gang: &mut Gang, vacant: usize, timeout: Duration) {
-        if gang.shape.is_some() && std::mem::take(&mut gang.unseen) {
-            let cut = self.started_with(gang).unwrap_or(Moment::NEVER);
-            let still_waiting = gang.ready.iter().take_while(|(arrival, _)| *arrival <= cut).take(vacant).count();
-            let largest = self.pods(&gang.running).fold(Amounts::default(), |mut most, entry| {
-                most.raise_to(&entry.booking.charge);
-                most
-            });
+    /// After the first list. We did not see these gangs start, and cannot know what they lost.
+    pub(super) fn guess_lost_members(&mut self) {
+        for key in self.gangs.keys().cloned().collect::<Vec<_>>() {
+            self.refresh_gang(&key);
+            let Some(gang) = self.gangs.get(&key) else { continue };
+            let Some(cut) = gang.started_with else { continue };
+            let unreleased = gang.waiting.iter().take_while(|(arrival, _)| *arrival <= cut).count();
             // No more than it has now: a size is the tenant's word, and must not be able to hold a whole queue.
-            let (charge, guessed) = (Arc::new(largest), (vacant - still_waiting).min(gang.running.len()));
-            gang.lost =
-                (0..guessed).map(|_| Lost { uid: Name::default(), charge: charge.clone(), at: self.now }).collect();
-        }
-        gang.lost.retain(|lost| lost.at + timeout > self.now);
-        gang.lost.truncate(vacant);
-    }
-
-    /// A gang is as late as its last member, so that a placeholder keeps no place for it.
-    fn unit_of(&self, key: &GangKey, members: &[&Entry], started: bool) -> Option<Unit> {
-        let order = Order {
-            priority: members.iter().map(|entry| entry.order().priority).min()?,
-            arrival: members.iter().map(|entry| entry.booking.arrival).max()?,
-            uid: members.first()?.pod.uid.clone(),
-        };
-        let placed_alike: Vec<_> = members.iter().map(|entry| (&entry.pod.constraints, &entry.pod.requests)).collect();
-        let uids = members.iter().map(|entry| entry.pod.uid.clone()).collect();
-        let first = members.first()?;
-        // A topology decides its nodes too. One that is in a domain, or has failed in one, is like no other gang.
-        let unique = || (started || self.setback(&first.pod, Some(key)).is_some()).then_some(key);
-        let special = self.topology(first).map(|topology| (topology.key, topology.ours, unique()));
-        Some(Unit { order, members: uids, cost: self.cost(members), placement: fingerprint((placed_alike, special)) })
-    }
-
-    fn watch_start(&mut self, key: &GangKey, gang: &Gang, needed: usize, timeout: Duration) {
-        let (placed, unplaced): (Vec<_>, Vec<_>) = self.pods(&gang.running).partition(|entry| entry.pod.node.is_some());
-        let since = unplaced.iter().filter_map(|entry| entry.released()).map(|released| released.at).min();
-        match since.filter(|_| placed.len() < needed).map(|at| at + timeout) {
-            Some(deadline) if deadline <= self.now => drop(self.agenda.overdue.insert(key.clone())),
-            deadline => {
-                self.agenda.overdue.remove(key);
-                deadline.into_iter().for_each(|deadline| self.agenda.remind(deadline, Subject::Gang(key.clone())));
+            let guessed = gang.vacant.saturating_sub(unreleased).min(gang.running.len());
+            let mut largest = Amounts::default();
+            self.pods(&gang.running).for_each(|entry| largest.raise_to(&entry.standing.charge));
+            let charge = Arc::new(largest);
+            if let Some(gang) = self.gangs.get_mut(&key) {
+                gang.lost.truncate(0);
+                (0..guessed).for_each(|_| gang.lost.add(charge.clone(), None, self.now));
             }
+            self.stale.insert(Derived::Gang(key));
         }
     }
 }

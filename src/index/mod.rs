@@ -1,198 +1,154 @@
-//! One incremental index of the cluster.
+//! What the cluster is: its objects, and the usage and load that follow from them.
 //!
 //! ```text
-//! JSON -> Decoder -> Object -> Index::put -> books, gangs, claims, fleet -> Agenda
+//! JSON -> Decoder -> Event -> Index::apply -> pods, usage, gangs, workloads, claims, fleet -> Changes
 //! ```
 //!
-//! Usage, order and pool membership can be rebuilt from one list. What the leader has on its way cannot, nor can what no
-//! object records: [`Index::setbacks`], a gang's lost and deleted members, and the pool of a deleted Queue whose pods do not
-//! name it. Nothing does IO or reads a clock.
+//! Only [`Index::apply`] changes it, and it decides nothing. Usage and load can be rebuilt from one list. What no object
+//! records cannot: a release that is on its way, the members that a workload has lost, and the pool of a deleted Queue whose
+//! pods do not name it.
 
-pub mod agenda;
-pub mod books;
 pub mod catalog;
-mod changes;
 mod claims;
 pub mod event;
 pub mod fleet;
 pub mod gangs;
+pub mod node_group;
 pub mod object;
-pub mod placement;
-pub mod pod;
+mod objects;
+pub mod pods;
 pub mod records;
-pub mod room;
 mod scoreboard;
 pub mod shared;
-pub mod standing;
+mod standing;
+pub mod timers;
+pub mod usage;
+mod vacancies;
 pub mod view;
+pub mod workloads;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-
-pub use self::changes::COMEBACK;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use self::{
-    agenda::{Agenda, Subject},
-    books::Entry,
-    catalog::{Catalog, Record},
-    claims::ClaimBook,
+    catalog::Catalog,
+    claims::ClaimUsers,
+    event::{Change, Event},
     fleet::Fleet,
     gangs::{Gang, GangKey},
-    object::Object,
+    pods::{PodKey, Pods},
+    timers::Timers,
+    usage::Ledger,
+    workloads::Workloads,
 };
-use crate::{
-    api::{Name, kind::Kind, marks::Requeue, meta::Id, time::Moment, workload::Native},
-    quota::account::Account,
+use crate::api::{
+    meta::Id,
+    time::{Moment, Span},
 };
 
 #[derive(Debug, Default)]
 pub struct Index {
-    pub now: Moment,
-    pub catalog: Catalog,
-    pub fleet: Fleet,
-    pub agenda: Agenda,
-    /// By queue. The pods of a namespace that has no Queue are under an empty name.
-    pub accounts: BTreeMap<Id, Account>,
-    pub gangs: BTreeMap<GangKey, Gang>,
-    /// The queues that name each pool, and deleted ones that still have pods in it.
-    pub members: HashMap<Name, BTreeSet<Id>>,
-    /// Until when a queue's unused guarantee is kept for a Job that was taken back whole.
-    pub comebacks: HashMap<Id, Moment>,
-    /// Backoffs of gangs that have no Job to carry the mark.
-    pub setbacks: BTreeMap<GangKey, Requeue>,
-    /// The counters last sent in each status, in case a write is lost.
-    pub totals: HashMap<(Kind, Id), [u64; 2]>,
-    pods: HashMap<Name, Box<Entry>>,
-    /// Numbers the lists of pods.
-    listing: u32,
-    has_listed: bool,
-    by_namespace: HashMap<Name, HashSet<Name>>,
-    by_job: HashMap<Name, BTreeSet<Name>>,
-    /// Pods without a node, by name: a Binding may carry no uid.
-    unbound: HashMap<Id, Name>,
-    claims: HashMap<Id, ClaimBook>,
+    now: Moment,
+    catalog: Catalog,
+    fleet: Fleet,
+    pods: Pods,
+    ledger: Ledger,
+    gangs: BTreeMap<GangKey, Gang>,
+    workloads: Workloads,
+    claims: HashMap<Id, ClaimUsers>,
+    /// What must be worked out again before the event has been applied.
+    stale: BTreeSet<Derived>,
+    /// What must be worked out again at a later time.
+    timers: Timers<Derived>,
+    changes: Vec<Change>,
+}
+
+/// Something that follows from other records. Each may depend on those before it.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Derived {
+    Pod(PodKey),
+    Workload(Id),
+    Gang(GangKey),
+    Queue(Id),
 }
 
 impl Index {
-    pub fn pod(&self, uid: &str) -> Option<&Entry> {
-        self.pods.get(uid).map(Box::as_ref)
+    /// A node with no new reading for `stale_after` is Unknown.
+    pub fn new(stale_after: Span) -> Self {
+        Self { fleet: Fleet::new(stale_after), ..Self::default() }
     }
 
-    pub fn pods<'a>(&'a self, uids: impl IntoIterator<Item = &'a Name>) -> impl Iterator<Item = &'a Entry> {
-        uids.into_iter().filter_map(|uid| self.pod(uid))
+    pub fn now(&self) -> Moment {
+        self.now
     }
 
-    pub fn unbound_pod(&self, id: &Id) -> Option<&Entry> {
-        self.pod(self.unbound.get(id)?)
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
-    pub fn pods_of_job(&self, uid: &str) -> impl Iterator<Item = &Entry> {
-        self.pods(self.by_job.get(uid).into_iter().flatten())
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
     }
 
-    /// An object that cannot be read leaves its last good record in place.
-    pub fn put(&mut self, object: Object) {
-        if let Some(known) = self.pods.get_mut(&object.uid).filter(|_| object.kind == Kind::Pod) {
-            known.listing = self.listing;
-        }
-        match object.record {
-            Ok(Record::Pod(pod)) => self.put_pod(*pod),
-            Ok(record) => self.change(object.kind, &object.id, Some(record)),
-            Err(_) => {}
-        }
+    /// When time alone will next change something.
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.timers.next()
     }
 
-    pub fn delete(&mut self, object: &Object) {
-        match &object.record {
-            Ok(Record::Pod(last)) => {
-                // Its last state tells a gang whether it succeeded or was lost.
-                self.put_pod((**last).clone());
-                self.remove_pod(&object.uid);
-            }
-            _ if object.kind == Kind::Pod => self.remove_pod(&object.uid),
-            _ => self.change(object.kind, &object.id, None),
-        }
-    }
-
-    /// Swaps in a complete list.
-    pub fn replace(&mut self, kind: Kind, objects: Vec<Object>) {
-        if kind == Kind::Pod {
-            self.begin_pod_list();
-            objects.into_iter().for_each(|object| self.put(object));
-            return self.end_pod_list();
-        }
-        let listed: HashSet<&Id> = objects.iter().map(|object| &object.id).collect();
-        let nodes = || self.fleet.nodes().map(|(name, ..)| catalog::global(name)).collect();
-        let known = if kind == Kind::Node { nodes() } else { self.catalog.ids(kind) };
-        known.iter().filter(|id| !listed.contains(id)).for_each(|id| self.change(kind, id, None));
-        objects.into_iter().for_each(|object| self.put(object));
-    }
-
-    /// Pods are too many to hold twice, so a list of them is put in as it arrives. Nothing may be planned until it has ended.
-    pub fn begin_pod_list(&mut self) {
-        self.listing = self.listing.wrapping_add(1);
-    }
-
-    /// Removes the pods that the list did not have.
-    pub fn end_pod_list(&mut self) {
-        let gone: BTreeSet<_> = self
-            .pods
-            .values()
-            .filter(|entry| entry.listing != self.listing)
-            .map(|entry| entry.pod.uid.clone())
-            .collect();
-        gone.iter().for_each(|uid| self.remove_pod(uid));
-        if !std::mem::replace(&mut self.has_listed, true) {
-            self.gangs.values_mut().for_each(Gang::lacks_history);
-            self.agenda.gangs.extend(self.gangs.keys().cloned());
-        }
-    }
-
-    pub fn serve_workloads(&mut self, native: Option<Native>) {
-        self.catalog.native = native;
-        self.agenda.gangs.extend(self.gangs.keys().cloned());
-    }
-
-    /// Brings everything derived up to date. Planning may read the state only after this.
-    pub fn settle(&mut self, now: Moment) {
+    pub fn apply(&mut self, event: Event, now: Moment) -> Vec<Change> {
         self.now = now;
-        self.agenda.ring(now);
-        loop {
-            if let Some(uid) = self.agenda.pods.pop_first() {
-                self.edit_pod(&uid, |_| {});
-            } else if let Some(key) = self.agenda.gangs.pop_first() {
-                self.form_gang(&key);
-            } else {
-                break;
+        match event {
+            Event::Put(object) => self.put(object),
+            Event::Deleted(object) => self.delete(object),
+            Event::Listed(kind, objects) => self.replace(kind, objects),
+            Event::PodListBegan => self.begin_pod_list(),
+            Event::PodListEnded => self.end_pod_list(),
+            Event::WorkloadApi(native) => {
+                self.catalog.native = native;
+                self.stale.extend(self.gangs.keys().cloned().map(Derived::Gang));
+            }
+            Event::Polled(node, poll) => self.fleet.observe(&self.catalog, &node, poll, now, &mut self.changes),
+            Event::Tick => {}
+            Event::ReadingsAged => self.fleet.age_readings(now, &mut self.changes),
+            Event::TermBegan => {
+                self.forget_intents();
+                self.fleet.forget_readings();
+            }
+            Event::Releasing(pods, marks) => {
+                for (pod, node) in pods {
+                    self.edit_pod(pod, |entry| (entry.releasing, entry.expected) = (Some(Box::new(marks)), node));
+                }
+            }
+            Event::ReleaseRefused(pod) => self.edit_pod(pod, |entry| entry.releasing = None),
+            Event::Expected(pod, node) => self.edit_pod(pod, |entry| entry.expected = Some(node)),
+            Event::Stopping(pods, until) => self.set_stopping(pods, until),
+            Event::Spared(pods) => self.set_stopping(pods, Moment::default()),
+        }
+        self.settle();
+        std::mem::take(&mut self.changes)
+    }
+
+    fn set_stopping(&mut self, pods: Vec<PodKey>, until: Moment) {
+        for pod in pods {
+            self.edit_pod(pod, |entry| entry.stopping_until = until);
+        }
+    }
+
+    /// Brings everything derived up to date. Halfway through a list, a gang would seem to have lost members.
+    fn settle(&mut self) {
+        if self.pods.is_being_listed() {
+            return;
+        }
+        while let Some(due) = self.timers.pop_due(self.now) {
+            self.stale.insert(due);
+        }
+        while let Some(derived) = self.stale.pop_first() {
+            match derived {
+                Derived::Pod(pod) => self.edit_pod(pod, |_| {}),
+                Derived::Workload(id) => self.refresh_workload(&id),
+                Derived::Gang(key) => self.refresh_gang(&key),
+                Derived::Queue(id) => self.drop_if_unused(&id),
             }
         }
-        if std::mem::take(&mut self.fleet.changed) {
-            self.agenda.placing.clone().into_iter().for_each(|subject| self.agenda.touch(subject));
-        }
-    }
-
-    /// Begins a term as leader. What an earlier term had on its way is fenced off, and the list that follows tells its outcome.
-    pub fn lead(&mut self) {
-        let assumed = self.pods.values().filter(|entry| entry.releasing.is_some() || entry.hold.is_some());
-        for uid in assumed.map(|entry| entry.pod.uid.clone()).collect::<BTreeSet<_>>() {
-            self.edit_pod(&uid, |entry| (entry.releasing, entry.hold) = (None, None));
-        }
-        self.totals.clear();
-        self.fleet.restart_judging();
-        self.agenda.gangs.extend(self.gangs.keys().cloned());
-        for (id, account) in &mut self.accounts {
-            account.overflowed = 0;
-            self.agenda.touch(Subject::Queue(id.clone()));
-        }
-        self.agenda.jobs.extend(self.catalog.ids(Kind::Job));
-        Kind::all().filter(|kind| kind.is_ours()).for_each(|kind| self.report_all(kind));
-    }
-
-    /// A follower plans nothing, and a new term starts by looking at everything.
-    pub fn follow(&mut self) {
-        let agenda = &mut self.agenda;
-        [&mut agenda.queues, &mut agenda.heads, &mut agenda.jobs].into_iter().for_each(BTreeSet::clear);
-        agenda.pools.clear();
-        agenda.overdue.clear();
-        agenda.reports.clear();
+        self.fleet.refresh(&mut self.changes);
     }
 }

@@ -13,10 +13,9 @@ use crate::{
     },
     index::{
         catalog::Record,
-        pod::Recorder,
         records::{
             Claim, ClaimTemplate, Custom, DisruptionBudget, Existence, Group, Job, Namespace, Node, Pool, Provenance,
-            Queue, WorkloadPolicy,
+            Queue, Recorder, WorkloadPolicy,
         },
     },
 };
@@ -46,7 +45,7 @@ impl Object {
 
 #[derive(Debug, Default)]
 pub struct Decoder {
-    pods: Recorder,
+    recorder: Recorder,
 }
 
 impl Decoder {
@@ -82,14 +81,20 @@ impl Decoder {
         match kind {
             Kind::Pod => {
                 let pod: Pod = decode(json)?;
-                let record = Record::Pod(Box::new(self.pods.record(&pod)));
+                let record = Record::Pod(Box::new(self.recorder.record(&pod)));
                 Ok((pod.metadata.unwrap_or_default(), record))
             }
-            Kind::Node => read(json, Record::Node, Node::new),
+            Kind::Node => read(json, Record::Node, |parts| {
+                let node = Node::new(parts);
+                Node { labels: self.recorder.intern(&node.labels), ..node }
+            }),
             Kind::Namespace => {
                 read(json, Record::Namespace, |parts: &Bare| Namespace::new(parts.metadata.labels().clone()))
             }
-            Kind::Job => read(json, Record::Job, Job::new),
+            Kind::Job => read(json, Record::Job, |parts| {
+                let job = Job::new(parts);
+                Job { labels: self.recorder.intern(&job.labels), ..job }
+            }),
             Kind::Queue => read(json, Record::Queue, |raw| Queue::read(json, raw)),
             Kind::Pool => read(json, Record::Pool, |raw| Pool::read(json, raw)),
             Kind::PressurePolicy => read(json, Record::PressurePolicy, |raw| Custom::read(json, raw)),

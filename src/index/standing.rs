@@ -1,121 +1,170 @@
-//! Works out where a pod stands: its role, its queue, its gang, and what it still lacks.
+//! Works out where a pod stands: its role, its queue, its gang, and whether it will end.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use super::{
+    Index,
+    gangs::GangKey,
+    pods::Entry,
+    records::{Enablement, Phase},
+};
 use crate::{
-    api::{Name, marks::Requeue, meta::Id, names, time::Moment},
-    index::{
-        COMEBACK, Index,
-        books::{Booking, Entry, HoldReason, Role},
-        gangs::GangKey,
-        pod::{Phase, PodRecord, Wanted},
-        records::Enablement,
-    },
+    api::{Name, meta::Id, names, queue::START_TIMEOUT, time::Moment},
+    resources::amounts::Amounts,
 };
 
-/// What a waiting pod lacks, other than room.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Obstacle {
-    OtherGate(Name),
-    Claim(Wanted),
-    Refused(String),
-    Backoff(Moment),
-    /// It is about to be deleted or failed.
+/// A pod this far past its grace period is stuck, and its room is not counted on.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default)]
+pub struct Standing {
+    pub role: Role,
+    pub placement: Placement,
+    /// The pods of a namespace that has no Queue are under an empty name.
+    pub queue: Id,
+    pub charge: Arc<Amounts>,
+    pub gang: Option<Arc<GangKey>>,
+    /// Waiting for it to end is of no use: it is a service, a launcher that itself waits for room, or stuck in deletion.
+    pub lasts: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Role {
+    Waiting,
+    Running,
+    /// Still charged, and on its way out.
     Leaving,
+    Succeeded,
+    /// Gated in a namespace that has opted out.
+    OptedOut,
+    #[default]
+    Ended,
+}
+
+impl Role {
+    pub fn is_charged(self) -> bool {
+        matches!(self, Self::Running | Self::Leaving)
+    }
+}
+
+/// How far a charged pod has come toward a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Placement {
+    /// It has a node, or is not charged.
+    #[default]
+    Settled,
+    /// It is on its way to one, and takes room there already.
+    Arriving,
+    /// kube-scheduler finds none for it, so it holds no room on any.
+    Unschedulable,
+    /// It has had none for its queue's `startTimeout`.
+    Overdue,
+}
+
+fn stuck_at(entry: &Entry) -> Option<Moment> {
+    Some(entry.pod.deleting()? + STUCK_AFTER)
 }
 
 impl Index {
-    pub(super) fn booking(&self, entry: &Entry) -> Booking {
+    pub fn start_timeout(&self, queue: &Id) -> Duration {
+        self.catalog.queues.get(queue).map_or(START_TIMEOUT, |queue| queue.spec.start_timeout).0
+    }
+
+    /// Whether the leader is stopping the pod, or has suspended its Job.
+    pub fn is_being_taken_back(&self, entry: &Entry) -> bool {
+        entry.stopping_until > self.now
+            || self.catalog.job_of(&entry.pod).is_some_and(|job| job.suspended && job.requeue.is_some())
+    }
+
+    pub(super) fn standing(&self, entry: &Entry) -> Standing {
         let pod = &entry.pod;
         let enabled = self.catalog.enablement(&pod.id.namespace) == Enablement::On;
-        let gated = pod.gate.is_some() && entry.releasing.is_none();
-        let role = match pod.phase {
-            // A pod that exits cleanly because it was told to stop has not done its work.
-            Phase::Succeeded
-                if entry.booking.role != Role::Leaving
-                    && (pod.deleting.is_none() || entry.booking.role == Role::Succeeded) =>
-            {
-                Role::Succeeded
-            }
-            Phase::Succeeded | Phase::Failed => Role::Ended,
-            Phase::Live if gated && pod.deleting.is_some() => Role::Ended,
-            Phase::Live if gated => {
-                if enabled {
-                    Role::Waiting
-                } else {
-                    Role::Stray
-                }
-            }
-            Phase::Live if pod.deleting.is_some() || self.is_taken(entry) => Role::Leaving,
-            Phase::Live => Role::Running,
-        };
-        let queue = self.queue_of(entry);
+        let (role, queue) = (self.role(entry, enabled), self.queue_of(entry));
         let gang = pod.profile.gang.as_ref().filter(|_| enabled).map(|(name, size)| {
-            Arc::new(GangKey { id: Id::new(&pod.id.namespace, name.clone()), queue: queue.name.clone(), size: *size })
+            let key = GangKey { id: Id::new(&pod.id.namespace, name.clone()), queue: queue.name.clone(), size: *size };
+            entry.standing.gang.clone().filter(|known| **known == key).unwrap_or_else(|| Arc::new(key))
         });
-        let inherited =
-            self.setback(pod, gang.as_deref()).filter(|mark| pod.arrival <= mark.at + COMEBACK).map(|mark| mark.place);
-        Booking {
+        let placement = if !role.is_charged() || pod.node.is_some() {
+            Placement::Settled
+        } else if self.start_deadline(entry, &queue).is_some_and(|deadline| deadline <= self.now) {
+            Placement::Overdue
+        } else if pod.unschedulable {
+            Placement::Unschedulable
+        } else {
+            Placement::Arriving
+        };
+        let is_endless = pod.profile.is_service && pod.profile.deadline.is_none();
+        let lasts = match role {
+            Role::Running => is_endless || self.waits_for_its_pods(entry),
+            Role::Leaving => stuck_at(entry).is_some_and(|at| at <= self.now),
+            _ => false,
+        };
+        Standing {
             role,
+            placement,
             queue,
             charge: self.catalog.aliases.spread(&pod.charge).map_or_else(|| pod.charge.clone(), Arc::new),
-            arrival: inherited.map_or(pod.arrival, |place| place.min(pod.arrival)),
-            ready: role == Role::Waiting && self.obstacle_in(entry, gang.as_deref()).is_none(),
             gang,
-            single: false,
-            untold: false,
+            lasts,
         }
+    }
+
+    fn role(&self, entry: &Entry, enabled: bool) -> Role {
+        let (pod, before) = (&entry.pod, entry.standing.role);
+        let (gated, deleting) = (pod.gate.is_some() && entry.releasing.is_none(), pod.deleting().is_some());
+        match pod.phase {
+            // A pod that exits cleanly because it was told to stop has not done its work.
+            Phase::Succeeded if before != Role::Leaving && (!deleting || before == Role::Succeeded) => Role::Succeeded,
+            Phase::Succeeded | Phase::Failed => Role::Ended,
+            Phase::Live if gated && deleting => Role::Ended,
+            Phase::Live if gated && enabled => Role::Waiting,
+            Phase::Live if gated => Role::OptedOut,
+            Phase::Live if self.written_off_at(entry).is_some_and(|at| at <= self.now) => Role::Ended,
+            Phase::Live if deleting || self.is_being_taken_back(entry) => Role::Leaving,
+            Phase::Live => Role::Running,
+        }
+    }
+
+    /// When a deleted pod stops counting although no kubelet will confirm its end: one more grace period after its own, as in
+    /// a ResourceQuota. A node that is ready will confirm it, and one that is deleted takes its pods with it.
+    fn written_off_at(&self, entry: &Entry) -> Option<Moment> {
+        let deletion = entry.pod.details().deletion?;
+        let is_dead = |name: &Name| self.fleet.node(name).is_some_and(|node| !node.ready);
+        entry.pod.node.as_ref().is_none_or(is_dead).then_some(deletion.due + deletion.grace)
+    }
+
+    fn start_deadline(&self, entry: &Entry, queue: &Id) -> Option<Moment> {
+        Some(entry.released()?.at + self.start_timeout(queue))
+    }
+
+    /// When the pod's standing will change with time alone.
+    pub(super) fn next_change_of(&self, entry: &Entry) -> Option<Moment> {
+        let Standing { role, placement, queue, .. } = &entry.standing;
+        if !role.is_charged() {
+            return None;
+        }
+        let start = if *placement == Placement::Settled { None } else { self.start_deadline(entry, queue) };
+        [start, stuck_at(entry), self.written_off_at(entry), Some(entry.stopping_until)]
+            .into_iter()
+            .flatten()
+            .filter(|at| *at > self.now)
+            .min()
     }
 
     fn queue_of(&self, entry: &Entry) -> Id {
         let (pod, namespace) = (&entry.pod, &entry.pod.id.namespace);
-        let Some(labels) = &pod.unassigned else {
-            return Id::new(namespace, pod.profile.queue.clone().unwrap_or_default());
-        };
-        if self.catalog.has_queues(namespace) {
-            let routed = self.catalog.route(namespace, labels);
+        if pod.profile.assigned {
+            Id::new(namespace, pod.queue_label().cloned().unwrap_or_default())
+        } else if self.catalog.has_queues(namespace) {
+            let routed = self.catalog.route(namespace, pod);
             // What already runs cannot escape its charge by naming a queue that does not exist.
             let lost = pod.gate.is_none() && self.catalog.queues.get(&routed).is_none();
             if lost { Id::new(namespace, names::DEFAULT_QUEUE) } else { routed }
-        } else if entry.booking.role == Role::Waiting {
+        } else if entry.standing.role == Role::Waiting {
             // It may have waited in a Queue that is now deleted.
-            entry.booking.queue.clone()
+            entry.standing.queue.clone()
         } else {
             Id::new(namespace, Name::default())
-        }
-    }
-
-    fn is_taken(&self, entry: &Entry) -> bool {
-        entry.is_held(&HoldReason::Taken)
-            || self.catalog.job_of(&entry.pod).is_some_and(|job| job.suspended && job.requeue.is_some())
-    }
-
-    /// The terms on which the pod's Job or gang returns, if it was taken back.
-    pub fn setback<'a>(&'a self, pod: &PodRecord, gang: Option<&GangKey>) -> Option<&'a Requeue> {
-        let of_job = self.catalog.job_of(pod).and_then(|job| job.requeue.as_deref().or(job.requeued.as_deref()));
-        of_job.or_else(|| self.setbacks.get(gang?))
-    }
-
-    pub fn obstacle(&self, entry: &Entry) -> Option<Obstacle> {
-        self.obstacle_in(entry, entry.booking.gang.as_deref())
-    }
-
-    fn obstacle_in(&self, entry: &Entry, gang: Option<&GangKey>) -> Option<Obstacle> {
-        let pod = &entry.pod;
-        let missing = |wanted: &&Wanted| match wanted {
-            Wanted::Claim(name) => self.catalog.claims.get(&Id::new(&pod.id.namespace, name.clone())).is_none(),
-            Wanted::Template(_) => true,
-        };
-        if self.is_taken(entry) {
-            Some(Obstacle::Leaving)
-        } else if let Some(gate) = &pod.other_gate {
-            Some(Obstacle::OtherGate(gate.clone()))
-        } else if let Some(wanted) = pod.claims.iter().find(missing) {
-            Some(Obstacle::Claim(wanted.clone()))
-        } else if let Some(HoldReason::Refused(message)) = entry.hold.as_ref().map(|hold| &hold.why) {
-            Some(Obstacle::Refused(message.clone()))
-        } else {
-            self.setback(pod, gang).map(|mark| mark.not_before).filter(|until| *until > self.now).map(Obstacle::Backoff)
         }
     }
 }

@@ -9,8 +9,7 @@ use crate::{
         Index,
         catalog::{Catalog, Record, Table, global},
         object::Object,
-        pod::PodRecord,
-        records::{Enablement, Namespace, Queue},
+        records::{Enablement, Namespace, PodRecord, Queue},
     },
 };
 
@@ -48,7 +47,7 @@ impl Fresh {
 pub enum Source {
     /// The API server, which can be asked for more.
     Cluster,
-    /// A stand-in for it: what the state lacks does not exist.
+    /// A stand-in for it: what the index lacks does not exist.
     Snapshot,
     /// A user's files: they hold part of a cluster at most, and no default has been applied to them.
     Files,
@@ -56,7 +55,7 @@ pub enum Source {
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    pub state: &'a Index,
+    pub index: &'a Index,
     pub fresh: &'a Fresh,
     pub source: Source,
     pub now: Moment,
@@ -94,23 +93,28 @@ impl<'a> View<'a> {
     }
 
     pub fn find<T>(&self, kind: Kind, id: &Id, table: fn(&Catalog) -> &Table<T>) -> Result<Option<&'a T>, Lookup> {
-        match table(&self.state.catalog).get(id) {
+        match table(&self.index.catalog).get(id) {
             Some(found) => Ok(Some(found)),
-            None if kind.is_native() && self.state.catalog.native.is_none() => Ok(None),
+            None if kind.is_native() && self.index.catalog.native.is_none() => Ok(None),
             None => self.confirmed(kind, id).map(|_| table(&self.fresh.catalog).get(id)),
         }
     }
 
     /// Whether the object is known not to exist. Files that hold none of its kind say nothing about that.
     pub fn lacks<T>(&self, kind: Kind, id: &Id, table: fn(&Catalog) -> &Table<T>) -> Result<bool, Lookup> {
-        let silent = self.source == Source::Files && table(&self.state.catalog).iter().next().is_none();
+        let silent = self.source == Source::Files && table(&self.index.catalog).iter().next().is_none();
         Ok(!silent && self.find(kind, id, table)?.is_none())
+    }
+
+    /// Files that hold no Node say nothing about the cluster's.
+    pub fn knows_nodes(&self) -> bool {
+        self.source != Source::Files || self.index.fleet.nodes().next().is_some()
     }
 
     /// For a call that only an enabled namespace should cause. If the cache says otherwise it may be behind, and if that cannot
     /// be found out, quota fails closed.
     pub fn selected_namespace(&self, name: &Name) -> Result<(Enablement, Option<&'a Namespace>), Lookup> {
-        let cached = self.state.catalog.namespaces.named(name);
+        let cached = self.index.catalog.namespaces.named(name);
         if let Some(namespace) = cached.filter(|namespace| namespace.enablement != Enablement::Off) {
             return Ok((namespace.enablement, Some(namespace)));
         }
@@ -133,7 +137,7 @@ impl<'a> View<'a> {
                 None => Route::Unlimited(id),
             }
         };
-        match within(&self.state.catalog) {
+        match within(&self.index.catalog) {
             Route::Nowhere(..) if self.confirmed(Kind::Queue, &Id::new(namespace, Name::default()))? => {
                 Ok(within(&self.fresh.catalog))
             }
@@ -143,7 +147,7 @@ impl<'a> View<'a> {
 
     /// A pod can be bound before the watch has shown it.
     pub fn unbound_pod(&self, id: &Id, uid: &str) -> Result<Option<&'a PodRecord>, Lookup> {
-        match self.state.unbound_pod(id).map(|entry| &entry.pod).filter(|pod| uid.is_empty() || *pod.uid == *uid) {
+        match self.index.unbound_pod(id).map(|entry| &entry.pod).filter(|pod| uid.is_empty() || *pod.uid == *uid) {
             Some(pod) => Ok(Some(pod)),
             None => self.confirmed(Kind::Pod, id).map(|_| self.fresh.pod.as_deref()),
         }

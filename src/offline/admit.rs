@@ -24,6 +24,7 @@ use crate::{
     checks::price::price,
     index::{
         catalog::{Record, global},
+        event::Event,
         object::Object,
         records::Namespace,
         view::{Fresh, Source, View},
@@ -40,8 +41,8 @@ impl Core {
             Kind::find(&type_of(object).group, &type_of(object).kind).is_some_and(|kind| !kind.is_namespaced());
         let namespace: Name =
             if meta.namespace.is_empty() && !cluster_scoped { "default".into() } else { meta.namespace.clone() };
-        self.state.now = moment(now);
-        self.assume_enabled(&namespace);
+        self.planner.tick(moment(now));
+        self.assume_enabled(&namespace, now);
         self.admitted += 1;
 
         let mut created = what_it_creates(object);
@@ -58,7 +59,8 @@ impl Core {
                 object: Some(Reviewed::Raw(&raw)),
                 ..Request::default()
             };
-            let view = View { state: &self.state, fresh: &Fresh::default(), source: Source::Files, now: moment(now) };
+            let index = self.planner.index().read();
+            let view = View { index: &index, fresh: &Fresh::default(), source: Source::Files, now: moment(now) };
             let verdict = admission::judge(route, view, &request).map_err(|_| "no cluster to ask")??;
             let patch = json_patch::Patch::deserialize(json!(verdict.patch)).map_err(|error| error.to_string())?;
             json_patch::patch(&mut created, &patch).map_err(|_| "it has no spec".to_owned())?;
@@ -85,14 +87,16 @@ impl Core {
         }))
     }
 
-    fn assume_enabled(&mut self, namespace: &Name) {
-        if !namespace.is_empty() && self.state.catalog.namespaces.named(namespace).is_none() {
+    fn assume_enabled(&mut self, namespace: &Name, now: Duration) {
+        let is_known = self.planner.index().read().catalog().namespaces.named(namespace).is_some();
+        if !namespace.is_empty() && !is_known {
             let labels: Labels =
                 [(names::ENABLED.into(), "true".into()), ("kubernetes.io/metadata.name".into(), namespace.clone())]
                     .into_iter()
                     .collect();
             let record = Ok(Record::Namespace(Box::new(Namespace::new(labels))));
-            self.state.put(Object { kind: Kind::Namespace, id: global(namespace), uid: Name::default(), record });
+            let object = Object { kind: Kind::Namespace, id: global(namespace), uid: Name::default(), record };
+            self.planner.observe(Event::Put(object), moment(now));
         }
     }
 
@@ -120,7 +124,7 @@ impl Core {
     fn filled(&self, mut pod: Pod, namespace: &Name) -> Pod {
         limit_range::fill_like_api_server(
             &mut pod,
-            self.state.catalog.limit_ranges.within(namespace).map(|(_, range)| range),
+            self.planner.index().read().catalog().limit_ranges.within(namespace).map(|(_, range)| range),
         );
         pod
     }
@@ -141,7 +145,7 @@ impl Core {
             _ => return Ok(Amounts::default()),
         };
         let (pod, width, plan) = priced.map_err(|error| error.to_string())?;
-        let (own, shared) = price(&self.state, namespace, &pod, plan.as_ref());
+        let (own, shared) = price(&self.planner.index().read(), namespace, &pod, plan.as_ref());
         Ok(own.times(width).plus(&shared))
     }
 }

@@ -1,4 +1,4 @@
-//! Feeds objects to the state, and gives what the leader and the webhooks would do.
+//! Feeds objects to the planner, and gives what the leader and the webhooks would do.
 
 use std::time::Duration;
 
@@ -7,21 +7,29 @@ use serde_json::{Value, json};
 use crate::{
     admission::{Message, Outcome, Route, review::Type},
     api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native},
+    engine::planner::{Planner, RETRY_REFUSED, RETRY_SPARED},
     index::{
-        Index,
+        event::Event,
         object::{Decoder, Object},
         view::{Fresh, Source, View},
     },
-    plan,
     writes::action::{Action, Release, Write},
 };
 
-/// A cluster as stallgate sees it.
-#[derive(Debug, Default)]
+/// A cluster as stallgate's leader sees it.
+#[derive(Debug)]
 pub struct Core {
-    pub(crate) state: Index,
+    pub(crate) planner: Planner,
     decoder: Decoder,
     pub(super) admitted: u64,
+}
+
+impl Default for Core {
+    fn default() -> Self {
+        let mut planner = Planner::default();
+        planner.lead(Moment::default());
+        Self { planner, decoder: Decoder::default(), admitted: 0 }
+    }
 }
 
 pub(super) fn moment(now: Duration) -> Moment {
@@ -35,85 +43,116 @@ pub(super) fn type_of(object: &Value) -> Type<'_> {
 }
 
 impl Core {
-    /// Sets the served version of `scheduling.k8s.io`. One without PodGroups counts as none.
-    pub fn serve_workloads(&mut self, version: Option<&str>) {
-        self.state.serve_workloads(version.and_then(Native::from_version));
+    fn last_moment(&self) -> Moment {
+        self.planner.index().read().now()
     }
 
-    fn read(&mut self, object: &Value, now: Duration) -> Option<Object> {
-        self.state.now = moment(now);
+    /// Sets the served version of `scheduling.k8s.io`. One without PodGroups counts as none.
+    pub fn serve_workloads(&mut self, version: Option<&str>) {
+        self.planner.observe(Event::WorkloadApi(version.and_then(Native::from_version)), self.last_moment());
+    }
+
+    fn read(&mut self, object: &Value) -> Option<Object> {
         let Type { group, kind, .. } = type_of(object);
         Some(self.decoder.decode(Kind::find(&group, &kind)?, &object.to_string()).0)
     }
 
     /// Adds or changes an object, as a watch would. Kinds that stallgate does not watch are ignored.
     pub fn apply(&mut self, object: &Value, now: Duration) -> Result<(), String> {
-        let Some(object) = self.read(object, now) else { return Ok(()) };
+        let Some(object) = self.read(object) else { return Ok(()) };
         let fault = object.fault().map(ToString::to_string);
-        self.state.put(object);
+        self.planner.observe(Event::Put(object), moment(now));
         fault.map_or(Ok(()), Err)
     }
 
     pub fn delete(&mut self, object: &Value, now: Duration) {
-        self.read(object, now).inspect(|object| self.state.delete(object));
+        if let Some(object) = self.read(object) {
+            self.planner.observe(Event::Deleted(object), moment(now));
+        }
     }
 
     /// Swaps in a complete list of one kind.
     pub fn relist(&mut self, kind: &str, objects: &[Value], now: Duration) {
-        self.state.now = moment(now);
         if let Some(kind) = Kind::all().find(|known| known.name() == kind) {
             let objects = objects.iter().map(|object| self.decoder.decode(kind, &object.to_string()).0).collect();
-            self.state.replace(kind, objects);
+            self.planner.observe(Event::Listed(kind, objects), moment(now));
         }
     }
 
     /// Begins a term as leader. A list of the pods must follow.
     pub fn lead(&mut self) {
-        self.state.lead();
+        self.planner.lead(self.last_moment());
     }
 
-    /// What the leader would do now, other than write statuses, reasons and verdicts.
+    /// Ends the term. A follower plans nothing.
+    pub fn follow(&mut self) {
+        self.planner.follow();
+    }
+
+    /// What the leader would do now, other than write statuses, reasons and verdicts. It runs as many cycles as that takes.
     pub fn plan(&mut self, now: Duration) -> Vec<Value> {
-        let state = &mut self.state;
-        state.settle(moment(now));
-        let mut actions = Vec::new();
-        for id in state.catalog.ids(Kind::Queue) {
-            let batches =
-                std::iter::from_fn(|| Some(plan::expiry::fail_overdue(state, &id)).filter(|writes| !writes.is_empty()));
-            actions.extend(batches.flatten().map(Action::Write));
+        let (now, mut actions) = (moment(now), Vec::new());
+        self.planner.tick(now);
+        loop {
+            let expired = self.planner.expiries(now);
+            if expired.is_empty() {
+                actions.extend(self.planner.cycle(now));
+            }
+            actions.extend(expired.into_iter().map(Action::Write));
+            if self.next_wake().is_none_or(|at| at > now) {
+                return actions.into_iter().flat_map(action_json).collect();
+            }
         }
-        actions.extend(plan::urgent(state, moment(now)));
-        actions.into_iter().flat_map(action_json).collect()
+    }
+
+    /// The part of [`Self::plan`] that one bounded cycle decides. While work is left, [`Self::wake_at`] is not after `now`.
+    pub fn cycle(&mut self, now: Duration) -> Vec<Value> {
+        self.planner.cycle(moment(now)).into_iter().flat_map(action_json).collect()
+    }
+
+    fn next_wake(&self) -> Option<Moment> {
+        self.planner.wake_at().into_iter().chain(self.planner.next_expiry()).min()
     }
 
     /// When to plan again, if nothing else happens first.
     pub fn wake_at(&self) -> Option<Duration> {
-        let expiries = self.state.catalog.queues.iter().filter_map(|(id, _)| plan::expiry::first(&self.state, id));
-        expiries.chain(self.state.agenda.next_reminder()).min().map(|at| at.since(Moment::default()))
+        self.next_wake().map(|at| at.since(Moment::default()))
     }
 
     /// A release definitely failed, and the pod is unchanged.
     pub fn refused(&mut self, uid: &str, now: Duration) {
-        self.state.now = moment(now);
-        plan::refused(&mut self.state, uid, "refused".into(), plan::RETRY_REFUSED);
+        self.planner.refused(uid, "refused".into(), RETRY_REFUSED, moment(now));
     }
 
     /// A take-back was not carried out.
     pub fn spared(&mut self, uids: &[&str], now: Duration) {
-        self.state.now = moment(now);
-        plan::spared(&mut self.state, &uids.iter().map(|uid| Name::from(*uid)).collect::<Vec<_>>(), plan::RETRY_SPARED);
+        let uids: Vec<_> = uids.iter().map(|uid| Name::from(*uid)).collect();
+        self.planner.spared(&uids, RETRY_SPARED, moment(now));
     }
 
     /// What a queue is charged, by quota key.
     pub fn used(&self, namespace: &str, queue: &str) -> Value {
-        let account = self.state.accounts.get(&Id::new(&namespace.into(), queue));
-        json!(account.map(|account| account.used.without_zeros()).unwrap_or_default())
+        let index = self.planner.index().read();
+        let usage = index.usage(&Id::new(&namespace.into(), queue));
+        json!(usage.map(|usage| usage.totals.used.without_zeros()).unwrap_or_default())
+    }
+
+    /// Why a pod waits, as its condition says, and whether waiting alone cannot help.
+    pub fn why(&mut self, uid: &str, now: Duration) -> Option<Value> {
+        let wait = self.planner.wait_of(uid, moment(now))?;
+        Some(json!({"reason": wait.reason(), "message": wait.to_string(), "blocked": wait.needs_someone()}))
+    }
+
+    /// For how many queues, existing or not, usage is kept.
+    pub fn tracked_queues(&self) -> usize {
+        self.planner.index().read().usages().count()
     }
 
     /// The HTTP status and body with which one of the four routes answers.
     pub fn respond(&self, route: &str, body: &[u8], now: Duration) -> (u16, Vec<u8>) {
         let Some(route) = Route::at(route) else { return (404, Vec::new()) };
-        let view = View { state: &self.state, fresh: &Fresh::default(), source: Source::Snapshot, now: moment(now) };
+        let index = self.planner.index().read();
+        let view = View { index: &index, fresh: &Fresh::default(), source: Source::Snapshot, now: moment(now) };
         match Message::read(route, body).map(|message| message.answer(view)) {
             Ok(Ok(reply)) | Err(reply) => (if reply.outcome == Outcome::Invalid { 400 } else { 200 }, reply.body),
             Ok(Err(_)) => (500, Vec::new()),

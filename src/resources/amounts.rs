@@ -55,6 +55,11 @@ impl Key {
         self.as_str().strip_prefix("deviceclass.resource.kubernetes.io/")
     }
 
+    /// Whether it counts devices, such as `nvidia.com/gpu`. Only those names have a domain.
+    pub fn is_device(&self) -> bool {
+        matches!(self, Self::Other(name) if name.contains('/'))
+    }
+
     /// The key under which a limit on this resource is charged.
     pub fn limit(&self) -> Self {
         match self {
@@ -82,6 +87,13 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.as_str())
     }
+}
+
+/// Whether something enters a total or leaves it. One function for both keeps them exact opposites.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sign {
+    Plus,
+    Minus,
 }
 
 /// Sorted by key. An absent key is zero.
@@ -146,6 +158,14 @@ impl Amounts {
         }
     }
 
+    /// Adds to a running total, or takes off again what was added.
+    pub fn count(&mut self, other: &Self, sign: Sign) {
+        match sign {
+            Sign::Plus => self.add(other),
+            Sign::Minus => self.subtract(other),
+        }
+    }
+
     pub fn plus(mut self, other: &Self) -> Self {
         self.add(other);
         self
@@ -161,12 +181,22 @@ impl Amounts {
     }
 
     pub fn times(&self, n: u32) -> Self {
-        Self(self.iter().map(|(key, quantity)| (key.clone(), quantity.times(n))).collect())
+        self.map(|_, quantity| quantity.times(n))
+    }
+
+    /// The same keys, with other quantities.
+    pub fn map(&self, change: impl Fn(&Key, Quantity) -> Quantity) -> Self {
+        Self(self.iter().map(|(key, quantity)| (key.clone(), change(key, quantity))).collect())
     }
 
     /// The most that is within both.
     pub fn floor(&self, other: &Self) -> Self {
         Self(self.iter().filter_map(|(key, quantity)| Some((key.clone(), quantity.min(other.stated(key)?)))).collect())
+    }
+
+    /// Whether it has some of a resource that `other` has some of too.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.iter().any(|(key, quantity)| quantity > Quantity::ZERO && other.get(key) > Quantity::ZERO)
     }
 
     pub fn is_within(&self, other: &Self) -> bool {
@@ -181,6 +211,7 @@ impl FromIterator<(Key, Quantity)> for Amounts {
         pairs.reverse();
         pairs.sort_by(|a, b| a.0.cmp(&b.0));
         pairs.dedup_by(|a, b| a.0 == b.0);
+        pairs.shrink_to_fit();
         Self(pairs)
     }
 }

@@ -32,7 +32,22 @@ impl Limits {
 
     /// What is left after `used`. A cap that is used up stays, at zero.
     pub fn less(&self, used: &Amounts) -> Self {
-        Self(self.0.iter().map(|(key, most)| (key.clone(), most.minus(used.get(key)))).collect())
+        Self(self.0.map(|key, most| most.minus(used.get(key))))
+    }
+
+    /// Each cap, raised by its amount in `more`.
+    pub fn raised(&self, more: &Amounts) -> Self {
+        Self(self.0.map(|key, most| most.plus(more.get(key))))
+    }
+
+    pub fn percent(&self, percent: u32) -> Self {
+        Self(self.0.map(|_, most| most.percent(percent)))
+    }
+
+    /// The largest fraction of any capped resource that `used` takes.
+    pub fn dominant_share(&self, used: &Amounts) -> f64 {
+        let capped = self.0.iter().filter(|(_, most)| *most > Quantity::ZERO);
+        capped.map(|(key, most)| used.get(key).as_f64() / most.as_f64()).fold(0.0, f64::max)
     }
 
     pub fn and(mut self, other: &Self) -> Self {

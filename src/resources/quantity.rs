@@ -36,6 +36,11 @@ impl Quantity {
         Self(self.0.saturating_mul(u128::from(n)))
     }
 
+    /// Rounded down.
+    pub fn percent(self, percent: u32) -> Self {
+        Self(self.times(percent).0 / 100)
+    }
+
     pub fn is_whole(self) -> bool {
         self.0.is_multiple_of(NANO)
     }

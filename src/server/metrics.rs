@@ -1,6 +1,7 @@
-//! The page of Prometheus metrics. Gauges are read off the state at each scrape, so a deleted node or queue leaves no series.
+//! The page of Prometheus metrics. Gauges are read off the index at each scrape, so a deleted node or queue leaves no series.
 
 use std::{
+    collections::BTreeMap,
     fmt::Write,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
 };
@@ -12,16 +13,18 @@ use prometheus_client::{
 };
 
 use crate::{
-    api::time::Moment,
+    api::{meta::Id, time::Moment},
+    checks::capacity::PoolRoom,
     cluster::{
         hub::Hub,
         metrics::{Counters, Metrics},
         now,
     },
     engine::{Engine, planner::Planner},
-    index::{Index, room::Scope},
+    index::Index,
     pressure::tracker::Verdict,
     resources::amounts::Amounts,
+    scheduler::reasons::wait::Wait,
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -81,11 +84,12 @@ fn set_amounts(family: &Gauges, labels: &[(&'static str, &str)], amounts: &Amoun
 
 impl Metrics {
     /// `planner` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
-    fn page(&self, planner: Option<&Planner>, ready: bool, expiry: Option<Moment>) -> Page {
-        let index = planner.map(|planner| planner.index().read());
-        let state = index.as_deref();
+    fn page(&self, mut planner: Option<&mut Planner>, ready: bool, expiry: Option<Moment>) -> Page {
+        let heads = planner.as_mut().map(|planner| planner.heads()).unwrap_or_default();
+        let index = planner.as_ref().map(|planner| planner.index().read());
+        let index = index.as_deref();
         let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };
-        page.gauge("leader", "1 on the replica that holds the lease", state.is_some().into());
+        page.gauge("leader", "1 on the replica that holds the lease", index.is_some().into());
         page.gauge("ready", "1 while /readyz succeeds", ready.into());
         page.gauge(
             "certificate_expiry_timestamp_seconds",
@@ -117,23 +121,23 @@ impl Metrics {
         page.counters("watch_restarts", "Lists and watches that failed, by kind", &self.watch_restarts);
         page.counters("undecodable_objects", "Objects that could not be read, by kind", &self.undecodable);
         let nothing = Index::default();
-        fleet(&mut page, state);
-        queues(&mut page, state.unwrap_or(&nothing));
+        fleet(&mut page, index);
+        queues(&mut page, index.unwrap_or(&nothing), &heads);
         page
     }
 }
 
-fn fleet(page: &mut Page, state: Option<&Index>) {
+fn fleet(page: &mut Page, index: Option<&Index>) {
     let states = page.gauges("nodes", "Nodes, by state");
     let pressure = page.gauges("node_pressure_percent", "A node's largest weighted some.avg60");
     let stall = page.gauges("node_stall_percent", "A node's largest full reading that its gate counts");
-    let nodes = || state.into_iter().flat_map(|state| state.fleet.nodes());
+    let nodes = || index.into_iter().flat_map(|index| index.fleet().nodes());
     page.gauge(
         "nodes_closed",
         "Nodes that carry the NoSchedule taint",
         nodes().filter(|(_, node, _)| node.closing_taint().is_some()).count() as i64,
     );
-    for verdict in Verdict::ALL.into_iter().filter(|_| state.is_some()) {
+    for verdict in Verdict::ALL.into_iter().filter(|_| index.is_some()) {
         let count = nodes()
             .filter(|(_, node, _)| node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict) == verdict)
             .count();
@@ -147,46 +151,48 @@ fn fleet(page: &mut Page, state: Option<&Index>) {
     }
 }
 
-fn queues(page: &mut Page, state: &Index) {
+fn queues(page: &mut Page, index: &Index, heads: &BTreeMap<Id, (Moment, Wait)>) {
     let used = page.gauges("queue_used", "What a queue is charged, by resource");
     let quota = page.gauges("queue_quota", "A queue's quota, by resource");
     let guaranteed = page.gauges("queue_guaranteed", "A queue's guarantee, by resource");
     let waiting = page.gauges("queue_waiting_pods", "Pods that wait in a queue");
     let running = page.gauges("queue_running_pods", "Pods that are charged to a queue");
     let head_wait = page.gauges("queue_head_wait_seconds", "How long a queue's next unit has waited");
+    let head_reason = page.gauges("queue_head_reason", "1 for the reason why a queue's next unit waits");
+    let blocked = page.gauges("queue_blocked", "1 while waiting alone will not start a queue's next unit");
     let pool_capacity = page.gauges("pool_capacity", "A pool's capacity now, by resource");
     let pool_used = page.gauges("pool_used", "What a pool's queues are charged, by resource");
     let (none, now) = (Amounts::default(), now());
-    for (id, account) in &state.accounts {
-        let queue = state.catalog.queues.get(id);
-        if queue.is_none() && (id.name.is_empty() || account.waiting.is_empty()) {
+    for (id, usage) in index.usages() {
+        let queue = index.catalog().queues.get(id);
+        if queue.is_none() && (id.name.is_empty() || usage.waiting.is_empty()) {
             continue;
         }
         let (labels, limits) =
             ([("namespace", &*id.namespace), ("queue", &*id.name)], queue.map_or(&none, |queue| &queue.quota.0));
-        set_amounts(&used, &labels, &account.used, limits);
+        set_amounts(&used, &labels, &usage.totals.used, limits);
         set_amounts(&quota, &labels, limits, &none);
         set_amounts(&guaranteed, &labels, queue.map_or(&none, |queue| &queue.guarantee.0), &none);
-        set(&waiting, &labels, account.waiting.len() as f64);
-        set(&running, &labels, account.running.len() as f64);
-        let since = account
-            .units()
-            .next()
-            .map(|unit| unit.order.arrival)
-            .or(account.waiting.first().map(|(arrival, _)| *arrival));
-        set(&head_wait, &labels, since.map_or(0.0, |since| now.since(since).as_secs_f64()));
+        set(&waiting, &labels, usage.waiting.len() as f64);
+        set(&running, &labels, usage.running.len() as f64);
+        let head = heads.get(id);
+        set(&head_wait, &labels, head.map_or(0.0, |(since, _)| now.since(*since).as_secs_f64()));
+        set(&blocked, &labels, head.is_some_and(|(_, wait)| wait.needs_someone()).into());
+        if let Some((_, wait)) = head {
+            set(&head_reason, &[&labels[..], &[("reason", wait.reason())]].concat(), 1.0);
+        }
     }
-    for (id, pool) in state.catalog.pools.iter() {
-        let scope = Scope::of_pool(state, &id.name, pool);
-        let capacity = scope.capacity(state, &scope.live(state)).0;
+    for (id, pool) in index.catalog().pools.iter() {
+        let room = PoolRoom::with(index, &id.name, pool, index.fleet().of_pool(&id.name));
+        let capacity = room.capacity().0;
         set_amounts(&pool_capacity, &[("pool", &id.name)], &capacity, &none);
-        set_amounts(&pool_used, &[("pool", &id.name)], &scope.used, &capacity);
+        set_amounts(&pool_used, &[("pool", &id.name)], &room.totals().used, &capacity);
     }
 }
 
 pub fn render(hub: &Hub, ready: bool, expiry: Option<Moment>) -> String {
-    let engine = hub.leading.load(SeqCst).then(|| hub.engine());
-    let page = hub.metrics.page(engine.as_deref().map(Engine::planner), ready, expiry);
+    let mut engine = hub.leading.load(SeqCst).then(|| hub.engine());
+    let page = hub.metrics.page(engine.as_deref_mut().map(Engine::planner_mut), ready, expiry);
     drop(engine);
     let mut text = String::new();
     // Writing to a String cannot fail.

@@ -208,7 +208,7 @@ impl Webhook {
         let mut fresh = Fresh::default();
         loop {
             let lookup = match message.answer(View {
-                state: &self.hub.read(),
+                index: &self.hub.read(),
                 fresh: &fresh,
                 source: Source::Cluster,
                 now: now(),

@@ -107,7 +107,7 @@ impl Cluster {
         let mut fresh = Fresh::default();
         // The view asks for each live read once only, so this ends.
         let verdict = loop {
-            let view = View { state: &self.index.read(), fresh: &fresh, source: Source::Cluster, now: self.now };
+            let view = View { index: &self.index.read(), fresh: &fresh, source: Source::Cluster, now: self.now };
             match admission::judge(route, view, &request) {
                 Ok(verdict) => break verdict?,
                 Err(lookup) => {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Name, kind::Kind, meta::Id, names, one_line, patch::Patch, time::Moment, verb::Verb},
-    index::pod::PodRecord,
+    index::records::PodRecord,
 };
 
 #[derive(Debug)]

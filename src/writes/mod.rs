@@ -1,3 +1,36 @@
 //! Turns decisions into patches, Events and statuses.
+//!
+//! A write that is lost needs no bookkeeping here: the index still differs from what is wanted, so it is planned again.
 
 pub mod action;
+pub mod expiry;
+pub mod jobs;
+mod narrow;
+pub mod nodes;
+pub mod notes;
+pub mod release;
+pub mod status;
+mod take_back;
+mod throttle;
+
+use self::action::{Action, Unmetered};
+use crate::{index::Index, scheduler::decision::Decision};
+
+/// What the API server must be asked for, if anything. The index must not have heard of the decision yet.
+pub fn action_for(index: &Index, decision: &Decision) -> Option<Action> {
+    Some(match decision {
+        Decision::Release(unit) => {
+            let unmetered = unit.queue.name.is_empty().then_some(Unmetered::NoQueue);
+            Action::Release { pods: release::of_unit(index, unit), unmetered }
+        }
+        Decision::Ungate(pod) => {
+            let pods = vec![release::out_of_turn(index, index.pod(*pod)?, None)?];
+            Action::Release { pods, unmetered: Some(Unmetered::OptedOut) }
+        }
+        Decision::Expect(..) => return None,
+        Decision::TakeBack(decision) => Action::TakeBack(take_back::take_back(index, decision)),
+        Decision::CutGrace(pod, grace) => Action::Write(take_back::cut_grace(index, index.pod(*pod)?, *grace)),
+        Decision::Unmark(pod) => Action::Write(take_back::unmark(index.pod(*pod)?)),
+        Decision::LeaveOverdue(pod, overdue) => Action::Write(take_back::left(index, index.pod(*pod)?, overdue)),
+    })
+}

@@ -1,8 +1,22 @@
 //! Decisions are a function of a snapshot and `now`, which is what lets every other test here run on virtual time.
 
-use std::{fs, path::Path};
+use std::{collections::BTreeSet, fs, path::Path};
 
-const PURE: [&str; 8] = ["api", "pressure", "defaults", "quota", "state", "admission", "plan", "offline"];
+/// Each folder may import only those of the rows above it. All are pure.
+const LAYERS: [&[&str]; 12] = [
+    &["resources"],
+    &["api"],
+    &["frameworks"],
+    &["pressure"],
+    &["index"],
+    &["checks"],
+    &["defaults"],
+    &["admission", "scheduler"],
+    &["writes"],
+    &["engine"],
+    &["offline"],
+    &["simulator"],
+];
 /// Whole identifiers, so that a grouped or renamed import is caught too.
 const FORBIDDEN: &str = "tokio tokio_util tokio_rustls hyper hyper_util rustls moka futures async tracing \
                          Instant SystemTime Zoned elapsed RandomState rcgen fastrand \
@@ -60,18 +74,55 @@ fn sources(module: impl AsRef<Path>) -> Vec<(String, String)> {
 
 #[test]
 fn the_pure_modules_use_no_runtime_client_clock_file_or_socket() {
-    for (path, source) in PURE.into_iter().flat_map(sources) {
+    for (path, source) in LAYERS.concat().into_iter().flat_map(sources) {
         assert_eq!(impurities(&source), Vec::<String>::new(), "{path}");
     }
 }
 
+/// The folders that a file imports.
+fn imports(source: &str) -> BTreeSet<String> {
+    let code = without_tests(source);
+    let code: Vec<_> = code.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+    let mut found = BTreeSet::new();
+    for rest in code.join("\n").split("crate::").skip(1) {
+        let Some(list) = rest.strip_prefix('{') else {
+            found.extend(words(rest).next().map(String::from));
+            continue;
+        };
+        // Of a braced list, only the first name of each item is a folder.
+        let (mut depth, mut top_level) = (0, String::new());
+        for c in list.chars() {
+            match c {
+                '{' => depth += 1,
+                '}' if depth == 0 => break,
+                '}' => depth -= 1,
+                _ if depth == 0 => top_level.push(c),
+                _ => {}
+            }
+        }
+        found.extend(top_level.split(',').filter_map(|item| words(item).next().map(String::from)));
+    }
+    found
+}
+
 #[test]
-fn admission_and_plan_do_not_import_each_other() {
-    for (module, other) in [("admission", "plan"), ("plan", "admission")] {
-        for (path, source) in sources(module) {
-            assert!(!under(&source, "crate").contains(&other), "{path} imports {other}");
+fn each_folder_imports_only_those_above_it() {
+    for (row, folders) in LAYERS.iter().enumerate() {
+        let above = LAYERS[..row].concat();
+        for (folder, (path, source)) in
+            folders.iter().flat_map(|it| sources(it).into_iter().map(move |file| (it, file)))
+        {
+            for imported in imports(&source) {
+                assert!(imported == *folder || above.contains(&&*imported), "{path} imports {imported}");
+            }
         }
     }
+}
+
+#[test]
+fn imports_are_read_in_every_form() {
+    let source = "use crate::{api::{self, index}, engine::A,\n writes};\nlet a = crate::cli::b();\n// crate::server";
+    assert_eq!(Vec::from_iter(imports(source)), ["api", "cli", "engine", "writes"]);
 }
 
 #[test]

@@ -13,8 +13,7 @@ use crate::{
             snapshot::Snapshot,
         },
     },
-    index::books::Entry,
-    plan::explain,
+    index::pods::Entry,
 };
 
 /// Of each queue, so many units in line and so many that are not.
@@ -51,10 +50,10 @@ pub async fn fetch(cluster: &Connection, queues: &[Queue]) -> Result<Vec<Waiting
 }
 
 fn front(snapshot: &Snapshot) -> Vec<Waiting> {
-    let state = &snapshot.state;
+    let index = &snapshot.index;
     let row = |entry: &Entry, position, pods| {
-        let (cause, queue) = (snapshot.cause(entry, &explain::wait(state, entry)), entry.booking.queue.clone());
-        let (name, since) = (explain::work_name(entry), entry.pod.arrival);
+        let (cause, queue) = (snapshot.cause(entry, &snapshot.wait(entry)), entry.standing.queue.clone());
+        let (name, since) = (entry.pod.work_name(), entry.pod.arrival);
         Waiting {
             namespace: queue.namespace,
             queue: queue.name,
@@ -67,22 +66,18 @@ fn front(snapshot: &Snapshot) -> Vec<Waiting> {
         }
     };
     let mut rows = Vec::new();
-    for account in state.accounts.values() {
+    for (queue, usage) in index.usages() {
         // The pods of one Job that follow one another share a row.
-        let line: Vec<_> = account
-            .units()
-            .zip(1..)
-            .filter_map(|(unit, place)| Some((state.pod(&unit.order.uid)?, place, unit)))
-            .collect();
-        for run in line.chunk_by(|a, b| explain::work_name(a.0) == explain::work_name(b.0)).take(FRONT) {
-            rows.push(row(run[0].0, Some(run[0].1), run.iter().map(|(.., unit)| unit.members.len()).sum()));
+        let placed = snapshot.line(queue).into_iter().zip(1..);
+        let line: Vec<_> = placed.filter_map(|(unit, place)| Some((unit.first(index)?, place, unit))).collect();
+        for run in line.chunk_by(|a, b| a.0.pod.work_name() == b.0.pod.work_name()).take(FRONT) {
+            rows.push(row(run[0].0, Some(run[0].1), run.iter().map(|(.., unit)| unit.len()).sum()));
         }
         let mut aside: BTreeMap<_, (&Entry, usize)> = BTreeMap::new();
-        for entry in state
-            .pods(account.waiting.iter().map(|(_, uid)| uid))
-            .filter(|entry| explain::unit_of(state, entry).is_none())
+        for entry in
+            index.pods(usage.waiting.iter().map(|(_, pod)| pod)).filter(|entry| snapshot.unit_of(entry).is_none())
         {
-            aside.entry(explain::work_name(entry)).or_insert((entry, 0)).1 += 1;
+            aside.entry(entry.pod.work_name()).or_insert((entry, 0)).1 += 1;
         }
         rows.extend(aside.into_values().take(FRONT).map(|(entry, pods)| row(entry, None, pods)));
     }

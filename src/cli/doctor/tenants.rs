@@ -3,7 +3,7 @@
 use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
 use crate::{
     api::{Name, count, kind::Kind, names, workload},
-    checks::advice,
+    checks::advice::{self, About, Advice, Fix},
     cli::shared::{
         connection::{CORE, Connection, Failure, path, unless},
         json::{meta, text},
@@ -55,35 +55,35 @@ pub async fn workload_api(cluster: &Connection) -> Findings {
 
 /// The leader's own advice, worked out here since the leader may be what is wrong.
 pub async fn queues(cluster: &Connection) -> Findings {
-    let mut state = Index::default();
+    let mut index = Index::default();
     let kinds = [Kind::Namespace, Kind::Node, Kind::PriorityClass, Kind::ResourceQuota];
     for kind in kinds.into_iter().chain(Kind::all().filter(|kind| kind.is_ours())) {
-        fill(&mut state, kind, &cluster.list(&kind.collection(None, "")).await?);
+        fill(&mut index, kind, &cluster.list(&kind.collection(None, "")).await?);
     }
-    let (catalog, mut found) = (&state.catalog, Vec::new());
-    let mut add = |level, object: String, advice: Vec<String>| {
-        found.extend(advice.iter().map(|advice| {
-            // Advice is written as "what is wrong; the fix".
-            let (wrong, fix) = advice.split_once("; ").unwrap_or((advice, "correct it with kubectl edit"));
-            finding(level, format!("{object}: {wrong}"), fix.trim_start_matches("run: "))
-        }));
+    let (catalog, mut found) = (index.catalog(), Vec::new());
+    let mut add = |level, object: String, advice: Vec<Advice>| {
+        for Advice { wrong, fix, .. } in advice {
+            let fix = match &fix {
+                Some(Fix::Command(fix) | Fix::Words(fix)) => fix,
+                None => "correct it with kubectl edit",
+            };
+            found.push(finding(level, format!("{object}: {wrong}"), fix));
+        }
     };
     for (id, queue) in catalog.queues.iter() {
-        let advice = advice::queue(&state, id, queue, catalog.enablement(&id.namespace));
-        let (mild, grave) = advice
-            .into_iter()
-            .partition(|advice| advice.starts_with("guaranteed ") || advice.starts_with("it is guaranteed"));
+        let advice = advice::queue(&index, id, queue, catalog.enablement(&id.namespace));
+        let (mild, grave) = advice.into_iter().partition(|advice| advice.about == About::Guarantee);
         add(Level::Problem, format!("Queue {id}"), grave);
         add(Level::Warning, format!("Queue {id}"), mild);
     }
     for (id, pool) in catalog.pools.iter() {
-        add(Level::Warning, format!("Pool {}", id.name), advice::pool(&state, &id.name, pool));
+        add(Level::Warning, format!("Pool {}", id.name), advice::pool(&index, &id.name, pool));
     }
     for (id, policy) in catalog.workload_policies.iter() {
-        add(Level::Warning, format!("WorkloadPolicy {}", id.name), advice::workload_policy(&state, policy));
+        add(Level::Warning, format!("WorkloadPolicy {}", id.name), advice::workload_policy(&index, policy));
     }
     for (id, policy) in catalog.pressure_policies.iter() {
-        add(Level::Warning, format!("PressurePolicy {}", id.name), advice::pressure_policy(&state, policy));
+        add(Level::Warning, format!("PressurePolicy {}", id.name), advice::pressure_policy(&index, policy));
     }
     or_ok(
         found,

@@ -114,8 +114,8 @@ pub async fn measure(cluster: &Connection, nodes: &mut [Node]) {
 impl Node {
     fn new(state: &Index, object: &Value) -> Option<Self> {
         let name = meta(object).name;
-        let node = state.fleet.node(&name)?;
-        let (condition, (policy, rule)) = (node.condition.as_ref(), state.catalog.pressure_policy(node));
+        let node = state.fleet().node(&name)?;
+        let (condition, (policy, rule)) = (node.condition.as_ref(), state.catalog().pressure_policy(node));
         Some(Self {
             name,
             state: node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict),

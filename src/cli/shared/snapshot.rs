@@ -3,7 +3,11 @@
 //! It is built from what a tenant can list. Pools and nodes are not in it, nor a tenant's DeviceClasses, so where the
 //! cause of a wait lies in those, the leader's words are used.
 
-use std::collections::HashMap;
+use std::{
+    cell::RefCell,
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use anyhow::bail;
 use serde_json::Value;
@@ -18,23 +22,30 @@ use crate::{
     cluster::now,
     index::{
         Index,
-        books::{Entry, Role},
+        event::Event,
         object::Decoder,
+        pods::{Entry, Role},
     },
-    plan::{explain, wait::Wait},
     resources::{
         amounts::{CLASS_SUFFIX, Key},
         limits::Limits,
     },
+    scheduler::{
+        Scheduler,
+        forecast::Estimate,
+        reasons::wait::Wait,
+        scope::Scope,
+        unit::{Topology, Unit},
+    },
 };
 
 pub struct Snapshot {
-    pub state: Index,
+    pub index: Index,
+    /// It keeps what it has worked out for one question, for the next.
+    scheduler: RefCell<Scheduler>,
     pub namespace: Name,
     /// By uid.
     pods: HashMap<Name, Value>,
-    /// The pool of each queue that has one.
-    pools: HashMap<Id, Name>,
     /// Whether the user may list DeviceClasses.
     sees_classes: bool,
 }
@@ -47,41 +58,49 @@ pub struct Cause {
     pub is_local: bool,
 }
 
-/// Replaces what `state` knows of `kind`.
-pub fn fill(state: &mut Index, kind: Kind, objects: &[Value]) {
+/// Replaces what `index` knows of `kind`.
+pub fn fill(index: &mut Index, kind: Kind, objects: &[Value]) {
     let mut decoder = Decoder::default();
-    state.replace(kind, objects.iter().map(|object| decoder.decode(kind, &object.to_string()).0).collect());
+    let objects = objects.iter().map(|object| decoder.decode(kind, &object.to_string()).0).collect();
+    index.apply(Event::Listed(kind, objects), now());
+}
+
+/// For a user who may not list them. If one is missing, the leader says so.
+fn assumed_volume_claims(index: &Index) -> Vec<Value> {
+    let named = index.all_pods().flat_map(|entry| {
+        entry.pod.details().volume_claims.iter().map(|name| Id::new(&entry.pod.id.namespace, name.clone()))
+    });
+    let claim = |id: Id| serde_json::json!({"metadata": {"namespace": id.namespace, "name": id.name}});
+    named.collect::<BTreeSet<_>>().into_iter().map(claim).collect()
 }
 
 impl Snapshot {
     pub async fn load(cluster: &Connection, namespace: &str) -> Result<Self, Failure> {
-        let (native, mut state) = (cluster.workload_api().await?, Index::default());
-        state.serve_workloads(native);
+        let (native, mut index) = (cluster.workload_api().await?, Index::default());
+        index.apply(Event::WorkloadApi(native), now());
         let collection =
             |kind: Kind| kind.collection(native, &if kind.is_namespaced() { escape(namespace) } else { String::new() });
-        let mut queues = cluster.list(&collection(Kind::Queue)).await?;
-        let take_pool =
-            |queue: &mut Value| Some((meta(queue).id(), read(&queue.get_mut("spec")?.get_mut("pool")?.take())?));
-        let pools = queues.iter_mut().filter_map(take_pool).collect();
-        fill(&mut state, Kind::Queue, &queues);
+        fill(&mut index, Kind::Queue, &cluster.list(&collection(Kind::Queue)).await?);
 
         let own = unless(&[403], cluster.get(&format!("{}/{}", collection(Kind::Namespace), escape(namespace))).await)?;
         let assumed = || serde_json::json!({"metadata": {"name": namespace, "labels": {names::ENABLED: "true"}}});
-        fill(&mut state, Kind::Namespace, &[own.unwrap_or_else(assumed)]);
+        fill(&mut index, Kind::Namespace, &[own.unwrap_or_else(assumed)]);
         let groups = native.map(|_| Kind::PodGroup);
         let classes = unless(&[403, 404], cluster.list(&collection(Kind::DeviceClass)).await)?;
-        fill(&mut state, Kind::DeviceClass, classes.as_deref().unwrap_or_default());
+        fill(&mut index, Kind::DeviceClass, classes.as_deref().unwrap_or_default());
         for kind in [Kind::ResourceClaim].into_iter().chain(groups) {
-            fill(&mut state, kind, &cluster.list_if_allowed(&collection(kind)).await?);
+            fill(&mut index, kind, &cluster.list_if_allowed(&collection(kind)).await?);
         }
         let (jobs, pods) =
             (cluster.list_if_allowed(&collection(Kind::Job)).await?, cluster.list(&collection(Kind::Pod)).await?);
-        state.now = now();
-        fill(&mut state, Kind::Job, &jobs);
-        fill(&mut state, Kind::Pod, &pods);
-        state.settle(state.now);
+        fill(&mut index, Kind::Job, &jobs);
+        fill(&mut index, Kind::Pod, &pods);
+        let volumes = unless(&[403], cluster.list(&collection(Kind::PersistentVolumeClaim)).await)?;
+        let volumes = volumes.unwrap_or_else(|| assumed_volume_claims(&index));
+        fill(&mut index, Kind::PersistentVolumeClaim, &volumes);
+        let scheduler = RefCell::new(Scheduler::for_questions(&index));
         let pods = pods.into_iter().map(|pod| (meta(&pod).uid, pod)).collect();
-        Ok(Self { state, namespace: namespace.into(), pods, pools, sees_classes: classes.is_some() })
+        Ok(Self { index, scheduler, namespace: namespace.into(), pods, sees_classes: classes.is_some() })
     }
 
     pub fn object(&self, entry: &Entry) -> &Value {
@@ -89,13 +108,37 @@ impl Snapshot {
     }
 
     pub fn pool(&self, queue: &Id) -> Option<&Name> {
-        self.pools.get(queue)
+        self.index.catalog().queues.get(queue)?.spec.pool.as_ref()
+    }
+
+    /// The units of a queue, the next first.
+    pub fn line(&self, queue: &Id) -> Vec<Arc<Unit>> {
+        self.scheduler.borrow().backlog().lines(queue).into_iter().flat_map(|lines| lines.units()).cloned().collect()
+    }
+
+    /// The unit with which the pod stands in line.
+    pub fn unit_of(&self, entry: &Entry) -> Option<Arc<Unit>> {
+        self.scheduler.borrow().backlog().unit_of(entry).cloned()
+    }
+
+    /// Whether the pod is in a gang that has too few members to stand in line.
+    pub fn is_in_incomplete_gang(&self, entry: &Entry) -> bool {
+        self.scheduler.borrow().backlog().gang_lacks(entry) > 0
+    }
+
+    /// What holds the pod up, as far as its own queue tells.
+    pub fn wait(&self, entry: &Entry) -> Wait {
+        self.scheduler.borrow_mut().wait_within(&self.index, entry, &Scope::Queue(entry.standing.queue.clone()))
+    }
+
+    pub fn estimate(&self, unit: &Unit) -> Option<Estimate> {
+        self.scheduler.borrow_mut().estimate(&self.index, unit)
     }
 
     /// The pods of `target`, oldest first. Only a Job or a PodGroup can exist and have none.
     pub fn pods_of(&self, target: &Target) -> anyhow::Result<Vec<&Entry>> {
         let id = Id::new(&self.namespace, target.name());
-        let job = self.state.catalog.jobs.get(&id);
+        let job = self.index.catalog().jobs.get(&id);
         let belongs = |entry: &&Entry| match target {
             Target::Pod(_) => entry.pod.id == id,
             Target::Job(_) => {
@@ -107,11 +150,11 @@ impl Snapshot {
             }
             Target::Node(_) => false,
         };
-        let mut pods: Vec<_> = self.state.pods(self.pods.keys()).filter(belongs).collect();
+        let mut pods: Vec<_> = self.index.all_pods().filter(belongs).collect();
         pods.sort_by_key(|entry| entry.arrival_key());
         let exists = match target {
             Target::Job(_) => job.is_some(),
-            Target::PodGroup(_) => self.state.catalog.groups.get(&id).is_some(),
+            Target::PodGroup(_) => self.index.catalog().groups.get(&id).is_some(),
             _ => false,
         };
         if pods.is_empty() && !exists {
@@ -122,9 +165,9 @@ impl Snapshot {
 
     /// Of those of `pods` that wait, the one that is furthest up its line.
     pub fn next_of<'a>(&self, pods: &[&'a Entry]) -> Option<&'a Entry> {
-        let waiting = pods.iter().copied().filter(|entry| entry.booking.role == Role::Waiting);
+        let waiting = pods.iter().copied().filter(|entry| entry.standing.role == Role::Waiting);
         waiting.min_by_key(|entry| {
-            let order = explain::unit_of(&self.state, entry).map(|unit| &unit.order);
+            let order = self.unit_of(entry).map(|unit| unit.order.clone());
             (order.is_none(), order)
         })
     }
@@ -132,15 +175,15 @@ impl Snapshot {
     /// Whether the leader may charge more than this snapshot does. Only a DeviceClass says that a class and an extended
     /// resource are the same devices, which matters where the quota and the pods use both kinds of name.
     fn may_undercharge(&self, entry: &Entry) -> bool {
-        let (state, id) = (&self.state, &entry.booking.queue);
-        let (false, Some(queue), Some(account), Some(unit)) =
-            (self.sees_classes, state.catalog.queues.get(id), state.accounts.get(id), explain::unit_of(state, entry))
+        let (index, id) = (&self.index, &entry.standing.queue);
+        let (false, Some(queue), Some(usage), Some(unit)) =
+            (self.sees_classes, index.catalog().queues.get(id), index.usage(id), self.unit_of(entry))
         else {
             return false;
         };
         let is_class = |key: &Key| key.as_str().ends_with(CLASS_SUFFIX);
         let is_device = |key: &Key| key.as_str().contains('/') && key.implicit_class().is_none();
-        let amounts = [&queue.quota.0, &*unit.cost, &account.used];
+        let amounts = [&queue.quota.0, &*unit.cost, &usage.totals.used];
         let [capped, asked, held]: [Vec<bool>; 3] = amounts
             .map(|amounts| amounts.iter().map(|(key, _)| key).filter(|key| is_device(key)).map(is_class).collect());
         let spellings = [&*capped, &asked, &held].concat();
@@ -150,19 +193,15 @@ impl Snapshot {
     /// `wait` is what this snapshot gives as the cause.
     pub fn cause(&self, entry: &Entry, wait: &Wait) -> Cause {
         let plain = |wait: &Wait, is_local| Cause { reason: wait.reason().into(), message: wait.to_string(), is_local };
-        let id = &entry.booking.queue;
-        let is_placed = self.pool(id).is_some() || self.state.topology(entry).is_some();
-        if !matches!(wait, Wait::Reserved(_) | Wait::NoNode { .. } | Wait::NoDomain { .. }) {
+        let id = &entry.standing.queue;
+        let is_placed = self.pool(id).is_some() || Topology::of(&self.index, entry).is_some();
+        if !matches!(wait, Wait::Reserved(_) | Wait::NoNode { .. } | Wait::NoDomain { .. } | Wait::WouldPreempt) {
             return plain(wait, true);
         }
-        let status = self.state.catalog.queues.get(id).map(|queue| &queue.status);
+        let status = self.index.catalog().queues.get(id).map(|queue| &queue.status);
         let is_head = || {
-            let first = self.state.accounts.get(id)?.units().next()?;
-            first
-                .members
-                .contains(&entry.pod.uid)
-                .then_some(status?.head.as_ref()?)
-                .filter(|head| head.name == explain::work_name(entry))
+            let is_first = self.line(id).first()?.members().any(|member| *member == entry.key);
+            status?.head.as_ref().filter(|head| is_first && head.name == entry.pod.work_name())
         };
         let pod: Pod = read(self.object(entry)).unwrap_or_default();
         let told = pod.status.conditions.of(names::ADMITTED_CONDITION).filter(|condition| condition.status == "False");
@@ -176,7 +215,7 @@ impl Snapshot {
             .flatten()
             .find(|(reason, _)| !is_free || *reason != "Quota");
         let pool_full = || {
-            let short = Limits(status?.pool_free.clone()?).shortfall(&explain::unit_of(&self.state, entry)?.cost)?;
+            let short = Limits(status?.pool_free.clone()?).shortfall(&self.unit_of(entry)?.cost)?;
             Some(Wait::PoolFull { pool: self.pool(id)?.clone(), short, closed_nodes: 0 })
         };
         match (said, pool_full()) {

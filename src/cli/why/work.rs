@@ -1,6 +1,9 @@
 //! Why a pod, a Job or a gang has not started, and when it will.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use serde::Serialize;
 
@@ -24,12 +27,13 @@ use crate::{
         },
     },
     index::{
-        books::{Entry, Role},
-        pod::Phase,
+        Index,
+        pods::{Entry, Role},
+        records::Phase,
+        usage::QueueUsage,
     },
-    plan::explain,
-    quota::{forecast::Estimate, share},
     resources::{amounts::Amounts, limits::Limits},
+    scheduler::{forecast::Estimate, reasons::wait::Wait},
 };
 
 #[derive(Serialize)]
@@ -102,7 +106,7 @@ fn stage(entry: &Entry) -> &'static str {
     match entry.pod.phase {
         Phase::Succeeded => "succeeded",
         Phase::Failed => "failed",
-        Phase::Live if entry.pod.deleting.is_some() => "terminating",
+        Phase::Live if entry.pod.deleting().is_some() => "terminating",
         Phase::Live if entry.pod.gate.is_some() => "waiting",
         Phase::Live if entry.pod.node.is_none() => "unscheduled",
         Phase::Live => "started",
@@ -113,10 +117,10 @@ fn note(snapshot: &Snapshot, entry: &Entry) -> Option<String> {
     let object = snapshot.object(entry);
     let scheduler = || Some(read::<Pod>(object)?.status.conditions.of("PodScheduled")?.message.clone());
     let note = match stage(entry) {
-        "waiting" if entry.booking.role == Role::Stray => {
+        "waiting" if entry.standing.role == Role::OptedOut => {
             "is gated in a namespace that is no longer enabled; a running leader lifts that, as does `stallgate release`".into()
         }
-        "unscheduled" if entry.pod.other_gate.is_some() => "is not held by stallgate, but by another controller's gate".into(),
+        "unscheduled" if entry.pod.details().other_gate.is_some() => "is not held by stallgate, but by another controller's gate".into(),
         "unscheduled" => format!("is not held by stallgate; the scheduler says: {}", scheduler().unwrap_or("nothing yet".into())),
         "failed" => format!("failed: {}: {}", object["status"]["reason"].as_str()?, text(&object["status"]["message"])),
         "started" => format!("is on node {}", entry.pod.node.as_ref()?),
@@ -132,7 +136,7 @@ async fn job_note(
     name: &str,
     pods: &[&Entry],
 ) -> Result<Option<String>, Failure> {
-    let Some(job) = snapshot.state.catalog.jobs.get(&Id::new(&snapshot.namespace, name)) else { return Ok(None) };
+    let Some(job) = snapshot.index.catalog().jobs.get(&Id::new(&snapshot.namespace, name)) else { return Ok(None) };
     let live = pods.iter().filter(|entry| entry.pod.phase == Phase::Live).count();
     let note = match () {
         () if job.ended => {
@@ -166,20 +170,21 @@ async fn job_note(
 
 impl Waiting {
     fn new(snapshot: &Snapshot, entry: &Entry) -> Option<Self> {
-        let found = explain::explain(&snapshot.state, entry)?;
-        let cause = snapshot.cause(entry, &found.wait);
-        let queue = snapshot.state.catalog.queues.get(&found.queue);
+        let (index, id) = (&snapshot.index, &entry.standing.queue);
+        let usage = index.usage(id).filter(|_| entry.standing.role == Role::Waiting)?;
+        let (unit, line, wait) = (snapshot.unit_of(entry), snapshot.line(id), snapshot.wait(entry));
+        let cause = snapshot.cause(entry, &wait);
+        let queue = index.catalog().queues.get(id);
         let quota = queue.map(|queue| queue.quota.clone()).unwrap_or_default();
         let used = match queue {
             // The leader counts devices that this user cannot.
             Some(queue) if !cause.is_local && cause.reason == "Quota" => &queue.status.used,
-            _ => &snapshot.state.accounts.get(&found.queue)?.used,
+            _ => &usage.totals.used,
         };
-        let mut holders: Vec<_> =
-            found.holders.into_iter().map(|(name, holds)| Holder { name, holds: capped(&holds, &quota) }).collect();
-        holders.sort_by(|a, b| share::dominant(&b.holds, &quota).total_cmp(&share::dominant(&a.holds, &quota)));
-        let pool = snapshot.pool(&found.queue).cloned();
-        let estimate = match found.estimate {
+        let units_ahead = unit.as_ref().and_then(|unit| line.iter().position(|other| other.order == unit.order));
+        let ahead = line.iter().take(units_ahead.unwrap_or(0)).filter_map(|unit| unit.first(index));
+        let is_moving = !wait.needs_someone() && !matches!(wait, Wait::QueuePaused { .. });
+        let estimate = match unit.as_ref().filter(|_| is_moving).and_then(|unit| snapshot.estimate(unit)) {
             Some(Estimate::Pace(time))
                 if cause.is_local || matches!(&*cause.reason, "Quota" | "PoolFull" | "Reserved") =>
             {
@@ -191,16 +196,16 @@ impl Waiting {
         };
         Some(Self {
             usage: if quota.0.is_empty() { "unlimited".into() } else { quota.usage(used) },
-            queue: found.queue.name,
-            position: found.position,
-            of: found.units,
-            waited_seconds: found.waited.as_secs(),
+            queue: id.name.clone(),
+            position: units_ahead.map(|units| units + 1),
+            of: line.len(),
+            waited_seconds: index.now().since(entry.pod.arrival).as_secs(),
             reason: cause.reason,
             message: cause.message,
-            needs: capped(&found.cost, &quota),
-            ahead: found.ahead,
-            holders,
-            pool,
+            needs: capped(unit.as_ref().map_or(&entry.standing.charge, |unit| &unit.cost), &quota),
+            ahead: ahead.map(|first| first.pod.work_name()).collect(),
+            holders: holders(index, usage, &quota),
+            pool: snapshot.pool(id).cloned(),
             pool_shares: Vec::new(),
             estimate: estimate.map(|(time, basis)| Start { seconds: time.as_secs_f64().ceil() as u64, basis }),
         })
@@ -243,6 +248,20 @@ impl Waiting {
         }
         text
     }
+}
+
+/// What runs in a queue, by Job, gang or pod, the largest first.
+fn holders(index: &Index, usage: &QueueUsage, quota: &Limits) -> Vec<Holder> {
+    let (mut by_work, mut counted) = (BTreeMap::<String, Amounts>::new(), HashSet::new());
+    for entry in index.pods(&usage.running) {
+        // A claim that pods share goes to the last of them.
+        by_work.entry(entry.pod.work_name()).or_default().add(&index.refund(entry, |pod| counted.contains(&pod)));
+        counted.insert(entry.key);
+    }
+    let mut holders: Vec<_> =
+        by_work.into_iter().map(|(name, holds)| Holder { name, holds: capped(&holds, quota) }).collect();
+    holders.sort_by(|a, b| quota.dominant_share(&b.holds).total_cmp(&quota.dominant_share(&a.holds)));
+    holders
 }
 
 /// The part of `amounts` that `quota` caps; all of it, if that is nothing.

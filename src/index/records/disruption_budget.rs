@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::api::{labels::Labels, meta::Parts, selector::Selector};
+use crate::api::{labels::Labelled, meta::Parts, selector::Selector};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct DisruptionBudget {
@@ -36,7 +36,7 @@ impl DisruptionBudget {
     }
 
     /// Without a selector it covers no pod, and with an empty one all.
-    pub fn covers(&self, labels: &Labels) -> bool {
+    pub fn covers(&self, labels: &impl Labelled) -> bool {
         self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }
 }

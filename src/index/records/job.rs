@@ -19,6 +19,8 @@ pub struct Job {
     pub annotated: bool,
     pub opted_out: bool,
     pub priority_class: Option<String>,
+    /// The queue that its pod template names.
+    pub queue: Option<Name>,
     pub parallelism: u32,
     pub completions: Option<u32>,
     pub succeeded: u32,
@@ -65,6 +67,7 @@ impl Job {
             annotated: metadata.annotations.is_some(),
             opted_out: metadata.opted_out(),
             priority_class: spec.template.as_ref().and_then(|template| template.spec.priority_class_name.clone()),
+            queue: spec.template.as_ref().and_then(|template| template.metadata.labels().get(names::QUEUE).cloned()),
             parallelism: spec.parallelism.unwrap_or(1),
             completions: spec.completions,
             succeeded: status.succeeded,
@@ -76,6 +79,11 @@ impl Job {
             requeue: marks::read(metadata, names::REQUEUE),
             requeued: marks::read(metadata, names::REQUEUED),
         }
+    }
+
+    /// The terms on which it returns, if it has been taken back.
+    pub fn take_back(&self) -> Option<&Requeue> {
+        self.requeue.as_deref().or(self.requeued.as_deref())
     }
 
     /// How many pods it wants at once, from now on.

@@ -1,9 +1,11 @@
-//! What we keep of every kind but pods, and how each is read.
+//! What we keep of every kind, and how each is read.
 
 mod disruption_budget;
 mod job;
 mod node;
 mod ours;
+mod pod;
+mod recorder;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
@@ -13,6 +15,8 @@ pub use self::{
     job::Job,
     node::{Endpoint, HELD_OPEN, Node},
     ours::{Custom, Pool, Queue, WorkloadPolicy},
+    pod::{Constraints, Phase, PodRecord, Released, Wanted},
+    recorder::Recorder,
 };
 use crate::{
     api::{

@@ -27,6 +27,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub allocatable: Amounts,
     pub cpus: Option<f64>,
+    /// Its kubelet reports, and says that it is well.
+    pub ready: bool,
     /// Ready and not cordoned.
     pub schedulable: bool,
     pub kubelet: Option<Endpoint>,
@@ -72,6 +74,7 @@ impl Node {
             |kind: &str| status.addresses.iter().find(|found| found.kind == kind).map(|found| found.address.clone());
         let port =
             status.daemon_endpoints["kubeletEndpoint"]["Port"].as_u64().and_then(|port| u16::try_from(port).ok());
+        let ready = status.conditions.of("Ready").is_none_or(|ready| ready.status == "True");
 
         Self {
             uid: metadata.uid.clone(),
@@ -84,8 +87,8 @@ impl Node {
                 status.allocatable.clone()
             },
             cpus: status.capacity.stated(&Key::Cpu).or(status.allocatable.stated(&Key::Cpu)).map(|cpus| cpus.as_f64()),
-            schedulable: !spec.unschedulable
-                && status.conditions.of("Ready").is_none_or(|ready| ready.status == "True"),
+            ready,
+            schedulable: ready && !spec.unschedulable,
             kubelet: ["InternalIP", "ExternalIP", "Hostname"].into_iter().find_map(address).map(|found| Endpoint {
                 address: found,
                 port: port.filter(|port| *port > 0).unwrap_or(10250),
@@ -103,6 +106,12 @@ impl Node {
 
     pub fn closing_taint(&self) -> Option<&Taint> {
         self.taints.iter().find(|taint| taint.key == names::STALLED_TAINT && taint.repels())
+    }
+
+    /// Whether it takes the same pods as `other`.
+    pub fn offers_the_same(&self, other: &Self) -> bool {
+        (&self.labels, &self.taints, &self.allocatable, self.schedulable)
+            == (&other.labels, &other.taints, &other.allocatable, other.schedulable)
     }
 
     pub fn is_open(&self) -> bool {

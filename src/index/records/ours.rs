@@ -12,7 +12,7 @@ use crate::{
         selector::Selector,
         workload_policy::{ONE_SOURCE, WorkloadPolicySpec, WorkloadPolicyStatus},
     },
-    resources::limits::Limits,
+    resources::{amounts::Amounts, limits::Limits},
 };
 
 /// One of our kinds. If it cannot be decoded, it has the default spec and says what is wrong.
@@ -56,6 +56,7 @@ pub struct Queue {
     pub broken: Option<Undecodable>,
     pub quota: Limits,
     pub guarantee: Limits,
+    pub surge: Amounts,
 }
 
 impl Queue {
@@ -72,6 +73,7 @@ impl Queue {
         Self {
             quota: Limits::from_quota(&spec.quota),
             guarantee: Limits::from_quota(&spec.guaranteed),
+            surge: Limits::from_quota(&spec.surge).0,
             spec,
             status,
             broken,

@@ -1,0 +1,76 @@
+//! The size of a pool, and what is left of it.
+
+use crate::{
+    api::Name,
+    index::{
+        Index,
+        node_group::NodeGroup,
+        records::Pool,
+        usage::{PoolUsage, Totals},
+    },
+    resources::{
+        amounts::{Amounts, Key},
+        limits::Limits,
+    },
+};
+
+#[derive(Clone, Copy)]
+pub struct PoolRoom<'a> {
+    index: &'a Index,
+    pub pool: &'a Pool,
+    pub usage: &'a PoolUsage,
+    /// `None` without a `nodeSelector`.
+    pub nodes: Option<&'a NodeGroup>,
+}
+
+impl<'a> PoolRoom<'a> {
+    /// `None` if the Pool is missing or cannot be read.
+    pub fn of(index: &'a Index, name: &Name) -> Option<Self> {
+        let pool = index.catalog().pools.named(name).filter(|pool| pool.broken.is_none())?;
+        Some(Self::with(index, name, pool, index.fleet().of_pool(name)))
+    }
+
+    /// For a Pool that need not be stored, and its nodes.
+    pub fn with(index: &'a Index, name: &Name, pool: &'a Pool, nodes: Option<&'a NodeGroup>) -> Self {
+        static UNUSED: std::sync::LazyLock<PoolUsage> = std::sync::LazyLock::new(PoolUsage::default);
+        Self { index, pool, usage: index.pool_usage(name).unwrap_or(&UNUSED), nodes }
+    }
+
+    pub fn totals(&self) -> &'a Totals {
+        &self.usage.totals
+    }
+
+    /// What its open nodes have free, with `freed` more. Without a `nodeSelector` that is no limit.
+    pub fn on_nodes(&self, freed: &Amounts) -> Limits {
+        let Some(nodes) = self.nodes else { return Limits::default() };
+        let aliases = &self.index.catalog().aliases;
+        // Where a released pod lands is a guess, but that it takes room is not.
+        let free = |key: &Key| nodes.free.get(key).plus(freed.get(key)).minus(self.totals().arriving.get(key));
+        let offered = nodes.allocatable.iter().map(|(key, _)| key).filter(|key| !aliases.is_device(key));
+        // With no open node, nothing fits.
+        Limits(offered.chain([&Key::Pods]).map(|key| (key.clone(), free(key))).collect())
+    }
+
+    /// What a unit can have now.
+    pub fn free(&self) -> Limits {
+        let Totals { used, held, .. } = self.totals();
+        self.pool.capacity.less(used).and(&self.on_nodes(&Amounts::default())).less(held)
+    }
+
+    /// What shares are measured against: the room on its nodes, with its own usage added back.
+    pub fn whole(&self) -> Limits {
+        self.on_nodes(&Amounts::default()).raised(&self.totals().used).and(&self.pool.capacity)
+    }
+
+    /// The cap now. Unlike [`Self::whole`], it leaves out what the pool's pods take on nodes that have closed.
+    pub fn capacity(&self) -> Limits {
+        let mut on_open = self.totals().used.clone();
+        let closed = self.nodes.iter().flat_map(|nodes| &nodes.closed).filter_map(|key| self.index.fleet().entry(*key));
+        for entry in closed.flat_map(|node| self.index.pods(&node.pods)) {
+            if entry.pod.node.is_some() && self.usage.queues.contains(&entry.standing.queue) {
+                on_open.subtract(&entry.pod.requests);
+            }
+        }
+        self.on_nodes(&Amounts::default()).raised(&on_open).and(&self.pool.capacity)
+    }
+}

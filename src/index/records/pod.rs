@@ -1,0 +1,180 @@
+//! What we keep of a pod. Its size does not depend on the pod's `env` or annotations.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    api::{
+        Name,
+        labels::{Labelled, Labels},
+        meta::{Id, Owner},
+        names,
+        pod::{Affinity, NodeTerm, Toleration},
+        time::Moment,
+    },
+    frameworks::Framework,
+    resources::amounts::Amounts,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRecord {
+    pub id: Id,
+    pub uid: Name,
+    /// Moves with every change to the spec, a resize included.
+    pub generation: i64,
+    pub phase: Phase,
+    /// The position of our gate.
+    pub gate: Option<u16>,
+    pub node: Option<Name>,
+    pub arrival: Moment,
+    pub released: Option<Released>,
+    /// kube-scheduler has tried it, and found no node.
+    pub unschedulable: bool,
+    /// It has the mark [`names::PREEMPTED`].
+    pub preempted: bool,
+    pub charge: Arc<Amounts>,
+    pub requests: Arc<Amounts>,
+    pub profile: Arc<Profile>,
+    /// The labels that tell it from the other pods of its template.
+    pub own_labels: Option<Arc<Labels>>,
+    /// Dropped once it has a node.
+    pub constraints: Option<Arc<Constraints>>,
+    pub details: Option<Box<Details>>,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    Live,
+    Succeeded,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Released {
+    pub at: Moment,
+    /// See [`names::RELEASED_WITH`].
+    pub with: Moment,
+}
+
+/// What few pods have, kept apart so that the others take less memory.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Details {
+    /// The first gate that is not ours.
+    pub other_gate: Option<Name>,
+    pub claims: Vec<Wanted>,
+    /// The PersistentVolumeClaims that it names. Dropped once it is released.
+    pub volume_claims: Vec<Name>,
+    pub deletion: Option<Deletion>,
+    /// When its `activeDeadlineSeconds` run out.
+    pub ends_by: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Deletion {
+    /// When its grace period ends.
+    pub due: Moment,
+    pub grace: Duration,
+}
+
+/// What changes as a pod goes about its work, and counts in no total.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    /// Its condition says that it waits.
+    pub told: bool,
+    /// Its phase is Running.
+    pub started: bool,
+    pub ready: bool,
+    /// The position of the Job controller's finalizer.
+    pub tracking: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    /// A ResourceClaim, by name.
+    Claim(Name),
+    /// A claim that has not been generated from this template yet.
+    Template(Name),
+}
+
+/// What the pods of one template share.
+#[derive(Debug, Eq, Hash, PartialEq)]
+pub struct Profile {
+    pub labels: Arc<Labels>,
+    /// The webhook gave it the queue in its label. Otherwise a later Queue's selector can claim it.
+    pub assigned: bool,
+    /// See [`names::RELEASED_POOL`].
+    pub pool: Option<Name>,
+    /// With a size, a gang by label; without, a PodGroup.
+    pub gang: Option<(Name, Option<u32>)>,
+    pub topology_key: Option<Name>,
+    pub owner: Option<Owner>,
+    /// See [`crate::frameworks::workload`].
+    pub workload: Option<Name>,
+    pub priority: i32,
+    /// kube-scheduler may preempt pods of lower priority for it.
+    pub preempts: bool,
+    /// Its `restartPolicy` is Always.
+    pub is_service: bool,
+    pub is_launcher: bool,
+    /// Its owner makes another if it is stopped.
+    pub is_remade: bool,
+    pub deadline: Option<Duration>,
+    pub grace: Duration,
+    pub annotated: bool,
+    pub framework: Option<&'static Framework>,
+}
+
+#[derive(Debug, Default, Eq, Hash, PartialEq)]
+pub struct Constraints {
+    pub selector: Option<Labels>,
+    pub affinity: Option<Affinity>,
+    pub tolerations: Vec<Toleration>,
+}
+
+impl Constraints {
+    /// The terms of required node affinity, of which one must hold.
+    pub fn terms(&self) -> &[NodeTerm] {
+        let required = self.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()?.required.as_ref());
+        required.map_or(&[], |required| &required.node_selector_terms)
+    }
+}
+
+impl PodRecord {
+    pub fn details(&self) -> &Details {
+        static NONE: Details =
+            Details { other_gate: None, claims: Vec::new(), volume_claims: Vec::new(), deletion: None, ends_by: None };
+        self.details.as_deref().unwrap_or(&NONE)
+    }
+
+    /// When its grace period ends, if it is being deleted.
+    pub fn deleting(&self) -> Option<Moment> {
+        self.details().deletion.map(|deletion| deletion.due)
+    }
+
+    pub fn job(&self) -> Option<&Owner> {
+        self.profile.owner.as_ref().filter(|owner| owner.is_job())
+    }
+
+    pub fn queue_label(&self) -> Option<&Name> {
+        self.profile.labels.get(names::QUEUE)
+    }
+
+    pub fn workload(&self) -> Option<Id> {
+        Some(Id::new(&self.id.namespace, self.profile.workload.clone()?))
+    }
+
+    /// "job/train", "gang/render" or "pod/web".
+    pub fn work_name(&self) -> String {
+        match (self.job(), &self.profile.gang) {
+            (Some(job), _) => format!("job/{}", job.name),
+            (None, Some((gang, _))) => format!("gang/{gang}"),
+            (None, None) => format!("pod/{}", self.id.name),
+        }
+    }
+}
+
+impl Labelled for PodRecord {
+    fn label(&self, key: &str) -> Option<&Name> {
+        self.profile.labels.get(key).or_else(|| self.own_labels.as_ref()?.get(key))
+    }
+}

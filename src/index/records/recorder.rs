@@ -1,0 +1,187 @@
+//! Makes the records of pods, which share what they have in common.
+
+use std::{collections::HashSet, hash::Hash, sync::Arc, time::Duration};
+
+use super::pod::{Constraints, Deletion, Details, Phase, PodRecord, Profile, Progress, Released, Wanted};
+use crate::{
+    api::{
+        Name, charge,
+        labels::Labels,
+        meta::{Id, Meta},
+        names,
+        pod::{Pod, PreemptionPolicy},
+        time::Moment,
+    },
+    frameworks,
+    resources::amounts::Amounts,
+};
+
+const LONGEST_LABEL_KEY: usize = 317;
+const LONGEST_NAME: usize = 253;
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+/// Controllers give each pod of a template its own value for these.
+const OWN_LABELS: [&str; 3] =
+    ["batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"];
+
+/// Lets equal values share one allocation.
+#[derive(Debug)]
+struct Shared<T: ?Sized> {
+    values: HashSet<Arc<T>>,
+    sweep_at: usize,
+}
+
+impl<T: ?Sized> Default for Shared<T> {
+    fn default() -> Self {
+        Self { values: HashSet::new(), sweep_at: 0 }
+    }
+}
+
+impl<T: ?Sized + Eq + Hash> Shared<T> {
+    fn share(&mut self, value: impl Into<Arc<T>>) -> Arc<T> {
+        let value = value.into();
+        if let Some(known) = self.values.get(&value) {
+            return known.clone();
+        }
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|value| Arc::strong_count(value) > 1);
+            self.sweep_at = self.values.len() * 2 + 64;
+        }
+        self.values.insert(value.clone());
+        value
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Recorder {
+    names: Shared<str>,
+    labels: Shared<Labels>,
+    amounts: Shared<Amounts>,
+    profiles: Shared<Profile>,
+    constraints: Shared<Constraints>,
+}
+
+fn time(meta: &Meta, key: &str) -> Option<Moment> {
+    meta.annotation(key)?.parse().ok()
+}
+
+fn position(index: usize) -> u16 {
+    u16::try_from(index).unwrap_or(u16::MAX)
+}
+
+impl Recorder {
+    /// The same labels, in text that other objects share.
+    pub fn intern(&mut self, labels: &Labels) -> Labels {
+        labels.iter().map(|(key, value)| (self.names.share(key.clone()), self.names.share(value.clone()))).collect()
+    }
+
+    fn share_labels(&mut self, labels: Labels) -> Arc<Labels> {
+        match self.labels.values.get(&labels) {
+            Some(known) => known.clone(),
+            None => {
+                let interned = self.intern(&labels);
+                self.labels.share(interned)
+            }
+        }
+    }
+
+    pub fn record(&mut self, pod: &Pod) -> PodRecord {
+        let (meta, spec, conditions) = (pod.meta(), &pod.spec, &pod.status.conditions);
+        let (own, common): (Vec<_>, Vec<_>) =
+            meta.labels().iter().cloned().partition(|(key, _)| OWN_LABELS.contains(&&**key));
+        let labels = self.share_labels(common.into_iter().collect());
+        let constraints = || Constraints {
+            selector: spec.node_selector.clone(),
+            affinity: spec.affinity.clone(),
+            tolerations: spec.tolerations.to_vec(),
+        };
+        let released = time(meta, names::RELEASED_AT)
+            .map(|at| Released { at, with: time(meta, names::RELEASED_WITH).unwrap_or(Moment::NEVER) });
+        let scheduled = conditions.of("PodScheduled").filter(|_| pod.node_name().is_none());
+        PodRecord {
+            id: Id { namespace: self.names.share(meta.namespace.clone()), name: meta.name.clone() },
+            uid: meta.uid.clone(),
+            generation: meta.generation,
+            phase: match pod.status.phase.as_deref() {
+                Some("Succeeded") => Phase::Succeeded,
+                Some("Failed") => Phase::Failed,
+                _ => Phase::Live,
+            },
+            gate: pod.gate().map(position),
+            node: pod.node_name().map(|node| self.names.share(node.clone())),
+            arrival: time(meta, names::ARRIVAL).or(meta.creation_timestamp).unwrap_or_default(),
+            released,
+            unschedulable: scheduled.is_some_and(|scheduled| scheduled.reason == "Unschedulable"),
+            preempted: meta.annotation(names::PREEMPTED).is_some(),
+            charge: self.amounts.share(charge::charge(pod)),
+            requests: self.amounts.share(charge::requests(pod)),
+            profile: self.profiles.share(profile(pod, labels)),
+            own_labels: (!own.is_empty()).then(|| self.share_labels(own.into_iter().collect())),
+            constraints: pod.node_name().is_none().then(|| self.constraints.share(constraints())),
+            details: Some(details(pod)).filter(|details| *details != Details::default()).map(Box::new),
+            progress: Progress {
+                told: conditions.of(names::ADMITTED_CONDITION).is_some_and(|admitted| admitted.status == "False"),
+                started: pod.status.phase.as_deref() == Some("Running"),
+                ready: conditions.holds("Ready"),
+                tracking: meta.finalizers.iter().position(|name| &**name == names::JOB_TRACKING).map(position),
+            },
+        }
+    }
+}
+
+fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
+    let (meta, spec) = (pod.meta(), &pod.spec);
+    // The label comes first: a JobSet's gang spans Jobs that may each have a PodGroup.
+    let by_label = pod.gang().ok().flatten().map(|(name, size)| (name.clone(), Some(size)));
+    let grace = spec.termination_grace_period_seconds.map(|seconds| u64::try_from(seconds).unwrap_or(0));
+    Profile {
+        assigned: time(meta, names::ARRIVAL).is_some()
+            && meta.annotation(names::UNQUEUED).is_none()
+            && labels.get(names::QUEUE).is_some(),
+        pool: meta.annotation(names::RELEASED_POOL).filter(|name| name.len() <= LONGEST_NAME).map(Name::from),
+        gang: by_label.or_else(|| Some((pod.group_name()?.clone(), None))),
+        topology_key: meta
+            .annotation(names::TOPOLOGY_KEY)
+            .filter(|key| (1..=LONGEST_LABEL_KEY).contains(&key.len()))
+            .map(Name::from),
+        owner: meta.controller().cloned(),
+        workload: frameworks::workload(meta),
+        priority: spec.priority.unwrap_or(0),
+        preempts: spec.preemption_policy != Some(PreemptionPolicy::Never),
+        is_service: pod.runs_for_ever(),
+        is_launcher: frameworks::is_launcher(meta),
+        is_remade: frameworks::is_remade(meta, pod.runs_for_ever()),
+        deadline: spec.active_deadline_seconds.map(Duration::from_secs),
+        grace: Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS)),
+        annotated: meta.annotations.is_some(),
+        framework: frameworks::of(&labels),
+        labels,
+    }
+}
+
+fn details(pod: &Pod) -> Details {
+    let (meta, spec) = (pod.meta(), &pod.spec);
+    let mut gates = spec.scheduling_gates.iter().flatten().map(|gate| &gate.name);
+    let volumes = spec.volumes.iter().filter(|_| pod.gate().is_some());
+    let grace = Duration::from_secs(meta.deletion_grace_period_seconds.unwrap_or(0));
+    let deadline = spec.active_deadline_seconds.map(Duration::from_secs);
+    Details {
+        other_gate: gates.find(|name| &***name != names::GATE).cloned(),
+        claims: claims(pod),
+        volume_claims: volumes.filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone())).collect(),
+        deletion: meta.deletion_timestamp.map(|due| Deletion { due, grace }),
+        ends_by: pod.status.start_time.zip(deadline).map(|(start, deadline)| start + deadline),
+    }
+}
+
+fn claims(pod: &Pod) -> Vec<Wanted> {
+    let claims = pod.spec.resource_claims.iter().filter_map(|claim| {
+        let generated = pod.status.resource_claim_statuses.iter().find(|status| status.name == claim.name);
+        match (&claim.resource_claim_name, generated) {
+            (Some(name), _) => Some(Wanted::Claim(name.clone())),
+            // A status without a name says that no claim is needed.
+            (None, Some(status)) => status.resource_claim_name.clone().map(Wanted::Claim),
+            (None, None) => claim.resource_claim_template_name.clone().map(Wanted::Template),
+        }
+    });
+    claims.collect()
+}

@@ -1,0 +1,227 @@
+//! Turns waiting pods into units, and keeps each queue's units in order.
+
+mod gangs;
+mod heads;
+pub mod line;
+pub mod obstacles;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
+
+use self::{gangs::Gangs, line::Line, obstacles::Obstacles};
+use super::{
+    order::Order,
+    scope::{Scope, rules_of},
+    steps::{self, Steps},
+    unit::{Precedence, Terms, Unit},
+    worklist::Worklist,
+};
+use crate::{
+    api::{meta::Id, time::Moment},
+    index::{
+        Index,
+        gangs::GangKey,
+        pods::{Entry, PodKey, Role},
+    },
+};
+
+/// The units of one queue.
+#[derive(Debug)]
+pub struct Lines {
+    /// Those that go on with work that has started.
+    pub ahead: Line,
+    pub line: Line,
+    scope: Scope,
+}
+
+impl Lines {
+    pub fn units(&self) -> impl Iterator<Item = &Arc<Unit>> {
+        self.ahead.iter().chain(self.line.iter())
+    }
+
+    pub fn len(&self) -> usize {
+        self.ahead.len() + self.line.len()
+    }
+
+    pub(super) fn get(&self, order: &Order) -> Option<&Arc<Unit>> {
+        self.ahead.get(order).or_else(|| self.line.get(order))
+    }
+
+    fn of(&mut self, unit: &Unit) -> &mut Line {
+        if unit.precedence == Precedence::None { &mut self.line } else { &mut self.ahead }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    /// Only queues that have units, and those again by scope.
+    queues: BTreeMap<Id, Lines>,
+    scopes: BTreeMap<Scope, BTreeSet<Id>>,
+    /// The pods that are units by themselves.
+    singles: FxHashMap<PodKey, Arc<Unit>>,
+    gangs: Gangs,
+    pub(super) obstacles: Obstacles,
+    stale_pods: BTreeSet<PodKey>,
+    stale_gangs: BTreeSet<GangKey>,
+    /// Queues whose lines have changed since the scheduler last asked.
+    pub(super) changed: Worklist<Id>,
+    /// Pods whose obstacle may have changed since then.
+    pub(super) hindered: Vec<PodKey>,
+}
+
+impl Backlog {
+    pub fn lines(&self, queue: &Id) -> Option<&Lines> {
+        self.queues.get(queue)
+    }
+
+    /// The queues of a scope that have units.
+    pub(super) fn queues_of(&self, scope: &Scope) -> impl Iterator<Item = (&Id, &Lines)> {
+        self.scopes.get(scope).into_iter().flatten().filter_map(|id| self.queues.get_key_value(id))
+    }
+
+    pub(super) fn has_units_in(&self, scope: &Scope) -> bool {
+        self.scopes.contains_key(scope)
+    }
+
+    pub(super) fn scopes(&self) -> impl Iterator<Item = &Scope> {
+        self.scopes.keys()
+    }
+
+    /// The unit with which the pod stands in line.
+    pub fn unit_of(&self, entry: &Entry) -> Option<&Arc<Unit>> {
+        self.singles.get(&entry.key).or_else(|| self.gangs.unit_with(entry))
+    }
+
+    /// How many more members that can go the pod's gang needs before it is complete.
+    pub fn gang_lacks(&self, entry: &Entry) -> usize {
+        self.gangs.lacks(entry)
+    }
+
+    pub(super) fn pod_changed(&mut self, index: &Index, pod: PodKey) {
+        let waits = index.pod(pod).is_some_and(|entry| entry.standing.role == Role::Waiting);
+        if waits || self.singles.contains_key(&pod) || self.gangs.has_member(pod) || self.obstacles.knows(pod) {
+            self.stale_pods.insert(pod);
+        }
+    }
+
+    pub(super) fn gang_changed(&mut self, gang: &GangKey) {
+        if self.gangs.knows(gang) {
+            self.stale_gangs.insert(gang.clone());
+        }
+    }
+
+    /// Queues have joined this scope or left it.
+    pub(super) fn regroup(&mut self, index: &Index, queues: impl IntoIterator<Item = Id>) {
+        for id in queues {
+            if let Some(lines) = self.queues.get_mut(&id) {
+                let (old, new) = (lines.scope.clone(), Scope::of(index, &id));
+                lines.scope = new.clone();
+                self.leave_scope(&old, &id);
+                self.scopes.entry(new).or_default().insert(id.clone());
+                self.changed.push(id);
+            }
+        }
+    }
+
+    pub(super) fn is_stale(&self) -> bool {
+        !self.stale_pods.is_empty() || !self.stale_gangs.is_empty()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Moment> {
+        self.obstacles.next_deadline()
+    }
+
+    /// Brings the lines up to date, as far as the steps go. Nothing may be released while they are stale.
+    pub(super) fn update(&mut self, index: &Index, steps: &mut Steps) {
+        while let Some(pod) = self.obstacles.pop_lapsed(index.now()) {
+            self.stale_pods.insert(pod);
+        }
+        while !steps.are_spent() {
+            if let Some(pod) = self.stale_pods.pop_first() {
+                self.update_pod(index, pod);
+            } else if let Some(gang) = self.stale_gangs.pop_first() {
+                self.update_gang(index, &gang, steps);
+            } else {
+                return;
+            }
+            steps.spend(steps::PER_POD);
+        }
+    }
+
+    fn update_pod(&mut self, index: &Index, key: PodKey) {
+        let waiting = index.pod(key).filter(|entry| entry.standing.role == Role::Waiting);
+        let is_free = self.obstacles.review(index, key, waiting);
+        let was_free = self.singles.contains_key(&key) || self.gangs.has_member(key);
+        if waiting.is_some() && !(is_free && was_free) {
+            self.hindered.push(key);
+        }
+        let ready = waiting.filter(|_| is_free);
+        let terms = ready.map(|entry| self.terms_of(index, entry));
+        let regrouped = self.gangs.set_member(index, key, ready.zip(terms.as_ref()));
+        self.stale_gangs.extend(regrouped);
+
+        let alone = ready.zip(terms).filter(|(entry, _)| self.gangs.lets_go_alone(entry));
+        let new = alone.and_then(|(entry, terms)| Unit::new(index, &[entry], terms));
+        if self.singles.get(&key).map(Arc::as_ref) != new.as_ref() {
+            let new = new.map(Arc::new);
+            let old = match &new {
+                Some(unit) => self.singles.insert(key, unit.clone()),
+                None => self.singles.remove(&key),
+            };
+            self.swap(index, old, new);
+        }
+    }
+
+    fn terms_of(&self, index: &Index, entry: &Entry) -> Terms {
+        let since = self.obstacles.waiting_since(index, entry);
+        let surges = entry.pod.profile.is_service
+            && !rules_of(index, &entry.standing.queue).surge.is_empty()
+            && index.workload_of(entry).is_some_and(|workload| workload.has_predecessor_of(entry));
+        let precedence = match (entry.replaces, surges) {
+            (true, _) => Precedence::Replacement,
+            (false, true) => Precedence::Rollout,
+            (false, false) => Precedence::None,
+        };
+        let failed_domains = self.obstacles.take_back_of(index, entry).map(|terms| terms.avoid.clone());
+        let order = Order::of_pod(index, entry, since);
+        Terms { order, since, precedence, surges, failed_domains: failed_domains.unwrap_or_default() }
+    }
+
+    /// Takes one unit out of its line, and puts another in.
+    fn swap(&mut self, index: &Index, old: Option<Arc<Unit>>, new: Option<Arc<Unit>>) {
+        if let Some(unit) = old
+            && let Some(lines) = self.queues.get_mut(&unit.queue)
+        {
+            // A gang's unit and its first member by itself can have one place, and the other may have taken it already.
+            if lines.of(&unit).get(&unit.order).is_some_and(|listed| Arc::ptr_eq(listed, &unit)) {
+                lines.of(&unit).remove(&unit.order);
+            }
+            if lines.len() == 0 {
+                let scope = lines.scope.clone();
+                self.queues.remove(&unit.queue);
+                self.leave_scope(&scope, &unit.queue);
+            }
+            self.changed.push(unit.queue.clone());
+        }
+        if let Some(unit) = new {
+            let lines = self.queues.entry(unit.queue.clone()).or_insert_with(|| {
+                let scope = Scope::of(index, &unit.queue);
+                self.scopes.entry(scope.clone()).or_default().insert(unit.queue.clone());
+                Lines { ahead: Line::default(), line: Line::default(), scope }
+            });
+            self.changed.push(unit.queue.clone());
+            lines.of(&unit).remove(&unit.order);
+            lines.of(&unit).insert(unit);
+        }
+    }
+
+    fn leave_scope(&mut self, scope: &Scope, queue: &Id) {
+        if self.scopes.get_mut(scope).is_some_and(|queues| queues.remove(queue) && queues.is_empty()) {
+            self.scopes.remove(scope);
+        }
+    }
+}

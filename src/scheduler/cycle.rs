@@ -1,0 +1,182 @@
+//! One cycle: decisions, one at a time, until nothing is left to do or the steps are spent.
+
+use super::{
+    Scheduler, Wake,
+    decision::{Decision, Member, Release},
+    pass::{Inputs, Pass},
+    scope::Scope,
+    steps::{self, Steps},
+    trial::{Horizon, Placement, Trial},
+    unit::{Topology, Unit},
+};
+use crate::{
+    api::time::Moment,
+    index::{
+        Index,
+        pods::{self, Entry, Role},
+        records::Released,
+    },
+};
+
+/// Between two decisions of a cycle, nothing but the first may change the index.
+#[derive(Debug)]
+pub struct Cycle {
+    steps: Steps,
+    pass: Option<(Scope, Pass)>,
+}
+
+impl Default for Cycle {
+    fn default() -> Self {
+        Self { steps: Steps::of_a_cycle(), pass: None }
+    }
+}
+
+impl Scheduler {
+    /// The next decision, whose event must be applied and observed before this is called again. `None` ends the cycle.
+    pub fn decide(&mut self, index: &Index, cycle: &mut Cycle) -> Option<Decision> {
+        self.ring_timers(index);
+        loop {
+            if let Some(decision) = self.decided.pop_front() {
+                return Some(decision);
+            }
+            self.update_backlog(index, &mut cycle.steps);
+            if cycle.steps.are_spent() || cycle.steps.were_interrupted() {
+                self.due.extend(cycle.pass.take().map(|(scope, _)| scope));
+                return None;
+            }
+            cycle.steps.spend(steps::PER_QUEUE);
+            let decision = if let Some(pod) = self.opted_out.pop_due(index.now()) {
+                cycle.steps.spend(steps::PER_RELEASE);
+                index.pod(pod).filter(|entry| entry.standing.role == Role::OptedOut).map(|_| Decision::Ungate(pod))
+            } else if let Some(decision) = self.check_timeout(index) {
+                cycle.steps.spend(steps::PER_RELEASE);
+                decision
+            } else {
+                let (scope, pass) = cycle.pass.take().or_else(|| Some((self.due.pop()?, Pass::default())))?;
+                self.go_on_with(index, scope, pass, cycle)
+            };
+            if decision.is_some() {
+                return decision;
+            }
+        }
+    }
+
+    fn ring_timers(&mut self, index: &Index) {
+        while let Some(wake) = self.wakes.pop_due(index.now()) {
+            let scope = match wake {
+                Wake::Reclaim(pool) => Scope::Pool(pool),
+                Wake::GuaranteeFree(queue) => {
+                    self.heads.returning.remove(&queue);
+                    Scope::of(index, &queue)
+                }
+            };
+            self.look_at(scope);
+        }
+        while let Some(pod) = self.spared.pop_due(index.now()) {
+            index.pod(pod).inspect(|entry| self.look_at(Scope::of(index, &entry.standing.queue)));
+        }
+    }
+
+    /// Brings the lines up to date, as far as the steps go, and says whether that was all the way.
+    pub fn update_backlog(&mut self, index: &Index, steps: &mut Steps) -> bool {
+        self.backlog.update(index, steps);
+        while let Some(queue) = self.backlog.changed.pop() {
+            if self.backlog.lines(&queue).is_none() {
+                self.heads.forget(&queue);
+            }
+            self.look_at(Scope::of(index, &queue));
+            self.changed_queues.push(queue);
+        }
+        !self.backlog.is_stale()
+    }
+
+    /// The scope's next release. After its last, a pool reclaims.
+    fn go_on_with(&mut self, index: &Index, scope: Scope, mut pass: Pass, cycle: &mut Cycle) -> Option<Decision> {
+        let decision = self.next_expectation(index, &scope, &mut cycle.steps);
+        let decision = decision.or_else(|| self.next_release(index, &scope, &mut pass, &mut cycle.steps));
+        let steps = &mut cycle.steps;
+        if steps.were_interrupted() {
+            self.due.push(scope);
+            return None;
+        }
+        if decision.is_some() {
+            cycle.pass = Some((scope, pass));
+        } else if matches!(&scope, Scope::Pool(pool) if self.reclaim(index, pool, steps)) {
+            self.due.push(scope);
+        }
+        if !steps.were_interrupted() {
+            self.shortlists.trim();
+        }
+        decision
+    }
+
+    fn next_release(&mut self, index: &Index, scope: &Scope, pass: &mut Pass, steps: &mut Steps) -> Option<Decision> {
+        let mut trial = Trial::new(index, scope, &mut self.shortlists, steps)?;
+        let reclaim = if let Scope::Pool(pool) = scope { self.reclaims.get(pool) } else { None };
+        let nominations = reclaim.map_or(&[][..], |reclaim| &reclaim.nominations);
+        let pick = pass.next(&mut trial, &mut Inputs { backlog: &self.backlog, nominations, heads: &mut self.heads });
+        let Some((unit, placement)) = pick else {
+            // A pool hears of its own nodes anyway.
+            if trial.has_looked_at_nodes() && trial.pool.is_none_or(|pool| pool.nodes.is_none()) {
+                self.waiting_for_nodes.insert(scope.clone());
+            }
+            return None;
+        };
+        trial.steps.spend(unit.len() * steps::PER_RELEASE);
+        Some(Decision::Release(release(&mut trial, &unit, placement)))
+    }
+
+    pub(super) fn needs_expecting(&mut self, index: &Index, entry: &Entry) {
+        let scope = Scope::of(index, &entry.standing.queue);
+        let has_nodes = matches!(&scope, Scope::Pool(pool) if index.fleet().of_pool(pool).is_some());
+        if has_nodes || Topology::of(index, entry).is_some_and(|topology| topology.ours) {
+            self.unexpected.entry(scope.clone()).or_default().insert(entry.key);
+            self.due.push(scope);
+        }
+    }
+
+    /// A node for a released pod that is expected on none. One that fits none is tried no further, and counts in the pool's sum
+    /// until kube-scheduler has placed it or given up.
+    fn next_expectation(&mut self, index: &Index, scope: &Scope, steps: &mut Steps) -> Option<Decision> {
+        let pods = self.unexpected.get_mut(scope)?;
+        let mut trial = Trial::new(index, scope, &mut self.shortlists, steps);
+        while let Some(pod) = pods.first().copied() {
+            let is_unexpected =
+                |it: &&Entry| it.standing.placement == pods::Placement::Arriving && it.expected.is_none();
+            let unit = index.pod(pod).filter(is_unexpected).and_then(|entry| Unit::unplaced(index, entry));
+            let mut node = None;
+            if let Some((trial, unit)) = trial.as_mut().zip(unit) {
+                node = trial.place(&unit, Horizon::Now).and_then(|placement| placement.nodes.first().copied());
+                trial.steps.spend(steps::PER_POD);
+                if trial.steps.were_interrupted() {
+                    return None;
+                }
+            }
+            pods.remove(&pod);
+            if let Some(node) = node.filter(|node| index.fleet().entry(*node).is_some_and(|it| it.is_open())) {
+                return Some(Decision::Expect(pod, node));
+            }
+        }
+        self.unexpected.remove(scope);
+        None
+    }
+}
+
+fn release(trial: &mut Trial<'_>, unit: &Unit, placement: Placement) -> Release {
+    let index = trial.index;
+    let shapes = unit.shapes.iter().enumerate().flat_map(|(at, shape)| shape.pods.iter().map(move |pod| (*pod, at)));
+    let member = |(at, (pod, shape))| Member { pod, shape, expected: placement.nodes.get(at).copied() };
+    let mut members: Vec<_> = shapes.enumerate().map(member).collect();
+    let arrival = |member: &Member| index.pod(member.pod).map(|entry| entry.pod.arrival);
+    members.sort_by_key(arrival);
+    let gang = unit.first(index).and_then(|first| index.gang_of(first));
+    let with = gang.and_then(|gang| gang.current_run().or_else(|| arrival(members.last()?)));
+    Release {
+        queue: unit.queue.clone(),
+        since: unit.since,
+        marks: Released { at: index.now(), with: with.unwrap_or(Moment::NEVER) },
+        members,
+        steering: trial.steer(unit, &placement),
+        domain: placement.domain,
+    }
+}

@@ -1,0 +1,103 @@
+//! What the scheduler decides. `writes` turns each into requests, and the index hears of it before they are sent.
+
+use std::time::Duration;
+
+use super::trial::Steering;
+use crate::{
+    api::{Name, marks::Requeue, meta::Id, time::Moment},
+    index::{event::Event, fleet::NodeKey, pods::PodKey, records::Released},
+    resources::amounts::Amounts,
+};
+
+/// If its pods are still there after this, a take-back has failed and they count as running again.
+const STOPPING_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub enum Decision {
+    Release(Release),
+    /// Lifts our gate in a namespace that has opted out, where no rule of ours applies.
+    Ungate(PodKey),
+    /// A released pod takes room before it is bound, so it is given a node to be expected on.
+    Expect(PodKey, NodeKey),
+    TakeBack(TakeBack),
+    /// Cuts short the grace period of a pod that is being deleted.
+    CutGrace(PodKey, Duration),
+    /// A pod that we marked as preempted has not been stopped, so the mark comes off and its Job tracks it again.
+    Unmark(PodKey),
+    /// Work is overdue, and nothing would recreate it.
+    LeaveOverdue(PodKey, Overdue),
+}
+
+#[derive(Debug)]
+pub struct Release {
+    pub queue: Id,
+    /// Since when the unit has waited.
+    pub since: Moment,
+    pub marks: Released,
+    /// In the order of their arrival.
+    pub members: Vec<Member>,
+    pub steering: Vec<Steering>,
+    /// The topology key and value that the members are confined to.
+    pub domain: Option<(Name, Name)>,
+}
+
+#[derive(Debug)]
+pub struct Member {
+    pub pod: PodKey,
+    pub expected: Option<NodeKey>,
+    /// An index into [`Release::steering`].
+    pub shape: usize,
+}
+
+#[derive(Debug)]
+pub struct TakeBack {
+    pub cause: Cause,
+    pub victims: Vec<Victim>,
+    /// The longest grace period that a victim gets.
+    pub most_grace: Duration,
+}
+
+/// Pods that are stopped in one way.
+#[derive(Debug)]
+pub struct Victim {
+    /// The Job to suspend, and the terms of its return. Without one, the pods are evicted.
+    pub job: Option<(Id, Requeue)>,
+    pub pods: Vec<PodKey>,
+    /// A PodDisruptionBudget does not allow it, and has had its time.
+    pub overrides_budget: bool,
+}
+
+#[derive(Debug)]
+pub enum Cause {
+    /// These queues have waited for this much within their guarantees.
+    Reclaimed { pool: Name, claimants: Vec<Id>, cost: Amounts, after: Duration },
+    /// It queues again after the backoff, for this attempt.
+    StartTimeout { overdue: Overdue, backoff: Duration, attempt: u32 },
+}
+
+/// What has not happened within `startTimeout`.
+#[derive(Debug)]
+pub enum Overdue {
+    Pod { timeout: Duration },
+    GangUnplaced { gang: Name, unplaced: usize, running: usize, timeout: Duration },
+    GangIncomplete { gang: Name, vacant: usize, timeout: Duration },
+}
+
+impl Decision {
+    /// What it changes in the index.
+    pub fn event(&self, now: Moment) -> Option<Event> {
+        match self {
+            Self::Release(release) => {
+                let pods = release.members.iter().map(|member| (member.pod, member.expected));
+                Some(Event::Releasing(pods.collect(), release.marks))
+            }
+            Self::Ungate(pod) => Some(Event::Releasing(vec![(*pod, None)], Released { at: now, with: Moment::NEVER })),
+            Self::Expect(pod, node) => Some(Event::Expected(*pod, *node)),
+            Self::TakeBack(take_back) => {
+                let pods = take_back.victims.iter().flat_map(|victim| &victim.pods);
+                Some(Event::Stopping(pods.copied().collect(), now + STOPPING_PATIENCE))
+            }
+            Self::CutGrace(..) | Self::Unmark(_) | Self::LeaveOverdue(..) => None,
+        }
+    }
+}

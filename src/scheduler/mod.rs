@@ -1,0 +1,241 @@
+//! What should happen: order, fit, placement, reservation, preemption, timeouts, reasons and forecasts.
+//!
+//! ```text
+//! Changes -> backlog -> pass, reclaim, timeouts -> Decision
+//!                          \-> Trial, over the index
+//! ```
+//!
+//! It reads the index and never changes it: each decision becomes an event, which comes back here as changes. It owns what
+//! only a leader knows, and a new leader makes one afresh.
+
+pub mod backlog;
+mod cycle;
+pub mod decision;
+pub mod forecast;
+mod order;
+mod pass;
+mod protection;
+pub mod reasons;
+mod reclaim;
+pub mod scope;
+pub mod steps;
+mod take_back;
+mod timeouts;
+pub mod trial;
+pub mod unit;
+pub mod worklist;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+pub use self::cycle::Cycle;
+use self::{
+    backlog::{
+        Backlog,
+        obstacles::{Obstacle, RETURN_WINDOW},
+    },
+    decision::Decision,
+    pass::Heads,
+    reclaim::Reclaim,
+    scope::{Scope, usage_of},
+    steps::Steps,
+    timeouts::Timeouts,
+    trial::Shortlists,
+    worklist::Worklist,
+};
+use crate::{
+    api::{Name, kind::Kind, meta::Id, time::Moment},
+    index::{
+        Index,
+        event::Change,
+        pods::{Placement, PodKey, Role},
+        timers::Timers,
+    },
+};
+
+#[derive(Debug, Default)]
+pub struct Scheduler {
+    backlog: Backlog,
+    heads: Heads,
+    reclaims: BTreeMap<Name, Reclaim>,
+    shortlists: Shortlists,
+    timeouts: Timeouts,
+    /// The scopes in which something may fit now.
+    due: Worklist<Scope>,
+    wakes: Timers<Wake>,
+    /// Scopes without nodes of their own whose waiting work depends on room on nodes.
+    waiting_for_nodes: BTreeSet<Scope>,
+    /// Released pods that are expected on no node: an earlier leader released them, or their node has closed.
+    unexpected: BTreeMap<Scope, BTreeSet<PodKey>>,
+    /// Gated pods in namespaces that have opted out, and when each may be tried.
+    opted_out: Timers<PodKey>,
+    /// Pods that could not be stopped, and until when others are tried.
+    spared: Timers<PodKey>,
+    decided: VecDeque<Decision>,
+    /// Queues whose pods may need a new reason.
+    changed_queues: Worklist<Id>,
+}
+
+/// Why a scope must be looked at again, although nothing has happened in it.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+enum Wake {
+    Reclaim(Name),
+    /// A queue's guarantee is no longer kept for a Job.
+    GuaranteeFree(Id),
+}
+
+impl Scheduler {
+    /// Starts from what the index has.
+    pub fn new(index: &Index) -> Self {
+        let mut scheduler = Self::default();
+        let jobs = index.catalog().jobs.iter().filter(|(_, job)| job.take_back().is_some());
+        jobs.for_each(|(id, _)| scheduler.job_changed(index, id));
+        for entry in index.all_pods().filter(|entry| entry.pod.node.is_none() || entry.pod.preempted) {
+            scheduler.pod_changed(index, entry.key);
+            if let Some(gang) = entry.standing.gang.as_deref() {
+                scheduler.timeouts.gang_changed(index, gang);
+            }
+        }
+        scheduler
+    }
+
+    /// One that only answers questions, about an index that does not change.
+    pub fn for_questions(index: &Index) -> Self {
+        let mut scheduler = Self::new(index);
+        scheduler.backlog.update(index, &mut Steps::unlimited());
+        scheduler
+    }
+
+    pub fn backlog(&self) -> &Backlog {
+        &self.backlog
+    }
+
+    /// Notes what is to be done about a change. The work itself is left to a cycle.
+    pub fn observe(&mut self, index: &Index, change: &Change) {
+        match change {
+            Change::Pod(pod) => self.pod_changed(index, *pod),
+            Change::Gang(gang) => {
+                self.backlog.gang_changed(gang);
+                self.timeouts.gang_changed(index, gang);
+            }
+            Change::Usage(queue) => self.look_at(Scope::of(index, queue)),
+            Change::PoolRoom(pool) => self.look_at(Scope::Pool(pool.clone())),
+            Change::Room(node) => {
+                self.shortlists.room_changed(*node);
+                self.due.extend(std::mem::take(&mut self.waiting_for_nodes));
+            }
+            Change::Nodes => {
+                self.shortlists.clear();
+                self.due.extend(self.backlog.scopes().cloned());
+            }
+            Change::QueueSpec(queue) => self.queue_changed(index, queue),
+            Change::PoolSpec(pool) => self.pool_changed(index, pool),
+            Change::Object(Kind::Job, job) => self.job_changed(index, job),
+            Change::Object(Kind::PodDisruptionBudget | Kind::DaemonSet, _) => {
+                let unmet = self.reclaims.iter().filter(|(_, reclaim)| !reclaim.unmet.is_empty());
+                self.due.extend(unmet.map(|(pool, _)| Scope::Pool(pool.clone())));
+            }
+            Change::Object(..) | Change::Waiting(_) | Change::Verdict | Change::WouldHaveWaited(_) => {}
+        }
+    }
+
+    fn look_at(&mut self, scope: Scope) {
+        let reclaims = matches!(&scope, Scope::Pool(pool) if self.reclaims.contains_key(pool));
+        if reclaims || self.backlog.has_units_in(&scope) {
+            self.due.push(scope);
+        }
+    }
+
+    fn pod_changed(&mut self, index: &Index, pod: PodKey) {
+        self.backlog.pod_changed(index, pod);
+        self.timeouts.pod_changed(index, pod);
+        let Some(entry) = index.pod(pod) else { return };
+        if entry.standing.role == Role::OptedOut && self.opted_out.get(&pod).is_none() {
+            self.opted_out.set(&pod, Some(index.now()));
+        }
+        if entry.standing.placement == Placement::Arriving && entry.expected.is_none() && entry.releasing.is_none() {
+            self.needs_expecting(index, entry);
+        }
+    }
+
+    fn job_changed(&mut self, index: &Index, id: &Id) {
+        let terms = index.catalog().jobs.get(id).and_then(|job| job.take_back());
+        if let Some(terms) = terms.filter(|terms| terms.piecemeal) {
+            self.keep_guarantee(index, Id::new(&id.namespace, terms.queue.clone()), terms.at + RETURN_WINDOW);
+        }
+        // Its pods may not have been victims for want of it.
+        let unmet = self.reclaims.iter().filter(|(_, reclaim)| !reclaim.unmet.is_empty());
+        self.due.extend(unmet.map(|(pool, _)| Scope::Pool(pool.clone())));
+    }
+
+    fn queue_changed(&mut self, index: &Index, queue: &Id) {
+        let usage = usage_of(index, queue);
+        for entry in index.pods(usage.waiting.iter().map(|(_, pod)| pod).chain(&usage.unplaced)) {
+            self.backlog.pod_changed(index, entry.key);
+            self.timeouts.check_again(index, entry);
+        }
+        self.backlog.regroup(index, [queue.clone()]);
+        self.look_at(Scope::of(index, queue));
+    }
+
+    fn pool_changed(&mut self, index: &Index, pool: &Name) {
+        let scope = Scope::Pool(pool.clone());
+        let mut queues: Vec<_> = self.backlog.queues_of(&scope).map(|(id, _)| id.clone()).collect();
+        queues.extend(index.pool_usage(pool).into_iter().flat_map(|usage| &usage.queues).cloned());
+        for entry in queues.iter().flat_map(|id| index.pods(&usage_of(index, id).unplaced)) {
+            self.timeouts.check_again(index, entry);
+            self.pod_changed(index, entry.key);
+        }
+        self.backlog.regroup(index, queues);
+        self.shortlists.clear();
+        self.look_at(scope);
+    }
+
+    fn keep_guarantee(&mut self, index: &Index, queue: Id, until: Moment) {
+        let wake = Wake::GuaranteeFree(queue.clone());
+        if until > self.wakes.get(&wake).unwrap_or(index.now()) {
+            self.wakes.set(&wake, Some(until));
+            self.heads.returning.insert(queue, until);
+        }
+    }
+
+    /// Keeps a waiting pod out of its line for a while.
+    fn hold(&mut self, index: &Index, pod: PodKey, why: Obstacle, until: Moment) {
+        self.backlog.obstacles.hold(pod, why, until);
+        self.backlog.pod_changed(index, pod);
+    }
+
+    /// A release definitely failed. The pod must not be tried again in a tight loop.
+    pub fn refused(&mut self, index: &Index, pod: PodKey, why: String, until: Moment) {
+        if index.pod(pod).is_some_and(|entry| entry.standing.role == Role::OptedOut) {
+            self.opted_out.set(&pod, Some(until));
+        } else {
+            self.hold(index, pod, Obstacle::Refused(why), until);
+        }
+    }
+
+    /// A pod could not be taken back, so others are tried for a while.
+    pub fn spared(&mut self, pod: PodKey, until: Moment) {
+        self.spared.set(&pod, Some(until));
+    }
+
+    /// A queue whose pods may need a new reason.
+    pub fn pop_changed_queue(&mut self) -> Option<Id> {
+        self.changed_queues.pop()
+    }
+
+    /// The waiting pods that have met an obstacle, or are rid of one.
+    pub fn take_changed_pods(&mut self) -> Vec<PodKey> {
+        std::mem::take(&mut self.backlog.hindered)
+    }
+
+    /// When the next cycle is due. While work is left, that is now.
+    pub fn wake_at(&self, index: &Index) -> Option<Moment> {
+        let has_work = self.backlog.is_stale()
+            || !self.backlog.changed.is_empty()
+            || !self.due.is_empty()
+            || !self.decided.is_empty();
+        let timers = [self.backlog.next_deadline(), self.timeouts.next_check(), self.wakes.next()];
+        let timers = timers.into_iter().chain([self.opted_out.next(), self.spared.next()]).flatten();
+        timers.chain(has_work.then(|| index.now())).min()
+    }
+}

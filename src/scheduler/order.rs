@@ -1,0 +1,185 @@
+//! Every rule of order: which unit of a queue goes first, which queue of a pool, and which victim.
+//!
+//! Each is a key, of which the lower goes first. Fields are compared in the order in which they are written.
+
+use std::cmp::Reverse;
+
+use crate::{
+    api::{Name, time::Moment},
+    index::{
+        Index,
+        pods::{Entry, Role},
+        records::Queue,
+    },
+    resources::{amounts::Amounts, limits::Limits, quantity::Quantity},
+};
+
+/// A unit's place in its queue's line.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Order {
+    pub priority: Reverse<i32>,
+    /// Its arrival, or an earlier one that it inherits.
+    pub place: Moment,
+    pub arrival: Moment,
+    /// Settles ties in the same way for every leader.
+    pub uid: Name,
+}
+
+impl Order {
+    /// `since` is the pod's arrival, or that of the work that was taken back and that it stands in for.
+    pub(super) fn of_pod(index: &Index, entry: &Entry, since: Moment) -> Self {
+        let pod = &entry.pod;
+        let mut order =
+            Self { priority: Reverse(pod.profile.priority), place: since, arrival: pod.arrival, uid: pod.uid.clone() };
+        // A launcher holds its room until its pods have run, so they take its place.
+        if let Some(launcher) = pod.workload().and_then(|workload| index.launcher_of(&workload)) {
+            order.priority = order.priority.min(Reverse(launcher.pod.profile.priority));
+            order.place = order.place.min(launcher.pod.arrival);
+        }
+        order
+    }
+
+    /// A gang is as late as its last member, so that a placeholder keeps no place for it.
+    pub(super) fn with_member(self, member: Self) -> Self {
+        Self {
+            priority: self.priority.min(member.priority),
+            place: self.place.max(member.place),
+            arrival: self.arrival.max(member.arrival),
+            uid: self.uid,
+        }
+    }
+}
+
+/// Whether `work` is within the guarantee when the queue's usage, with it, is `used`.
+///
+/// Claimants must be and victims must not be. One test for both is what rules out cycles.
+pub(super) fn is_guaranteed(guarantee: &Limits, used: &Amounts, work: &Amounts) -> bool {
+    let mut named = guarantee.0.iter().filter(|(key, _)| work.get(key) > Quantity::ZERO).peekable();
+    named.peek().is_some() && named.all(|(key, most)| used.get(key) <= most)
+}
+
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Tier {
+    /// Its head is within the guarantee.
+    Owed,
+    /// It is under the guarantee, but its head would take it over.
+    Under,
+    Borrowing,
+}
+
+/// A fraction that is not negative. The bits of such a float are in the order of its value.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+struct Fraction(u64);
+
+impl From<f64> for Fraction {
+    fn from(value: f64) -> Self {
+        Self(value.abs().to_bits())
+    }
+}
+
+/// A queue's place among those of its pool. A pod's own priority has no part in it.
+#[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Rank {
+    pub(super) tier: Tier,
+    priority: Reverse<i32>,
+    /// Its head has had its turn, and has reserved room since. Falling behind again would waste that room for ever.
+    keeps_turn: Reverse<bool>,
+    weighted_share: Fraction,
+    head_since: Moment,
+}
+
+/// What a queue's rank depends on, beside its spec.
+pub(super) struct Standing<'a> {
+    pub(super) used: &'a Amounts,
+    /// What it uses, and what it holds.
+    pub(super) taken: Amounts,
+    pub(super) head_cost: &'a Amounts,
+    pub(super) head_since: Moment,
+    pub(super) keeps_turn: bool,
+}
+
+impl Rank {
+    /// `whole` is the size of the pool.
+    pub(super) fn of(queue: &Queue, standing: &Standing<'_>, whole: &Limits) -> Self {
+        let (guarantee, Standing { taken, head_cost, .. }) = (&queue.guarantee, standing);
+        let tier = if is_guaranteed(guarantee, &taken.clone().plus(head_cost), head_cost) {
+            Tier::Owed
+        } else if !guarantee.0.is_empty() && guarantee.0.iter().all(|(key, most)| taken.get(key) < most) {
+            Tier::Under
+        } else {
+            Tier::Borrowing
+        };
+        Self {
+            tier,
+            priority: Reverse(queue.spec.priority),
+            keeps_turn: Reverse(standing.keeps_turn),
+            weighted_share: (whole.dominant_share(standing.used) / queue.spec.weight.max(f64::MIN_POSITIVE)).into(),
+            head_since: standing.head_since,
+        }
+    }
+}
+
+/// Which queue gives a victim first.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct QueueHarm {
+    priority: i32,
+    /// How far it is over its guarantee.
+    borrowed: Reverse<Fraction>,
+}
+
+impl QueueHarm {
+    pub(super) fn of(queue: &Queue, used: &Amounts, whole: &Limits) -> Self {
+        let borrowed = whole.dominant_share(&used.clone().minus(&queue.guarantee.0));
+        Self { priority: queue.spec.priority, borrowed: Reverse(borrowed.into()) }
+    }
+}
+
+/// Which pod of a queue is its next victim.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct PodHarm {
+    /// A pod that is being deleted anyway only loses part of its grace period.
+    is_running: bool,
+    is_service: bool,
+    priority: i32,
+    /// How many pods must stop with it.
+    pods: usize,
+    /// When it was released, and when it arrived. The newest has done the least work.
+    started: Reverse<(Moment, Moment)>,
+}
+
+impl PodHarm {
+    pub(super) fn of(index: &Index, entry: &Entry) -> Self {
+        let pod = &entry.pod;
+        Self {
+            is_running: entry.standing.role == Role::Running,
+            is_service: pod.profile.is_service,
+            priority: pod.profile.priority,
+            pods: index.gang_of(entry).filter(|gang| gang.is_real()).map_or(1, |gang| gang.running.len()),
+            started: Reverse((entry.released().map(|released| released.at).unwrap_or_default(), pod.arrival)),
+        }
+    }
+}
+
+/// Which node is cleared for a claim: by the worst of the victims that it takes, then by their number and age.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct NodeHarm {
+    /// `None` if it takes no victim. The first field says that one straddles its queue's guarantee.
+    worst: Option<(bool, QueueHarm, (bool, bool, i32))>,
+    pods: usize,
+    oldest: Option<Reverse<(Moment, Moment)>>,
+}
+
+impl NodeHarm {
+    pub(super) fn with_victim(self, straddles: bool, queue: QueueHarm, pod: PodHarm) -> Self {
+        Self {
+            worst: self.worst.max(Some((straddles, queue, (pod.is_running, pod.is_service, pod.priority)))),
+            pods: self.pods + pod.pods,
+            oldest: self.oldest.max(Some(pod.started)),
+        }
+    }
+
+    /// The harm of clearing two nodes.
+    pub(super) fn and(self, other: Self) -> Self {
+        Self { worst: self.worst.max(other.worst), pods: self.pods + other.pods, oldest: self.oldest.max(other.oldest) }
+    }
+}

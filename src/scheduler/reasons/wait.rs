@@ -1,0 +1,276 @@
+//! Why a pod waits, in words that give the figures and what would change them.
+
+use std::fmt;
+
+use crate::{
+    api::{Name, count, time::Moment},
+    index::records::Wanted,
+    resources::limits::Shortfall,
+    scheduler::backlog::obstacles::Obstacle,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    Obstacle(Obstacle),
+    GroupMissing(Name),
+    GangIncomplete {
+        gang: Name,
+        size: usize,
+        lacks: usize,
+    },
+    /// A member beyond its gang's size, before the gang has started.
+    BehindGang(Name),
+    QueueMissing,
+    QueuePaused {
+        broken: Option<String>,
+    },
+    PoolMissing {
+        pool: Name,
+        broken: Option<String>,
+    },
+    NeverFits(Shortfall),
+    /// `rollout` names the Deployment whose old pods hold the room.
+    Quota {
+        short: Shortfall,
+        rollout: Option<String>,
+    },
+    /// A rollout has taken the queue over its quota.
+    Surge(Shortfall),
+    LauncherShare {
+        short: Shortfall,
+        percent: u32,
+    },
+    PoolFull {
+        pool: Name,
+        short: Shortfall,
+        closed_nodes: usize,
+    },
+    /// `ever`: it would fit once the pool's or the queue's own pods have ended.
+    NoNode {
+        ever: bool,
+    },
+    NoDomain {
+        key: Name,
+        ever: bool,
+    },
+    /// It fits, and the room is kept for this work of its own queue, or else for another queue.
+    Reserved(Option<String>),
+    /// No node has room, and kube-scheduler would make some at another queue's cost.
+    WouldPreempt,
+    /// What it lacks is held by these pods and `more`, which will not end by themselves.
+    Behind {
+        wait: Box<Wait>,
+        blockers: Vec<Blocker>,
+        more: usize,
+        is_deadlock: bool,
+    },
+    /// It is within its guarantee, and what it lacks is borrowed by pods that may not be stopped.
+    Protected {
+        wait: Box<Wait>,
+        blockers: Vec<Blocker>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    pub name: Name,
+    /// Its namespace, if that is not the waiting pod's.
+    pub elsewhere: Option<Name>,
+    pub hindrance: Hindrance,
+}
+
+/// Why a pod stays.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hindrance {
+    Service,
+    /// A launcher that has no pods yet.
+    Launcher,
+    WaitsForPods,
+    Stuck,
+    DisruptionBudget(Name),
+    DaemonSet,
+    Bare,
+    NotOurs,
+}
+
+impl Blocker {
+    fn has_budget(&self) -> bool {
+        matches!(self.hindrance, Hindrance::DisruptionBudget(_))
+    }
+}
+
+impl Wait {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Obstacle(Obstacle::OtherGate(_)) => "OtherGate",
+            Self::Obstacle(Obstacle::Claim(_)) => "ClaimMissing",
+            Self::Obstacle(Obstacle::Volume(_)) => "VolumeMissing",
+            Self::Obstacle(Obstacle::Refused(_)) => "ReleaseRefused",
+            Self::Obstacle(Obstacle::Backoff(_) | Obstacle::Leaving) => "Backoff",
+            Self::GroupMissing(_) => "GroupMissing",
+            Self::GangIncomplete { .. } | Self::BehindGang(_) => "GangIncomplete",
+            Self::QueueMissing => "QueueMissing",
+            Self::QueuePaused { .. } => "QueuePaused",
+            Self::PoolMissing { .. } => "PoolMissing",
+            Self::NeverFits(_) => "NeverFits",
+            Self::Quota { .. } | Self::Surge(_) => "Quota",
+            Self::LauncherShare { .. } => "LauncherShare",
+            Self::PoolFull { .. } => "PoolFull",
+            Self::NoNode { .. } | Self::WouldPreempt => "NoNode",
+            Self::NoDomain { .. } => "NoDomain",
+            Self::Reserved(_) => "Reserved",
+            Self::Behind { is_deadlock: true, .. } => "Deadlock",
+            Self::Protected { blockers, .. } if blockers.iter().any(Blocker::has_budget) => "DisruptionBudget",
+            Self::Behind { wait, .. } | Self::Protected { wait, .. } => wait.reason(),
+        }
+    }
+
+    /// Whether waiting alone will not help.
+    pub fn needs_someone(&self) -> bool {
+        match self {
+            Self::NoNode { ever } | Self::NoDomain { ever, .. } => !ever,
+            Self::Quota { rollout, .. } => rollout.is_some(),
+            // A launcher whose pods are still to come, or can still run, does end in time.
+            Self::Behind { blockers, is_deadlock, .. } => {
+                *is_deadlock || blockers.iter().all(|it| matches!(it.hindrance, Hindrance::Service | Hindrance::Stuck))
+            }
+            Self::QueueMissing
+            | Self::Protected { .. }
+            | Self::PoolMissing { .. }
+            | Self::NeverFits(_)
+            | Self::Obstacle(Obstacle::Refused(_) | Obstacle::Volume(_)) => true,
+            _ => false,
+        }
+    }
+}
+
+impl Wait {
+    /// What it is short of, without the promise that this will pass.
+    fn lack(&self) -> String {
+        match self {
+            Self::Quota { short, .. } => format!("it {short} of quota"),
+            Self::PoolFull { pool, short, .. } => format!("it {short} in pool {pool}"),
+            Self::NoDomain { key, .. } => format!("no {key} has room for the whole gang"),
+            _ => "no node has room for it".to_owned(),
+        }
+    }
+}
+
+fn list(blockers: &[Blocker], more: usize) -> String {
+    let named: Vec<_> = blockers.iter().map(ToString::to_string).collect();
+    if more == 0 { named.join(", ") } else { format!("{} and at least {more} more", named.join(", ")) }
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod/{}", self.name)?;
+        if let Some(namespace) = &self.elsewhere {
+            write!(f, " in {namespace}")?;
+        }
+        match &self.hindrance {
+            Hindrance::Service => f.write_str(" (a service)"),
+            Hindrance::Launcher => f.write_str(" (a launcher)"),
+            Hindrance::WaitsForPods => f.write_str(" (waits for its own pods)"),
+            Hindrance::Stuck => f.write_str(" (stuck in deletion)"),
+            Hindrance::DisruptionBudget(budget) => write!(f, " (PodDisruptionBudget {budget})"),
+            Hindrance::DaemonSet => f.write_str(" (of a DaemonSet)"),
+            Hindrance::Bare => f.write_str(" (nothing would recreate it)"),
+            Hindrance::NotOurs => f.write_str(" (not released by stallgate)"),
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Obstacle(obstacle) => obstacle_text(obstacle, f),
+            Self::GroupMissing(group) => write!(f, "PodGroup {group} does not exist yet; it waits uncharged until that is created"),
+            Self::GangIncomplete { gang, size, lacks } => write!(
+                f,
+                "gang {gang} has {} of {size} members ready, and holds nothing until it has all; they must agree on queue and size",
+                size.saturating_sub(*lacks)
+            ),
+            Self::BehindGang(gang) => write!(f, "it is beyond the size of gang {gang}, and queues once that has started"),
+            Self::QueueMissing => f.write_str("the Queue does not exist; create it again, or delete this pod"),
+            Self::QueuePaused { broken: None } => f.write_str("the queue is Paused; it releases nothing until spec.state is Open"),
+            Self::QueuePaused { broken: Some(why) } => write!(f, "the Queue cannot be read ({why}), so it is Paused until that is corrected"),
+            Self::PoolMissing { pool, broken: None } => write!(f, "Pool {pool} does not exist; create it, or take spec.pool off the Queue"),
+            Self::PoolMissing { pool, broken: Some(why) } => write!(f, "Pool {pool} cannot be read ({why}); correct it"),
+            Self::NeverFits(short) => {
+                write!(f, "it needs {} where the quota or the pool holds {} in all, so it can never fit; raise that, or ask for less", short.needs(), short.has())
+            }
+            Self::Quota { short, rollout: None } => write!(f, "it {short} of quota, until running pods end or the quota is raised"),
+            Self::Quota { short, rollout: Some(deployment) } => write!(
+                f,
+                "it {short} of quota, held by the pods that it replaces; set maxUnavailable: 1 on Deployment {deployment}, or give the Queue a surge"
+            ),
+            Self::Surge(over) => write!(f, "a rollout has taken the queue to {} of its quota of {}; nothing else starts until that has ended", over.needs(), over.has()),
+            Self::LauncherShare { short, percent } => write!(
+                f,
+                "it is a launcher, and {short} of the {percent}% that launchers may hold; it starts when another has ended, or launcherShare is raised"
+            ),
+            Self::WouldPreempt => f.write_str(
+                "no node has room for it, and with its priority kube-scheduler would preempt pods of another queue; it starts when a node has room",
+            ),
+            Self::Behind { wait, blockers, more, is_deadlock } => {
+                let pods = list(blockers, *more);
+                match (wait.lack(), is_deadlock) {
+                    (lack, true) => write!(f, "{lack}, and nothing can end: that room is held by {pods}; delete a launcher or raise the quota, and lower launcherShare"),
+                    (lack, false) => write!(f, "{lack}, and would not fit even once the batch work has ended, because of {pods}; it holds no room meanwhile. Stop one of those, or add room"),
+                }
+            }
+            Self::Protected { wait, blockers } => {
+                write!(f, "{}, within its guarantee, but the borrowed pods in its way may not be stopped: {}", wait.lack(), list(blockers, 0))?;
+                if blockers.iter().any(Blocker::has_budget) {
+                    f.write_str("; relax the budget, or set overrideDisruptionBudgetsAfter on the Pool")
+                } else if blockers.iter().any(|blocker| blocker.hindrance == Hindrance::Bare) {
+                    f.write_str("; it starts when they end, or when the Pool sets reclaimBarePods")
+                } else {
+                    f.write_str("; it starts when they end")
+                }
+            }
+            Self::PoolFull { pool, short, closed_nodes: 0 } => write!(f, "it {short} in pool {pool}, until pods of that pool end"),
+            Self::PoolFull { pool, short, closed_nodes } => {
+                write!(f, "it {short} in pool {pool}, until pods end or its {} can take pods again", count(*closed_nodes, "closed node"))
+            }
+            Self::NoNode { ever: true } => f.write_str("the pool has the room in sum, but on no single node that would take it; it starts when one has"),
+            Self::NoNode { ever: false } => {
+                f.write_str("it fits on no single node of the pool, even an idle one; check its requests, nodeSelector and tolerations, or add a node")
+            }
+            Self::NoDomain { key, ever: true } => write!(f, "no {key} has room for the whole gang now; it starts when one has"),
+            Self::NoDomain { key, ever: false } => {
+                write!(f, "no {key} has room for the whole gang, even without this queue's pods; check that nodes have that label, or shrink the gang")
+            }
+            Self::Reserved(Some(work)) => write!(f, "it fits, but the free room is reserved for {work}, which is ahead of it"),
+            Self::Reserved(None) => f.write_str("it fits, but the free room is reserved for work that is ahead of it in the pool"),
+        }
+    }
+}
+
+fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match obstacle {
+        Obstacle::OtherGate(gate) => {
+            write!(f, "another controller still gates it with {gate}; it holds nothing until that is lifted")
+        }
+        Obstacle::Claim(Wanted::Claim(name)) => {
+            write!(f, "ResourceClaim {name} does not exist yet; it waits uncharged until that is created")
+        }
+        Obstacle::Claim(Wanted::Template(name)) => {
+            write!(
+                f,
+                "its claim has not been made from ResourceClaimTemplate {name} yet; it waits uncharged. Check that the template exists"
+            )
+        }
+        Obstacle::Volume(name) => {
+            write!(
+                f,
+                "PersistentVolumeClaim {name} does not exist, or is being deleted; it waits uncharged until that is created"
+            )
+        }
+        Obstacle::Refused(why) => write!(f, "the API server refused its release, which is tried again: {why}"),
+        Obstacle::Backoff(until) => {
+            write!(f, "it was not placed within startTimeout, and backs off until {}", Moment::whole_seconds(*until))
+        }
+        Obstacle::Leaving => f.write_str("it is being taken back"),
+    }
+}

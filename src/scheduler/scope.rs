@@ -1,0 +1,54 @@
+//! Queues that are planned together: those of a pool, or one alone.
+
+use std::sync::LazyLock;
+
+use crate::{
+    api::{
+        Name,
+        meta::Id,
+        queue::{QueueSpec, QueueState},
+    },
+    index::{Index, records::Queue, usage::QueueUsage},
+};
+
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Scope {
+    Queue(Id),
+    Pool(Name),
+}
+
+impl Scope {
+    /// The pool that the queue's usage counts in, even if its Queue has been deleted, or else the queue itself.
+    pub fn of(index: &Index, queue: &Id) -> Self {
+        let pool = index.usage(queue).and_then(|usage| usage.pool.clone());
+        pool.map_or_else(|| Self::Queue(queue.clone()), Self::Pool)
+    }
+
+    /// Tells its queues from all others.
+    pub(super) fn membership<'a>(&'a self, index: &'a Index) -> impl Fn(&Id) -> bool + 'a {
+        let (alone, pool) = match self {
+            Self::Queue(id) => (Some(id), None),
+            Self::Pool(name) => (None, index.pool_usage(name)),
+        };
+        move |queue| alone == Some(queue) || pool.is_some_and(|pool| pool.queues.contains(queue))
+    }
+}
+
+/// The rules of a queue. A namespace without Queues has no limits, and a Queue that is gone releases nothing.
+pub(super) fn rules_of<'a>(index: &'a Index, queue: &Id) -> &'a Queue {
+    static UNLIMITED: LazyLock<Queue> = LazyLock::new(Queue::default);
+    static DELETED: LazyLock<Queue> = LazyLock::new(|| Queue {
+        spec: QueueSpec { state: QueueState::Paused, ..QueueSpec::default() },
+        ..Queue::default()
+    });
+    if queue.name.is_empty() { &UNLIMITED } else { index.catalog().queues.get(queue).unwrap_or(&DELETED) }
+}
+
+pub(super) fn is_paused(index: &Index, queue: &Id) -> bool {
+    rules_of(index, queue).spec.state == QueueState::Paused
+}
+
+pub(super) fn usage_of<'a>(index: &'a Index, queue: &Id) -> &'a QueueUsage {
+    static UNUSED: LazyLock<QueueUsage> = LazyLock::new(QueueUsage::default);
+    index.usage(queue).unwrap_or(&UNUSED)
+}

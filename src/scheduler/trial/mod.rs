@@ -1,0 +1,262 @@
+//! The one what-if. A [`Trial`] lays changes over the index, and answers whether a unit fits its quota, its pool and the nodes.
+//!
+//! Release, reservation, preemption, reasons and forecasts all ask here, so they cannot disagree.
+
+mod assign;
+mod nodes;
+mod placement;
+pub mod reservation;
+mod shortlists;
+mod sums;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashSet;
+
+use self::reservation::Reservation;
+pub use self::{
+    placement::{Placement, Steering},
+    shortlists::Shortlists,
+    sums::Misfit,
+};
+use super::{
+    scope::{Scope, rules_of, usage_of},
+    steps::Steps,
+    unit::Unit,
+};
+use crate::{
+    api::meta::Id,
+    checks::capacity::PoolRoom,
+    index::{
+        Index,
+        fleet::NodeKey,
+        pods::{self, Entry, PodKey},
+    },
+    resources::amounts::{Amounts, Sign},
+};
+
+/// How much time a question lets pass. Only [`Horizon::Now`] sees the trial's own changes.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Horizon {
+    Now,
+    /// Every pod of the scope has ended that will end by itself.
+    BatchEnded,
+    /// Every pod of the scope is gone.
+    AllEnded,
+}
+
+#[derive(Debug, Default)]
+struct Delta {
+    taken: Amounts,
+    freed: Amounts,
+}
+
+/// One change, as it is needed to take it back.
+enum Step {
+    Reserved(Arc<Reservation>),
+    Stopped(PodKey),
+    Kept(PodKey),
+    /// Room that a queue holds or was given, and gives up.
+    Yielded(Id, Amounts),
+    Reopened(NodeKey),
+}
+
+#[derive(Clone, Copy)]
+pub struct Checkpoint(usize);
+
+pub struct Trial<'a> {
+    pub index: &'a Index,
+    pub scope: &'a Scope,
+    pub pool: Option<PoolRoom<'a>>,
+    pub steps: &'a mut Steps,
+    shortlists: &'a mut Shortlists,
+    queues: BTreeMap<Id, Delta>,
+    /// Against the pool's `capacity`. What is taken counts against the sum of its open nodes too.
+    capacity: Delta,
+    freed_on_open_nodes: Amounts,
+    nodes: BTreeMap<NodeKey, Delta>,
+    stopped: FxHashSet<PodKey>,
+    reopened: FxHashSet<NodeKey>,
+    log: Vec<Step>,
+    /// Room on nodes has had a part in an answer.
+    looked_at_nodes: bool,
+}
+
+impl<'a> Trial<'a> {
+    /// `None` if the scope's Pool is missing or cannot be read: then nothing fits.
+    pub fn new(
+        index: &'a Index,
+        scope: &'a Scope,
+        shortlists: &'a mut Shortlists,
+        steps: &'a mut Steps,
+    ) -> Option<Self> {
+        let pool = match scope {
+            Scope::Pool(name) => Some(PoolRoom::of(index, name)?),
+            Scope::Queue(_) => None,
+        };
+        Some(Self {
+            index,
+            scope,
+            pool,
+            steps,
+            shortlists,
+            queues: BTreeMap::new(),
+            capacity: Delta::default(),
+            freed_on_open_nodes: Amounts::default(),
+            nodes: BTreeMap::new(),
+            stopped: FxHashSet::default(),
+            reopened: FxHashSet::default(),
+            log: Vec::new(),
+            looked_at_nodes: false,
+        })
+    }
+
+    /// Where the unit could start, or the first thing that it lacks.
+    pub fn fit(&mut self, unit: &Unit, horizon: Horizon) -> Result<Placement, Misfit> {
+        self.fit_sums(unit, horizon)?;
+        self.place(unit, horizon).ok_or(Misfit::Nodes)
+    }
+
+    pub fn has_looked_at_nodes(&self) -> bool {
+        self.looked_at_nodes
+    }
+
+    /// The unit takes all that it asks for.
+    pub fn start(&mut self, unit: &Unit, placement: &Placement) {
+        self.reserve(Arc::new(Reservation::whole(unit, placement)));
+    }
+
+    /// A unit that was started in this trial, on no nodes, ends.
+    pub fn finish(&mut self, unit: &Unit) {
+        self.record(Step::Yielded(unit.queue.clone(), (*unit.cost).clone()));
+    }
+
+    pub fn reserve(&mut self, reservation: Arc<Reservation>) {
+        self.record(Step::Reserved(reservation));
+    }
+
+    /// A charged pod is gone.
+    pub fn stop(&mut self, pod: PodKey) {
+        if !self.is_stopped(pod) {
+            self.record(Step::Stopped(pod));
+        }
+    }
+
+    /// A pod that was stopped in this trial runs after all.
+    pub fn keep(&mut self, pod: PodKey) {
+        if self.is_stopped(pod) {
+            self.record(Step::Kept(pod));
+        }
+    }
+
+    pub fn is_stopped(&self, pod: PodKey) -> bool {
+        self.stopped.contains(&pod)
+    }
+
+    /// Queues give up what they hold for lost pods beyond their guarantees. That stops nothing, so it comes before any victim.
+    pub fn drop_borrowed_holds(&mut self) {
+        let Some(pool) = self.pool.filter(|pool| !pool.totals().held.is_empty()) else { return };
+        for id in &pool.usage.queues {
+            let (totals, guarantee) = (&usage_of(self.index, id).totals, &rules_of(self.index, id).guarantee.0);
+            let borrowed = totals.held.floor(&totals.taken().minus(guarantee));
+            if !borrowed.is_empty() {
+                self.record(Step::Yielded(id.clone(), borrowed));
+            }
+        }
+    }
+
+    /// The pool's nodes that only a stall keeps closed take pods again. Says whether there are any.
+    pub fn reopen_stalled_nodes(&mut self) -> bool {
+        let closed = self.pool.and_then(|pool| pool.nodes).into_iter().flat_map(|nodes| &nodes.closed);
+        let fleet = self.index.fleet();
+        let is_stalled =
+            |key: &&NodeKey| fleet.entry(**key).and_then(|it| it.node.as_ref()).is_some_and(|it| it.schedulable);
+        for key in closed.filter(is_stalled) {
+            self.record(Step::Reopened(*key));
+        }
+        !self.reopened.is_empty()
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint(self.log.len())
+    }
+
+    pub fn roll_back(&mut self, to: Checkpoint) {
+        while self.log.len() > to.0
+            && let Some(step) = self.log.pop()
+        {
+            self.count(&step, Sign::Minus);
+        }
+    }
+
+    fn record(&mut self, step: Step) {
+        self.count(&step, Sign::Plus);
+        self.log.push(step);
+    }
+
+    /// Makes a change, or takes it back.
+    fn count(&mut self, step: &Step, sign: Sign) {
+        match step {
+            Step::Reserved(reservation) => {
+                if let Some((queue, quota)) = &reservation.quota {
+                    self.queues.entry(queue.clone()).or_default().taken.count(quota, sign);
+                }
+                self.capacity.taken.count(&reservation.pool, sign);
+                for (node, requests) in &reservation.nodes {
+                    self.count_on_node(*node, |delta| delta.taken.count(requests, sign));
+                }
+            }
+            Step::Stopped(pod) => self.count_stop(*pod, sign),
+            Step::Kept(pod) => self.count_stop(*pod, if sign == Sign::Plus { Sign::Minus } else { Sign::Plus }),
+            Step::Yielded(queue, amounts) => {
+                self.queues.entry(queue.clone()).or_default().freed.count(amounts, sign);
+                self.capacity.freed.count(amounts, sign);
+                self.freed_on_open_nodes.count(amounts, sign);
+            }
+            Step::Reopened(key) => {
+                let Some(entry) = self.index.fleet().entry(*key) else { return };
+                self.freed_on_open_nodes.count(entry.free(), sign);
+                if let Some(delta) = self.nodes.get(key) {
+                    self.freed_on_open_nodes.count(&delta.freed, sign);
+                }
+                match sign {
+                    Sign::Plus => self.reopened.insert(*key),
+                    Sign::Minus => self.reopened.remove(key),
+                };
+            }
+        }
+    }
+
+    fn count_stop(&mut self, pod: PodKey, sign: Sign) {
+        let index = self.index;
+        let Some(entry) = index.pod(pod) else { return };
+        match sign {
+            Sign::Plus => self.stopped.insert(pod),
+            Sign::Minus => self.stopped.remove(&pod),
+        };
+        let refund = self.refund(entry);
+        self.queues.entry(entry.standing.queue.clone()).or_default().freed.count(&refund, sign);
+        self.capacity.freed.count(&refund, sign);
+        let node = index.node_of(entry);
+        if let Some(node) = node {
+            self.count_on_node(node, |delta| delta.freed.count(&entry.pod.requests, sign));
+        }
+        let is_bound_to_open = entry.pod.node.is_some() && node.is_some_and(|node| self.is_usable(node));
+        if is_bound_to_open || entry.standing.placement == pods::Placement::Arriving {
+            self.freed_on_open_nodes.count(&entry.pod.requests, sign);
+        }
+    }
+
+    /// What its queue is charged less once the pod is gone, beside those that are stopped already.
+    pub fn refund(&self, entry: &Entry) -> Arc<Amounts> {
+        self.index.refund(entry, |other| self.is_stopped(other))
+    }
+
+    fn count_on_node(&mut self, node: NodeKey, change: impl FnOnce(&mut Delta)) {
+        let delta = self.nodes.entry(node).or_default();
+        change(delta);
+        if delta.taken.is_empty() && delta.freed.is_empty() {
+            self.nodes.remove(&node);
+        }
+    }
+}

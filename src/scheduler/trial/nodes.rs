@@ -1,0 +1,154 @@
+//! Whether one node takes one pod: by free resources, taints, and required node affinity.
+
+use std::borrow::Cow;
+
+use super::{Horizon, Trial};
+use crate::{
+    api::{names, pod::NodeTerm},
+    index::{
+        Index,
+        fleet::{NodeEntry, NodeKey},
+        node_group::NodeGroup,
+        pods::Role,
+        records::{Constraints, Node},
+    },
+    resources::{amounts::Amounts, quantity::Quantity},
+    scheduler::{scope::Scope, unit::Shape},
+};
+
+/// A node under some load.
+#[derive(Clone)]
+pub(super) struct Loaded<'a> {
+    pub(super) key: NodeKey,
+    pub(super) node: &'a Node,
+    pub(super) load: Cow<'a, Amounts>,
+    index: &'a Index,
+}
+
+impl Loaded<'_> {
+    pub(super) fn holds(&self, requests: &Amounts) -> bool {
+        requests.iter().all(|(key, need)| match self.node.allocatable.stated(key) {
+            Some(all) => need <= all.minus(self.load.get(key)),
+            None => need == Quantity::ZERO || self.index.catalog().aliases.is_device(key),
+        })
+    }
+
+    /// By how much it falls short of these requests.
+    pub(super) fn deficit(&self, requests: &Amounts) -> Amounts {
+        let short = |key: &_, need: Quantity| match self.node.allocatable.stated(key) {
+            Some(all) => need.minus(all.minus(self.load.get(key))),
+            None => Quantity::ZERO,
+        };
+        requests.map(short).without_zeros()
+    }
+}
+
+/// The nodes that a scope's pods may go to, as the index has them.
+#[derive(Clone, Copy)]
+pub(super) struct Nodes<'a> {
+    pub(super) index: &'a Index,
+    pub(super) scope: &'a Scope,
+    /// The pool's own, if it has a `nodeSelector`.
+    own: Option<&'a NodeGroup>,
+}
+
+impl<'a> Nodes<'a> {
+    pub(super) fn group(&self) -> &'a NodeGroup {
+        self.own.unwrap_or(self.index.fleet().everything())
+    }
+
+    pub(super) fn is_open(&self, entry: &NodeEntry) -> bool {
+        match (self.scope, self.own) {
+            (Scope::Pool(pool), Some(_)) => entry.is_open() && entry.pools.contains(pool),
+            _ => entry.node.as_ref().is_some_and(|node| node.schedulable),
+        }
+    }
+
+    /// The node with the load that it will have by then.
+    pub(super) fn at(&self, key: NodeKey, horizon: Horizon) -> Option<Loaded<'a>> {
+        let (index, entry) = (self.index, self.index.fleet().entry(key)?);
+        let load = if horizon == Horizon::Now {
+            Cow::Borrowed(&entry.load)
+        } else {
+            let is_ours = self.scope.membership(index);
+            let staying = index.pods(&entry.pods).map(|pod| (pod, &pod.standing)).filter(|(_, standing)| {
+                let is_own = is_ours(&standing.queue);
+                if standing.lasts {
+                    !is_own || horizon == Horizon::BatchEnded
+                } else {
+                    !is_own && standing.role != Role::Leaving
+                }
+            });
+            Cow::Owned(staying.map(|(entry, _)| &*entry.pod.requests).sum())
+        };
+        Some(Loaded { key, node: entry.node.as_ref()?, load, index })
+    }
+
+    /// Whether the node would take such a pod if it were empty.
+    pub(super) fn suits(&self, key: NodeKey, shape: &Shape, is_reopened: bool) -> bool {
+        let Some((entry, node)) = self.index.fleet().entry(key).and_then(|it| Some((it, it.node.as_ref()?))) else {
+            return false;
+        };
+        let empty = Loaded { key, node, load: Cow::Owned(Amounts::default()), index: self.index };
+        (is_reopened || self.is_open(entry))
+            && empty.holds(&shape.requests)
+            && accepts(&entry.name, node, &shape.constraints, is_reopened)
+    }
+
+    /// The steps that it takes to work out a node's load.
+    pub(super) fn steps(&self, key: NodeKey, horizon: Horizon) -> usize {
+        let pods = self.index.fleet().entry(key).filter(|_| horizon != Horizon::Now).map_or(0, |it| it.pods.len());
+        2 + pods
+    }
+}
+
+fn accepts(name: &str, node: &Node, wants: &Constraints, is_reopened: bool) -> bool {
+    let labels = &node.labels;
+    let holds = |term: &NodeTerm| {
+        term.match_expressions.len() + term.match_fields.len() > 0
+            && term.match_expressions.iter().all(|requirement| requirement.holds(labels.text(&requirement.key)))
+            && term.match_fields.iter().all(|requirement| requirement.holds(Some(name)))
+    };
+    let mut taints = node.taints.iter().filter(|taint| taint.repels());
+    wants.selector.iter().flat_map(|selector| selector.iter()).all(|(key, value)| labels.get(key) == Some(value))
+        && (wants.terms().is_empty() || wants.terms().iter().any(holds))
+        && taints
+            .all(|taint| (is_reopened && taint.key == names::STALLED_TAINT) || taint.tolerated_by(&wants.tolerations))
+}
+
+impl<'a> Trial<'a> {
+    pub(super) fn node_set(&self) -> Nodes<'a> {
+        Nodes { index: self.index, scope: self.scope, own: self.pool.and_then(|pool| pool.nodes) }
+    }
+
+    pub(super) fn is_usable(&self, key: NodeKey) -> bool {
+        self.reopened.contains(&key)
+            || self.index.fleet().entry(key).is_some_and(|entry| self.node_set().is_open(entry))
+    }
+
+    /// The open nodes of the scope, the emptiest first.
+    pub fn open_nodes(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
+        self.node_set().group().open.iter().map(|(_, key)| *key)
+    }
+
+    /// Whether the node would take such a pod if it were empty.
+    pub fn suits(&self, node: NodeKey, shape: &Shape) -> bool {
+        self.node_set().suits(node, shape, self.reopened.contains(&node))
+    }
+
+    /// The node under this trial.
+    pub(super) fn loaded(&self, key: NodeKey, horizon: Horizon) -> Option<Loaded<'a>> {
+        let mut loaded = self.node_set().at(key, horizon)?;
+        if let Some(delta) = self.nodes.get(&key).filter(|_| horizon == Horizon::Now) {
+            loaded.load = Cow::Owned(loaded.load.into_owned().plus(&delta.taken).minus(&delta.freed));
+        }
+        Some(loaded)
+    }
+
+    /// By how much the node falls short of what has been started and reserved on it in this trial.
+    pub fn node_deficit(&self, key: NodeKey) -> Option<Amounts> {
+        let (delta, mut loaded) = (self.nodes.get(&key)?, self.node_set().at(key, Horizon::Now)?);
+        loaded.load.to_mut().subtract(&delta.freed);
+        Some(loaded.deficit(&delta.taken)).filter(|deficit| !deficit.is_empty())
+    }
+}

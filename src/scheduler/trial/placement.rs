@@ -1,0 +1,233 @@
+//! Finds nodes for a whole unit, in one topology domain if it has a topology.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Horizon, Trial, assign::assign, nodes::Loaded, reservation::Reservation, shortlists::Strategy};
+use crate::{
+    api::{Name, pool::Pack},
+    index::fleet::NodeKey,
+    resources::{amounts::Key, quantity::Quantity},
+    scheduler::unit::{Shape, Topology, Unit},
+};
+
+/// So many of the emptiest nodes may turn a pod down before it gets a shortlist.
+const QUICK_LOOK: usize = 32;
+/// How many nodes a release prefers. kube-scheduler scores only a sample of a large cluster, which could miss a single one.
+const MOST_PREFERRED: usize = 16;
+
+#[derive(Clone, Debug, Default)]
+pub struct Placement {
+    /// A node for each member, in their order. Empty if nodes do not matter to the unit.
+    pub nodes: Vec<NodeKey>,
+    /// The topology key and value to add to the members' `nodeSelector`.
+    pub domain: Option<(Name, Name)>,
+}
+
+/// What a release tells kube-scheduler, so that pods of one shape land where they should.
+#[derive(Debug, Default)]
+pub struct Steering {
+    /// Nodes whose room is meant for other pods, those that matter most first.
+    pub avoid: Vec<NodeKey>,
+    /// With packing, partly used nodes that would do as well as the one that is expected.
+    pub prefer: Option<Vec<NodeKey>>,
+}
+
+impl<'a> Trial<'a> {
+    /// Whether the unit may go only if nodes have room for it.
+    pub fn needs_nodes(&mut self, unit: &Unit) -> bool {
+        let Some(first) = unit.first(self.index) else { return false };
+        let has_own_nodes = self.pool.is_some_and(|pool| pool.nodes.is_some());
+        has_own_nodes
+            || Topology::of(self.index, first).is_some_and(|topology| topology.ours)
+            || self.could_preempt(unit)
+    }
+
+    /// Whether kube-scheduler could place the unit by preempting another queue's pods. Pod priority must not count there.
+    fn could_preempt(&mut self, unit: &Unit) -> bool {
+        let Some(profile) = unit.first(self.index).map(|first| &first.pod.profile) else { return false };
+        let priority = if unit.len() == 1 { profile.priority } else { unit.order.priority.0 };
+        let outranks = profile.preempts
+            && !unit.queue.name.is_empty()
+            && !self.pool.is_some_and(|pool| pool.pool.spec.elastic)
+            && self.index.runs_lower_priority_than(priority, &unit.queue);
+        self.looked_at_nodes |= outranks;
+        outranks && unit.shapes.iter().any(|shape| self.open_nodes().any(|node| self.suits(node, shape)))
+    }
+
+    fn strategy(&self, unit: &Unit) -> Strategy {
+        let asks_for_devices =
+            |shape: &Shape| shape.requests.iter().any(|(key, n)| key.is_device() && n > Quantity::ZERO);
+        match self.pool.map(|pool| pool.pool.spec.pack.unwrap_or_default()) {
+            Some(Pack::All) => Strategy::Pack,
+            Some(Pack::Devices) if unit.shapes.iter().any(asks_for_devices) => Strategy::Pack,
+            _ => Strategy::Spread,
+        }
+    }
+
+    /// `None` if the unit needs nodes, and they have no room for it.
+    pub fn place(&mut self, unit: &Unit, horizon: Horizon) -> Option<Placement> {
+        let strategy = if horizon == Horizon::Now { self.strategy(unit) } else { Strategy::Spread };
+        if self.needs_nodes(unit) {
+            self.looked_at_nodes = true;
+            self.find_nodes(unit, horizon, strategy)
+        } else if strategy == Strategy::Pack {
+            Some(self.find_nodes(unit, horizon, strategy).unwrap_or_default())
+        } else {
+            Some(Placement::default())
+        }
+    }
+
+    /// Whether the nodes of an earlier placement would still take the unit.
+    pub fn still_fits(&mut self, unit: &Unit, placement: &Placement, horizon: Horizon) -> bool {
+        if !self.needs_nodes(unit) {
+            return placement.nodes.is_empty();
+        }
+        self.looked_at_nodes = true;
+        let mut suited = unit.member_shapes().zip(&placement.nodes);
+        let has_room =
+            |(node, requests): &(NodeKey, _)| self.loaded(*node, horizon).is_some_and(|it| it.holds(requests));
+        placement.nodes.len() == unit.len()
+            && suited.all(|(shape, node)| self.suits(*node, shape))
+            && Reservation::whole(unit, placement).nodes.iter().all(has_room)
+    }
+
+    fn find_nodes(&mut self, unit: &Unit, horizon: Horizon, strategy: Strategy) -> Option<Placement> {
+        let first = unit.first(self.index)?;
+        let topology = Topology::of(self.index, first);
+        // With as many nodes as the unit has members, a shape is sure to find an untouched one.
+        let enough = if topology.is_some() { usize::MAX } else { unit.len() };
+        let mut candidates = Vec::new();
+        for shape in &unit.shapes {
+            candidates.push(Some(self.candidates(shape, horizon, strategy, enough)).filter(|found| !found.is_empty())?);
+        }
+        let Some(topology) = topology else {
+            return Some(Placement { nodes: assign(&unit.shapes, candidates, strategy)?, domain: None });
+        };
+
+        let pinned = topology.domain_of(self.index, first);
+        let mut domains: BTreeMap<&Name, Vec<Vec<Loaded<'_>>>> = BTreeMap::new();
+        for (shape, nodes) in candidates.into_iter().enumerate() {
+            for loaded in nodes {
+                if let Some(value) =
+                    loaded.node.labels.get(topology.key).filter(|it| pinned.is_none_or(|one| one == *it))
+                {
+                    domains.entry(value).or_insert_with(|| vec![Vec::new(); unit.shapes.len()])[shape].push(loaded);
+                }
+            }
+        }
+        let in_domain = |(value, nodes)| Some((value, assign(&unit.shapes, nodes, strategy)?));
+        let mut fitting: BTreeMap<&Name, _> = domains.into_iter().filter_map(in_domain).collect();
+        let value = self.best_domain(unit, topology.key, fitting.keys().copied().collect(), horizon)?;
+        let domain = topology.ours.then(|| (topology.key.clone(), value.clone()));
+        Some(Placement { nodes: fitting.remove(value)?, domain })
+    }
+
+    /// Of the domains that fit: not one in which the gang has failed, and then the calmest.
+    fn best_domain(&mut self, unit: &Unit, key: &str, fitting: Vec<&'a Name>, horizon: Horizon) -> Option<&'a Name> {
+        if fitting.len() <= 1 {
+            return fitting.first().copied();
+        }
+        let fleet = self.index.fleet();
+        let mut sums: BTreeMap<_, _> = fitting.into_iter().map(|value| (value, (0.0, 0.0, 0.0))).collect();
+        for entry in self.open_nodes().filter_map(|node| fleet.entry(node)) {
+            let value = entry.node.as_ref().and_then(|node| node.labels.get(key));
+            if let Some((nodes, calm, free)) = value.and_then(|value| sums.get_mut(value)) {
+                let cpus =
+                    entry.node.iter().map(|node| node.allocatable.get(&Key::Cpu).minus(entry.load.get(&Key::Cpu)));
+                *nodes += 1.0;
+                *calm += fleet.score(&entry.name, self.index.now());
+                *free += cpus.map(Quantity::as_f64).sum::<f64>();
+            }
+        }
+        self.steps.spend(2 * fleet.len());
+        let rank = |(value, (nodes, calm, free)): &(&Name, (f64, f64, f64))| {
+            let failed_there = unit.failed_domains.iter().rposition(|failed| failed == *value);
+            // The fuller leaves the other for a larger gang. But to wait for, the emptier is the better.
+            let free = if horizon == Horizon::Now { *free } else { -*free };
+            (failed_there, -(calm / nodes * 10.0).round() as i64, (free * 1000.0) as i64)
+        };
+        sums.into_iter().min_by_key(rank).map(|(value, _)| value)
+    }
+
+    /// Up to `enough` nodes that have room for one pod of the shape, the most preferred first.
+    fn candidates(&mut self, shape: &Shape, horizon: Horizon, strategy: Strategy, enough: usize) -> Vec<Loaded<'a>> {
+        let nodes = self.node_set();
+        let with_room = |trial: &Self, key| trial.loaded(key, horizon).filter(|loaded| loaded.holds(&shape.requests));
+        let mut found = Vec::new();
+        let is_small = nodes.group().open.len() <= QUICK_LOOK;
+        let mut needs_shortlist = strategy == Strategy::Pack
+            || (!is_small && (enough == usize::MAX || self.shortlists.has(nodes, shape, horizon, strategy)));
+        for (looked, key) in self.open_nodes().enumerate() {
+            needs_shortlist |= looked - found.len() >= QUICK_LOOK;
+            if needs_shortlist || found.len() == enough {
+                break;
+            }
+            self.steps.spend(nodes.steps(key, horizon));
+            found.extend(self.suits(key, shape).then(|| with_room(self, key)).flatten());
+        }
+        if needs_shortlist && found.len() < enough {
+            self.shortlists.update(nodes, shape, horizon, strategy, self.steps);
+            let listed = self.shortlists.nodes(nodes, shape, horizon, strategy);
+            found = listed.filter_map(|key| with_room(self, key)).take(enough).collect();
+            self.steps.spend(found.iter().map(|loaded| nodes.steps(loaded.key, horizon)).sum());
+        }
+        // Neither way knows of the room that this trial has made.
+        if horizon == Horizon::Now && found.len() < enough {
+            let freed = self.nodes.iter().filter(|(_, delta)| !delta.freed.is_empty()).map(|(key, _)| key);
+            let mut more: BTreeSet<_> = freed.chain(&self.reopened).copied().collect();
+            found.iter().for_each(|loaded| _ = more.remove(&loaded.key));
+            self.steps.spend(more.len());
+            found.extend(more.into_iter().filter(|key| self.suits(*key, shape)).filter_map(|key| with_room(self, key)));
+        }
+        found
+    }
+
+    /// How to steer each shape of a unit that is about to be released.
+    pub fn steer(&mut self, unit: &Unit, placement: &Placement) -> Vec<Steering> {
+        let mut first = 0;
+        let mut steer_shape = |shape: &Shape| {
+            let own = placement.nodes.get(first..first + shape.pods.len())?;
+            first += own.len();
+            let avoid = self.nodes_to_avoid(unit, placement, shape, own);
+            let prefer = (self.strategy(unit) == Strategy::Pack).then(|| self.partly_used_nodes(shape));
+            Some(Steering { avoid, prefer })
+        };
+        unit.shapes.iter().map(|shape| steer_shape(shape).unwrap_or_default()).collect()
+    }
+
+    /// The nodes on which these members would take room that the unit's other members need, or that is reserved.
+    fn nodes_to_avoid(&mut self, unit: &Unit, placement: &Placement, shape: &Shape, own: &[NodeKey]) -> Vec<NodeKey> {
+        if !self.needs_nodes(unit) {
+            return Vec::new();
+        }
+        let (mut avoid, own) = (Vec::new(), own.iter().collect::<BTreeSet<_>>());
+        if unit.shapes.len() > 1 {
+            let all = shape.requests.times(u32::try_from(shape.pods.len()).unwrap_or(u32::MAX));
+            for (node, planned) in Reservation::whole(unit, placement).nodes {
+                let has_room = self.loaded(node, Horizon::Now).is_some_and(|it| it.holds(&planned.plus(&all)));
+                avoid.extend((!own.contains(&node) && !has_room && self.suits(node, shape)).then_some(node));
+            }
+        }
+        let holds = |loaded: Option<Loaded<'_>>| loaded.is_some_and(|loaded| loaded.holds(&shape.requests));
+        let reserved = self.nodes.iter().filter(|(_, delta)| !delta.taken.is_empty()).map(|(node, _)| *node);
+        let mut reserved: Vec<_> = reserved
+            .filter(|node| {
+                !avoid.contains(node) && self.suits(*node, shape) && !holds(self.loaded(*node, Horizon::Now))
+            })
+            .collect();
+        // A release can name only so many, and kube-scheduler chooses among those that have room now.
+        reserved.sort_by_key(|node| !holds(self.node_set().at(*node, Horizon::Now)));
+        avoid.extend(reserved);
+        avoid
+    }
+
+    fn partly_used_nodes(&mut self, shape: &Shape) -> Vec<NodeKey> {
+        let devices: Vec<_> = shape.requests.iter().map(|(key, _)| key).filter(|key| key.is_device()).collect();
+        let is_used = |loaded: &Loaded<'_>| match devices[..] {
+            [] => !loaded.load.is_empty(),
+            _ => devices.iter().any(|key| loaded.load.get(key) > Quantity::ZERO),
+        };
+        let fullest = self.candidates(shape, Horizon::Now, Strategy::Pack, MOST_PREFERRED);
+        fullest.iter().filter(|loaded| is_used(loaded)).map(|loaded| loaded.key).collect()
+    }
+}

@@ -1,0 +1,156 @@
+//! A unit is one pod or one gang: what is released whole.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::order::Order;
+use crate::{
+    api::{Name, fingerprint, meta::Id, time::Moment},
+    index::{
+        Index,
+        pods::{Entry, PodKey},
+        records::Constraints,
+    },
+    resources::amounts::Amounts,
+};
+
+#[derive(Debug, PartialEq)]
+pub struct Unit {
+    pub order: Order,
+    pub queue: Id,
+    /// Its timers run from then.
+    pub since: Moment,
+    pub cost: Arc<Amounts>,
+    pub shapes: Vec<Shape>,
+    pub precedence: Precedence,
+    /// It takes over from a pod that still runs, and may use its queue's `surge`.
+    pub surges: bool,
+    /// Topology domains in which it did not start, the latest last.
+    pub failed_domains: Vec<Name>,
+    /// Equal for units that fit in just the same cases.
+    pub class: u64,
+}
+
+/// The members of a unit that the same nodes would take.
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    pub id: u64,
+    pub requests: Arc<Amounts>,
+    pub constraints: Arc<Constraints>,
+    pub pods: Vec<PodKey>,
+}
+
+/// Work that has started goes on before new work begins.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Precedence {
+    /// It waits its turn.
+    None,
+    /// Members of a gang that runs in part. What its queue holds is held for them.
+    RestOfGang,
+    /// It takes the room of a service's pod.
+    Replacement,
+    /// A service's pod of a new revision. It goes first if its queue's `surge` lets it, and reserves nothing.
+    Rollout,
+}
+
+/// The label whose value all members of a gang must share.
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Topology<'a> {
+    pub key: &'a Name,
+    /// We pick the domain. Otherwise kube-scheduler does.
+    pub ours: bool,
+}
+
+impl<'a> Topology<'a> {
+    pub fn of(index: &'a Index, entry: &'a Entry) -> Option<Self> {
+        let gang = entry.standing.gang.as_deref()?;
+        let group = index.catalog().groups.get(&gang.id).filter(|_| gang.size.is_none());
+        match group.and_then(|group| group.spec.topology_key()) {
+            Some(key) => Some(Self { key, ours: false }),
+            None => Some(Self { key: entry.pod.profile.topology_key.as_ref()?, ours: true }),
+        }
+    }
+
+    /// The domain that the pod's gang already runs in.
+    pub(super) fn domain_of(self, index: &'a Index, entry: &Entry) -> Option<&'a Name> {
+        index.pods(&index.gang_of(entry)?.running).find_map(|member| {
+            let selected = member.pod.constraints.as_ref().and_then(|wants| wants.selector.as_ref()?.get(self.key));
+            selected.or_else(|| index.fleet().entry(index.node_of(member)?)?.node.as_ref()?.labels.get(self.key))
+        })
+    }
+}
+
+/// What the backlog has worked out about a unit's members.
+pub(super) struct Terms {
+    pub(super) order: Order,
+    pub(super) since: Moment,
+    pub(super) precedence: Precedence,
+    pub(super) surges: bool,
+    pub(super) failed_domains: Vec<Name>,
+}
+
+impl Unit {
+    /// `None` without members.
+    pub(super) fn new(index: &Index, members: &[&Entry], terms: Terms) -> Option<Self> {
+        let (first, Terms { order, since, precedence, surges, failed_domains }) = (members.first()?, terms);
+        let shapes = shapes_of(members);
+        let sizes: Vec<_> = shapes.iter().map(|shape| (shape.id, shape.pods.len())).collect();
+        // A gang that is in a domain, or has failed in one, is like no other.
+        let has_history =
+            index.gang_of(first).is_some_and(|gang| !gang.running.is_empty()) || !failed_domains.is_empty();
+        let topology = Topology::of(index, first).map(|it| (it, first.standing.gang.as_ref().filter(|_| has_history)));
+        let profile = &first.pod.profile;
+        let kind = (precedence, surges, profile.is_launcher, profile.preempts.then_some(profile.priority));
+        Some(Self {
+            order,
+            queue: first.standing.queue.clone(),
+            since,
+            cost: index.cost(members),
+            class: fingerprint((sizes, topology, kind)),
+            shapes,
+            precedence,
+            surges,
+            failed_domains,
+        })
+    }
+
+    /// A released pod that still needs a node, as a unit of its own.
+    pub(super) fn unplaced(index: &Index, entry: &Entry) -> Option<Self> {
+        let since = entry.pod.arrival;
+        let order = Order::of_pod(index, entry, since);
+        let terms = Terms { order, since, precedence: Precedence::None, surges: false, failed_domains: Vec::new() };
+        Self::new(index, &[entry], terms)
+    }
+
+    /// Shape by shape. A placement lists its nodes in this order.
+    pub fn members(&self) -> impl Iterator<Item = &PodKey> {
+        self.shapes.iter().flat_map(|shape| &shape.pods)
+    }
+
+    pub fn len(&self) -> usize {
+        self.shapes.iter().map(|shape| shape.pods.len()).sum()
+    }
+
+    /// The member that stands for all.
+    pub fn first<'a>(&self, index: &'a Index) -> Option<&'a Entry> {
+        index.pod(*self.members().next()?)
+    }
+
+    /// Each member's shape, in the order of [`Self::members`].
+    pub(super) fn member_shapes(&self) -> impl Iterator<Item = &Shape> {
+        self.shapes.iter().flat_map(|shape| std::iter::repeat_n(shape, shape.pods.len()))
+    }
+}
+
+fn shapes_of(members: &[&Entry]) -> Vec<Shape> {
+    let (mut shapes, mut positions) = (Vec::<Shape>::with_capacity(1), BTreeMap::new());
+    for Entry { key, pod, .. } in members.iter().copied() {
+        let id = fingerprint((&pod.requests, &pod.constraints));
+        let position = *positions.entry(id).or_insert_with(|| {
+            let (requests, constraints) = (pod.requests.clone(), pod.constraints.clone().unwrap_or_default());
+            shapes.push(Shape { id, requests, constraints, pods: Vec::with_capacity(1) });
+            shapes.len() - 1
+        });
+        shapes[position].pods.push(*key);
+    }
+    shapes
+}

@@ -1,0 +1,99 @@
+//! Narrows where a gated pod may go, in the only ways that the API server allows: new `nodeSelector` keys, more
+//! requirements in every term of its node affinity, and preferred terms.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Name, patch::Patch, selector::Selector},
+    index::records::Constraints,
+};
+
+/// Each avoided node is a requirement of its own. Past this, the reservation rests on the pool's sum alone.
+const MOST_AVOIDED: usize = 32;
+/// Either weight outscores kube-scheduler's own wish to spread.
+const FIRST_CHOICE: u8 = 100;
+const OTHER_CHOICE: u8 = 70;
+const NODE_AFFINITY: &str = "/spec/affinity/nodeAffinity";
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+
+#[derive(Default)]
+pub(super) struct Narrowing<'a> {
+    pub(super) pool: Option<&'a Selector>,
+    pub(super) domain: Option<&'a (Name, Name)>,
+    /// Nodes whose room is meant for other pods.
+    pub(super) avoid: Vec<&'a Name>,
+    /// Nodes to fill before others, the best first.
+    pub(super) prefer: Vec<&'a Name>,
+}
+
+/// A requirement on a node's name takes only one value.
+fn by_name(operator: &str, node: &Name) -> Value {
+    json!({"key": "metadata.name", "operator": operator, "values": [node]})
+}
+
+impl Narrowing<'_> {
+    pub(super) fn apply(&self, wants: &Constraints, patch: &mut Patch) {
+        self.select(wants, patch);
+        let expressions = self.pool.iter().flat_map(|pool| &pool.match_expressions).map(|it| json!(it)).collect();
+        let fields = self.avoid.iter().take(MOST_AVOIDED).map(|node| by_name("NotIn", node)).collect();
+        let mut required: Vec<(&str, Vec<Value>)> = vec![("matchExpressions", expressions), ("matchFields", fields)];
+        required.retain(|(_, more)| !more.is_empty());
+        if required.is_empty() && self.prefer.is_empty() {
+            return;
+        }
+        let affinity = wants.affinity.as_ref();
+        match affinity.map(|affinity| affinity.node_affinity.is_some()) {
+            None => patch.add("/spec/affinity", json!({"nodeAffinity": {}})),
+            Some(false) => patch.add(NODE_AFFINITY, json!({})),
+            Some(true) => {}
+        }
+        require(wants, &required, patch);
+        let has_preferences = affinity.and_then(|it| it.node_affinity.as_ref()?.preferred.as_ref()).is_some();
+        let weights = [FIRST_CHOICE].into_iter().chain(std::iter::repeat(OTHER_CHOICE));
+        let term = |(node, weight): (&&Name, u8)| json!({"weight": weight, "preference": {"matchFields": [by_name("In", node)]}});
+        let terms: Vec<_> = self.prefer.iter().zip(weights).map(term).collect();
+        append(patch, &format!("{NODE_AFFINITY}/{PREFERRED}"), has_preferences, &terms);
+    }
+
+    fn select(&self, wants: &Constraints, patch: &mut Patch) {
+        let of_pool = self.pool.iter().flat_map(|pool| &pool.match_labels).map(|(key, value)| (&**key, &**value));
+        let labels: BTreeMap<&str, &str> = of_pool.chain(self.domain.map(|(key, value)| (&**key, &**value))).collect();
+        let is_new = |(key, _): &(&str, &str)| wants.selector.as_ref().is_none_or(|known| known.get(key).is_none());
+        patch.set_keys("/spec/nodeSelector", wants.selector.is_some(), labels.into_iter().filter(is_new));
+    }
+}
+
+/// Adds these lists of requirements to every term of the pod's required node affinity.
+fn require(wants: &Constraints, lists: &[(&str, Vec<Value>)], patch: &mut Patch) {
+    if wants.terms().is_empty() && !lists.is_empty() {
+        let term: BTreeMap<_, _> = lists.iter().cloned().collect();
+        patch.add(format!("{NODE_AFFINITY}/{REQUIRED}"), json!({"nodeSelectorTerms": [term]}));
+    }
+    for (index, term) in wants.terms().iter().enumerate() {
+        // An empty term matches no node, and must go on matching none.
+        if term.match_expressions.is_empty() && term.match_fields.is_empty() {
+            continue;
+        }
+        for (list, more) in lists {
+            let known = if *list == "matchFields" { &term.match_fields } else { &term.match_expressions };
+            append(
+                patch,
+                &format!("{NODE_AFFINITY}/{REQUIRED}/nodeSelectorTerms/{index}/{list}"),
+                !known.is_empty(),
+                more,
+            );
+        }
+    }
+}
+
+/// A patch cannot add to a list that is absent, so then it adds the list whole.
+fn append(patch: &mut Patch, list: &str, is_present: bool, items: &[Value]) {
+    if is_present {
+        items.iter().for_each(|item| patch.add(format!("{list}/-"), item));
+    } else if !items.is_empty() {
+        patch.add(list, items);
+    }
+}

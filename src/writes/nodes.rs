@@ -1,0 +1,188 @@
+//! Writes each node's verdict onto it: the condition, then the taints. A steady node costs no writes.
+
+use std::{collections::HashMap, time::Duration};
+
+use serde_json::json;
+
+use super::{
+    action::{Subject, Write},
+    status::Reporter,
+};
+use crate::{
+    api::{Name, kind::Kind, names, pod::Taint, pressure_policy::Mode, time::Moment, verb::Verb},
+    index::{
+        Index,
+        catalog::global,
+        records::{HELD_OPEN, Node},
+    },
+    pressure::{
+        guard::{self, Candidate, Mark},
+        tracker::{Tracker, Verdict},
+    },
+};
+
+/// How long a write has to show in the watch before it is sent again.
+const RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Default)]
+pub struct Verdicts {
+    /// Every node is as it should be, and nothing has changed since that was found.
+    is_settled: bool,
+    /// By the node's uid: the resourceVersion that our last write was based on, and when that was sent.
+    written: HashMap<Name, (String, Moment)>,
+    /// By the node's uid: the verdict that the policy's status has counted, and since when.
+    counted: HashMap<Name, (Verdict, Moment)>,
+}
+
+/// A node that is not as it should be, and the next write toward that.
+struct Due<'a> {
+    node: &'a Node,
+    has: Mark,
+    wants: Mark,
+    write: Write,
+}
+
+impl Verdicts {
+    /// A verdict, a node or a policy has changed.
+    pub fn look_again(&mut self) {
+        self.is_settled = false;
+    }
+
+    /// At most `most` writes. Nodes whose mark changes go first.
+    pub fn next(&mut self, index: &Index, reporter: &mut Reporter, most: usize) -> Vec<Write> {
+        if self.is_settled {
+            return Vec::new();
+        }
+        self.count_stalls(index, reporter);
+        let (now, mut due) = (index.now(), due_writes(index));
+        self.is_settled = due.is_empty();
+        self.written.retain(|_, (_, at)| *at + RETRY > now);
+
+        // No node is closed while one that should open is still shut, or the cap could be passed for a moment.
+        let is_opening = due.iter().any(|it| it.has == Mark::Closed && it.wants != Mark::Closed && it.node.schedulable);
+        due.retain(|Due { node, wants, write, .. }| {
+            let is_pending = self.written.get(&node.uid).is_some_and(|(version, _)| *version == node.version);
+            let closes = *wants == Mark::Closed && write.what == "taint";
+            !(is_pending || (is_opening && closes))
+        });
+        due.sort_by_key(|due| due.has == due.wants);
+        due.truncate(most);
+        self.written.extend(due.iter().map(|due| (due.node.uid.clone(), (due.node.version.clone(), now))));
+        due.into_iter().map(|due| due.write).collect()
+    }
+
+    /// Counts the stalls that have begun, and the length of those that have ended, for the policies' status.
+    fn count_stalls(&mut self, index: &Index, reporter: &mut Reporter) {
+        let (now, before) = (index.now(), std::mem::take(&mut self.counted));
+        for (_, node, entry) in index.fleet().nodes() {
+            let stored = || Some((node.verdict()?.0, node.condition.as_ref()?.last_transition_time.unwrap_or(now)));
+            let mut counted = before.get(&node.uid).copied().or_else(stored);
+            let verdict = entry.tracker.as_ref().and_then(Tracker::verdict).map(|(verdict, _)| verdict);
+            if let Some(verdict) = verdict.filter(|verdict| counted.is_none_or(|(was, _)| was != *verdict)) {
+                let ended = counted.filter(|(was, _)| *was == Verdict::Stalled).map(|(_, since)| now.since(since));
+                let more = [u64::from(verdict == Verdict::Stalled), ended.unwrap_or_default().as_secs()];
+                if let Some(policy) = index.catalog().pressure_policy(node).0 {
+                    reporter.count((Kind::PressurePolicy, policy.clone()), more);
+                }
+                counted = Some((verdict, now));
+            }
+            self.counted.extend(counted.map(|counted| (node.uid.clone(), counted)));
+        }
+    }
+}
+
+fn mark_of(node: &Node) -> Mark {
+    match node.closing_taint() {
+        Some(_) => Mark::Closed,
+        None if node.taints.iter().any(Taint::is_ours) => Mark::Avoided,
+        None => Mark::None,
+    }
+}
+
+fn candidate(node: &Node, tracker: &Tracker, policy: usize) -> Candidate {
+    let verdict = tracker.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict);
+    let pressure = tracker.pressure.map_or(0.0, |pressure| pressure.weighted);
+    Candidate {
+        policy,
+        verdict,
+        severity: if verdict == Verdict::Stalled { tracker.stall } else { pressure },
+        has: mark_of(node),
+        schedulable: node.schedulable,
+        untainted: node.taints.iter().all(|taint| taint.is_ours() || !taint.repels()),
+    }
+}
+
+fn due_writes(index: &Index) -> Vec<Due<'_>> {
+    let nodes = index.fleet().nodes().filter_map(|(name, node, entry)| Some((name, node, entry.tracker.as_ref()?)));
+    let mut nodes: Vec<_> = nodes.collect();
+    nodes.sort_unstable_by_key(|(name, ..)| *name);
+    let (mut ids, mut policies, mut candidates) = (Vec::new(), Vec::new(), Vec::new());
+    for (_, node, tracker) in &nodes {
+        let (id, spec) = index.catalog().pressure_policy(node);
+        let policy = ids.iter().position(|known| *known == id).unwrap_or_else(|| {
+            ids.push(id);
+            policies.push(spec);
+            ids.len() - 1
+        });
+        candidates.push(candidate(node, tracker, policy));
+    }
+    let marks = guard::marks(&candidates, &policies);
+
+    let mut due = Vec::new();
+    for (((name, node, tracker), candidate), wants) in nodes.into_iter().zip(&candidates).zip(marks) {
+        let is_held_open = candidate.verdict == Verdict::Stalled
+            && policies[candidate.policy].mode == Mode::Enforce
+            && wants != Mark::Closed;
+        let ending = if is_held_open { HELD_OPEN } else { "" };
+        let said = |(verdict, cause)| condition(name, node, verdict, &format!("{cause}{ending}"), index.now());
+        // The condition goes first, because a refusal quotes it.
+        let write = tracker.verdict().and_then(said).or_else(|| taints(name, node, wants, index.now()));
+        due.extend(write.map(|write| Due { node, has: candidate.has, wants, write }));
+    }
+    due
+}
+
+fn subject(name: &Name, node: &Node) -> Subject {
+    Subject { kind: Kind::Node, id: global(name), uid: node.uid.clone() }
+}
+
+fn condition(name: &Name, node: &Node, verdict: Verdict, message: &str, now: Moment) -> Option<Write> {
+    let old = node.condition.as_ref().filter(|old| old.reason == verdict.as_str());
+    if old.is_some_and(|old| old.message == message) {
+        return None;
+    }
+    let status = match verdict {
+        Verdict::Stalled => "True",
+        Verdict::Unknown => "Unknown",
+        _ => "False",
+    };
+    let since = old.and_then(|old| old.last_transition_time).unwrap_or(now).whole_seconds();
+    let condition = json!({"type": names::STALLED_CONDITION, "status": status, "reason": verdict, "message": message, "lastTransitionTime": since});
+    let body = json!({"metadata": {"resourceVersion": node.version}, "status": {"conditions": [condition]}});
+    let subject = subject(name, node);
+    // That a node is calm when we first see it is no news.
+    let news = old.is_none() && (node.condition.is_some() || verdict != Verdict::Calm);
+    let event = news.then(|| subject.event(verdict != Verdict::Calm, verdict.as_str(), message, now));
+    Some(Write::new("condition", Verb::StrategicPatch, format!("{}/status", subject.path()), body).then(event))
+}
+
+/// The list is replaced whole, so the resourceVersion keeps us from overwriting another writer's taint.
+fn taints(name: &Name, node: &Node, mark: Mark, now: Moment) -> Option<Write> {
+    let wanted = match mark {
+        Mark::None => None,
+        Mark::Avoided => Some((names::PRESSURED_TAINT, "PreferNoSchedule")),
+        Mark::Closed => Some((names::STALLED_TAINT, "NoSchedule")),
+    };
+    if node.taints.iter().filter(|taint| taint.is_ours()).map(|taint| (&*taint.key, &*taint.effect)).eq(wanted) {
+        return None;
+    }
+    let ours = wanted.map(|(key, effect)| Taint {
+        key: key.into(),
+        value: None,
+        effect: effect.into(),
+        time_added: Some(now.whole_seconds()),
+    });
+    let taints: Vec<_> = node.taints.iter().filter(|taint| !taint.is_ours()).cloned().chain(ours).collect();
+    let body = json!({"metadata": {"resourceVersion": node.version}, "spec": {"taints": taints}});
+    Some(Write::new("taint", Verb::MergePatch, subject(name, node).path(), body))
+}

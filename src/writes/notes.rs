@@ -1,0 +1,259 @@
+//! Tells waiting pods why they wait.
+//!
+//! A condition costs two writes, since it must be taken back after the release. So only the front of a queue gets one, and a pod
+//! deep in a backlog gets a single Event.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    time::Duration,
+};
+
+use rustc_hash::FxHashMap;
+use serde_json::json;
+
+use super::action::{Subject, Write, condition, status_patch};
+use crate::{
+    api::{
+        fingerprint,
+        meta::Id,
+        names,
+        time::{Moment, Span},
+    },
+    index::{
+        Index,
+        pods::{Entry, PodKey, Role},
+        timers::Timers,
+    },
+    scheduler::{Scheduler, backlog::obstacles::Obstacle, reasons::wait::Wait},
+};
+
+/// A shorter wait costs no writes.
+const QUIET: Duration = Duration::from_secs(2);
+/// So many pods of a queue get the condition.
+const FRONT: usize = 500;
+/// So many are kept up to date, at most once in `ROUND`.
+const HEAD: usize = 10;
+const ROUND: Duration = Duration::from_secs(5);
+/// Figures alone are refreshed no more often than this.
+const REFRESH: Duration = Duration::from_secs(30);
+/// How many pods one queue may have written to before the next has its turn.
+const SHARE: usize = 8;
+/// How many queues one batch looks into.
+const MOST_QUEUES: usize = 64;
+/// In a longer line, the head is told its position once in so many releases. That keeps the writes for each pod under three.
+const LONG_LINE: usize = 1000;
+const QUIET_RELEASES: usize = 100;
+
+/// What a pod was last told.
+#[derive(Clone, Copy, Debug)]
+struct Note {
+    reason: &'static str,
+    position: Option<usize>,
+    message: u64,
+    at: Moment,
+}
+
+#[derive(Debug)]
+struct Listener {
+    queue: Id,
+    arrival: Moment,
+    note: Option<Note>,
+}
+
+#[derive(Debug, Default)]
+struct Audience {
+    /// The pods that have not been told their present reason, by arrival.
+    untold: BTreeSet<(Moment, PodKey)>,
+    /// The foremost pods may need a new reason, and when they may next be given one.
+    head_is_stale: bool,
+    next_round: Moment,
+    /// How many more releases must pass before a long line's positions are told again.
+    quiet_for: usize,
+}
+
+#[derive(Debug, Default)]
+pub struct Narrator {
+    pods: FxHashMap<PodKey, Listener>,
+    /// The queues that have waiting pods.
+    queues: BTreeMap<Id, Audience>,
+    /// Released pods whose condition still says that they wait.
+    retractions: Timers<PodKey>,
+    /// Whose turn it was last.
+    last: Option<Id>,
+}
+
+impl Narrator {
+    pub fn pod_changed(&mut self, index: &Index, key: PodKey) {
+        let entry = index.pod(key);
+        let is_misinformed =
+            entry.is_some_and(|it| it.standing.role.is_charged() && it.pod.progress.told && it.pod.gate.is_none());
+        self.retractions.set(&key, is_misinformed.then(|| self.retractions.get(&key).unwrap_or(index.now())));
+
+        let waiting = entry.filter(|entry| entry.standing.role == Role::Waiting);
+        let place = waiting.map(|entry| (&entry.standing.queue, entry.pod.arrival));
+        if self.pods.get(&key).map(|known| (&known.queue, known.arrival)) == place {
+            return;
+        }
+        if let Some(Listener { queue, arrival, .. }) = self.pods.remove(&key) {
+            self.queues.get_mut(&queue).map(|audience| audience.untold.remove(&(arrival, key)));
+            if index.usage(&queue).is_none_or(|usage| usage.waiting.is_empty()) {
+                self.queues.remove(&queue);
+            }
+        }
+        if let Some((queue, arrival)) = place {
+            self.pods.insert(key, Listener { queue: queue.clone(), arrival, note: None });
+            self.retell(key);
+        }
+    }
+
+    /// The pod's reason may have changed.
+    pub fn retell(&mut self, pod: PodKey) {
+        if let Some(listener) = self.pods.get(&pod) {
+            self.queues.entry(listener.queue.clone()).or_default().untold.insert((listener.arrival, pod));
+        }
+    }
+
+    /// The Queue itself has changed, which all of its front hears at once.
+    pub fn retell_front(&mut self, index: &Index, queue: &Id) {
+        index
+            .usage(queue)
+            .into_iter()
+            .flat_map(|usage| &usage.waiting)
+            .take(FRONT)
+            .for_each(|(_, pod)| self.retell(*pod));
+        self.retell_head(queue);
+    }
+
+    pub fn retell_head(&mut self, queue: &Id) {
+        if let Some(audience) = self.queues.get_mut(queue) {
+            audience.head_is_stale = true;
+        }
+    }
+
+    pub fn released_from(&mut self, queue: &Id) {
+        if let Some(audience) = self.queues.get_mut(queue) {
+            audience.quiet_for = audience.quiet_for.saturating_sub(1);
+        }
+    }
+
+    /// A small batch. Empty when there is nothing to say now.
+    pub fn next(&mut self, index: &Index, scheduler: &mut Scheduler) -> Vec<Write> {
+        let (now, mut writes) = (index.now(), self.retract(index));
+        let is_due = |audience: &Audience| {
+            audience.untold.first().is_some_and(|(arrival, _)| *arrival + QUIET <= now)
+                || (audience.head_is_stale && audience.next_round <= now)
+        };
+        // Once round the queues at most, from where the last batch ended.
+        let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let round = self.queues.range((after, Bound::Unbounded)).chain(&self.queues).take(self.queues.len());
+        let due: Vec<_> = round.filter(|(_, it)| is_due(it)).take(MOST_QUEUES).map(|(id, _)| id.clone()).collect();
+        for id in due {
+            for entry in index.pods(&self.pods_to_tell(index, scheduler, &id)) {
+                writes.extend(self.tell(index, scheduler, entry));
+            }
+            self.last = Some(id);
+            if writes.len() >= SHARE {
+                break;
+            }
+        }
+        writes
+    }
+
+    fn retract(&mut self, index: &Index) -> Vec<Write> {
+        let (now, mut writes) = (index.now(), Vec::new());
+        while writes.len() < SHARE / 2
+            && let Some(entry) = self.retractions.pop_due(now).and_then(|pod| index.pod(pod))
+        {
+            // In case the write is lost.
+            self.retractions.set(&entry.key, Some(now + ROUND));
+            let at = entry.released().map_or(now, |released| released.at);
+            let message = format!("released after {}", Span::about(at.since(entry.pod.arrival)));
+            let admitted = condition(names::ADMITTED_CONDITION, true, "Released", &message, at);
+            writes.push(status_patch("note", &entry.pod, json!({"conditions": [admitted]})));
+        }
+        writes
+    }
+
+    fn pods_to_tell(&mut self, index: &Index, scheduler: &Scheduler, id: &Id) -> Vec<PodKey> {
+        let (now, mut pods) = (index.now(), BTreeSet::new());
+        let Some((audience, usage)) = self.queues.get_mut(id).zip(index.usage(id)) else { return Vec::new() };
+        while pods.len() < SHARE && audience.untold.first().is_some_and(|(arrival, _)| *arrival + QUIET <= now) {
+            pods.extend(audience.untold.pop_first());
+        }
+        if audience.head_is_stale && audience.next_round <= now {
+            (audience.head_is_stale, audience.next_round) = (false, now + ROUND);
+            if usage.waiting.len() <= LONG_LINE || [0, QUIET_RELEASES].contains(&audience.quiet_for) {
+                audience.quiet_for = QUIET_RELEASES;
+                let units = scheduler.backlog().lines(id).into_iter().flat_map(|lines| lines.units());
+                pods.extend(index.pods(units.flat_map(|unit| unit.members()).take(HEAD)).map(Entry::arrival_key));
+                pods.extend(usage.waiting.iter().take(HEAD));
+            }
+        }
+        pods.into_iter().filter(|(arrival, _)| *arrival + QUIET <= now).map(|(_, pod)| pod).collect()
+    }
+
+    fn tell(&mut self, index: &Index, scheduler: &mut Scheduler, entry: &Entry) -> Vec<Write> {
+        let (id, now, wait) = (&entry.standing.queue, index.now(), scheduler.wait(index, entry));
+        let Some(listener) = self.pods.get_mut(&entry.key).filter(|_| wait != Wait::Obstacle(Obstacle::Leaving)) else {
+            return Vec::new();
+        };
+        let (backlog, is_ready) = (scheduler.backlog(), !matches!(wait, Wait::Obstacle(_)));
+        let line = backlog.lines(id).zip(backlog.unit_of(entry));
+        let position = line.and_then(|(lines, unit)| lines.units().take(FRONT).position(|it| it.order == unit.order));
+        let note = Note {
+            reason: wait.reason(),
+            position: position.filter(|index| *index < HEAD),
+            message: fingerprint(wait.to_string()),
+            at: now,
+        };
+        match listener.note {
+            // An earlier leader has told it.
+            None if entry.pod.progress.told && note.position.is_none() && is_ready && !wait.needs_someone() => {
+                listener.note = Some(note);
+                return Vec::new();
+            }
+            Some(old) if (old.reason, old.position) != (note.reason, note.position) => {}
+            Some(old) if old.message == note.message => return Vec::new(),
+            // Only its figures have changed, and will be refreshed.
+            Some(old) if is_ready && old.at + REFRESH > now && !wait.needs_someone() => {
+                self.retell_head(id);
+                return Vec::new();
+            }
+            _ => {}
+        }
+        let before = listener.note.replace(note);
+        let position = position.zip(line).map(|(index, (lines, _))| (index + 1, lines.len()));
+        note_writes(index, entry, &wait, position, before, note)
+    }
+}
+
+/// `position` is from 1, with the length of the line.
+fn note_writes(
+    index: &Index,
+    entry: &Entry,
+    wait: &Wait,
+    position: Option<(usize, usize)>,
+    before: Option<Note>,
+    note: Note,
+) -> Vec<Write> {
+    let (id, pod, mut writes) = (&entry.standing.queue, &entry.pod, Vec::new());
+    let plain = if id.name.is_empty() { wait.to_string() } else { format!("in queue {}: {wait}", id.name) };
+    let placed = position.map_or_else(|| plain.clone(), |(place, of)| format!("position {place} of {of} {plain}"));
+    // Each Event is a new object, so a position alone earns one only as it halves.
+    let stage = |note: Note| (note.reason, note.position.map(|index| (index + 1).ilog2()));
+    if before.map(stage) != Some(stage(note)) {
+        let hint = pod.profile.framework.and_then(|framework| framework.hint).filter(|_| before.is_none());
+        let message = hint.map_or_else(|| placed.clone(), |hint| format!("{placed}. {hint}"));
+        writes.push(Subject::pod(pod).event(wait.needs_someone(), note.reason, &message, index.now()));
+    }
+    let mut front = index.usage(id).into_iter().flat_map(|usage| &usage.waiting).take(FRONT);
+    if position.is_some() || pod.progress.told || front.any(|(_, other)| *other == entry.key) {
+        let reason = pod.profile.framework.and_then(|framework| framework.shown_reason).unwrap_or(note.reason);
+        // Past the head, a position would soon be wrong, and is left to the Event.
+        let message = if note.position.is_some() { placed } else { plain };
+        let admitted = condition(names::ADMITTED_CONDITION, false, reason, &message, pod.arrival);
+        writes.push(status_patch("note", pod, json!({"conditions": [admitted]})));
+    }
+    writes
+}

@@ -1,0 +1,175 @@
+//! The status of our four kinds, written only on change and at most every five seconds.
+
+mod kinds;
+mod recent;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Bound,
+    time::Duration,
+};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::recent::Releases;
+use super::{action::Write, notes::Narrator, throttle::Throttle};
+use crate::{
+    api::{Name, kind::Kind, meta::Id, patch::Patch, time::Moment, verb::Verb},
+    index::{Index, catalog::global, event::Change},
+    scheduler::Scheduler,
+};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+/// How many statuses one call works out.
+const BATCH: usize = 16;
+
+type Report = (Kind, Id);
+
+#[derive(Debug)]
+pub struct Reporter {
+    /// Objects whose status may be out of date, and kinds of which all may be.
+    stale: BTreeSet<Report>,
+    stale_kinds: BTreeSet<Kind>,
+    /// Whose turn it was last, so that busy queues early in the alphabet do not starve the rest.
+    last: Option<Report>,
+    throttle: Throttle<Report>,
+    /// Counters live in the status itself, so that they outlast a leader. These are not in it yet.
+    uncounted: HashMap<Report, [u64; 2]>,
+    /// The counters last sent, in case a write is lost.
+    sent: HashMap<Report, [u64; 2]>,
+    releases: HashMap<Id, Releases>,
+}
+
+impl Default for Reporter {
+    fn default() -> Self {
+        Self {
+            stale: BTreeSet::new(),
+            stale_kinds: Kind::all().filter(|kind| kind.is_ours()).collect(),
+            last: None,
+            throttle: Throttle::default(),
+            uncounted: HashMap::new(),
+            sent: HashMap::new(),
+            releases: HashMap::new(),
+        }
+    }
+}
+
+impl Reporter {
+    pub fn observe(&mut self, index: &Index, change: &Change) {
+        match change {
+            Change::Usage(queue) | Change::Waiting(queue) => self.queue_changed(index, queue),
+            Change::PoolRoom(pool) | Change::PoolSpec(pool) => self.pool_changed(pool),
+            Change::WouldHaveWaited(queue) => self.count((Kind::Queue, queue.clone()), [1, 0]),
+            Change::Object(kind, id) if kind.is_ours() => drop(self.stale.insert((*kind, id.clone()))),
+            Change::Object(Kind::Namespace, id) => self.namespace_changed(index, &id.name),
+            Change::Object(Kind::ResourceQuota, id) => self.namespace_changed(index, &id.namespace),
+            Change::Object(Kind::Node, _) | Change::Nodes => {
+                self.stale_kinds.extend([Kind::Pool, Kind::WorkloadPolicy])
+            }
+            Change::Object(Kind::PriorityClass, _) => drop(self.stale_kinds.insert(Kind::WorkloadPolicy)),
+            Change::Verdict => drop(self.stale_kinds.insert(Kind::PressurePolicy)),
+            _ => {}
+        }
+    }
+
+    pub fn queue_changed(&mut self, index: &Index, queue: &Id) {
+        let Some(usage) = index.usage(queue) else {
+            self.releases.remove(queue);
+            return;
+        };
+        if index.catalog().queues.get(queue).is_some() {
+            self.stale.insert((Kind::Queue, queue.clone()));
+        }
+        usage.pool.iter().for_each(|pool| self.pool_changed(pool));
+    }
+
+    fn pool_changed(&mut self, pool: &Name) {
+        self.stale.insert((Kind::Pool, global(pool)));
+    }
+
+    fn namespace_changed(&mut self, index: &Index, namespace: &Name) {
+        self.stale.extend(index.catalog().queues.within(namespace).map(|(id, _)| (Kind::Queue, id.clone())));
+    }
+
+    pub fn released_from(&mut self, queue: &Id, now: Moment, waited: Duration) {
+        self.releases.entry(queue.clone()).or_default().record(now, waited);
+    }
+
+    /// Adds to the counters of an object's status.
+    pub fn count(&mut self, report: Report, more: [u64; 2]) {
+        let counters = self.uncounted.entry(report.clone()).or_default();
+        *counters = [0, 1].map(|at| counters[at].saturating_add(more[at]));
+        self.stale.insert(report);
+    }
+
+    /// `None` when nothing is due.
+    pub fn next(&mut self, index: &Index, scheduler: &mut Scheduler, narrator: &mut Narrator) -> Option<Vec<Write>> {
+        let now = index.now();
+        while let Some(kind) = self.stale_kinds.pop_first() {
+            self.stale.extend(index.catalog().ids(kind).into_iter().map(|id| (kind, id)));
+        }
+        let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let round = self.stale.range((after, Bound::Unbounded)).chain(&self.stale).take(self.stale.len());
+        let due: Vec<_> =
+            round.filter(|it| self.throttle.take_turn(it, now, now + INTERVAL)).take(BATCH).cloned().collect();
+        self.last = Some(due.last()?.clone());
+
+        let mut writes = Vec::new();
+        for report in due {
+            let (kind, id) = &report;
+            let Some(status) = self.new_status(index, scheduler, &report) else {
+                self.throttle.give_back(&report);
+                self.stale.remove(&report);
+                continue;
+            };
+            if *kind == Kind::Pool {
+                // Their status, and their pods' reasons, quote the pool's room.
+                for queue in index.pool_usage(&id.name).into_iter().flat_map(|pool| &pool.queues) {
+                    self.stale.insert((Kind::Queue, queue.clone()));
+                    narrator.retell_head(queue);
+                }
+            }
+            // It stays stale, and is looked at once more in case this write is lost.
+            let mut patch = Patch::default();
+            patch.add("/status", status);
+            writes.push(Write::new("status", Verb::JsonPatch, format!("{}/status", kind.path(None, id)), patch));
+        }
+        Some(writes)
+    }
+
+    /// `None` if the stored one is right, or the object is gone.
+    fn new_status(&mut self, index: &Index, scheduler: &mut Scheduler, report: &Report) -> Option<Value> {
+        fn differs<T: PartialEq + Serialize>(new: T, stored: &T) -> Option<Value> {
+            (new != *stored).then(|| json!(new))
+        }
+        let ((kind, id), catalog) = (report, index.catalog());
+        match kind {
+            Kind::Queue => {
+                let queue = catalog.queues.get(id);
+                let [waited, _] = self.total(report, queue.map(|it| [it.status.would_have_waited.unwrap_or(0), 0]))?;
+                let recent = self.releases.get(id).and_then(Releases::summary);
+                differs(kinds::queue(index, scheduler, id, recent, waited)?, &queue?.status)
+            }
+            Kind::Pool => catalog.pools.get(id).and_then(|it| differs(kinds::pool(index, &id.name, it), &it.status)),
+            Kind::PressurePolicy => {
+                let policy = catalog.pressure_policies.get(id);
+                let counters = self.total(report, policy.map(|it| [it.status.stalls, it.status.stalled_seconds]))?;
+                differs(kinds::pressure_policy(index, id, counters)?, &policy?.status)
+            }
+            _ => {
+                catalog.workload_policies.get(id).and_then(|it| differs(kinds::workload_policy(index, it), &it.status))
+            }
+        }
+    }
+
+    /// The counters that an object's status should have. `None` if the object is gone.
+    fn total(&mut self, report: &Report, stored: Option<[u64; 2]>) -> Option<[u64; 2]> {
+        let (more, sent) =
+            (self.uncounted.remove(report).unwrap_or_default(), self.sent.remove(report).unwrap_or_default());
+        let stored = stored?;
+        let sums = [0, 1].map(|at| sent[at].max(stored[at]).saturating_add(more[at]));
+        self.sent.extend((sums != stored).then(|| (report.clone(), sums)));
+        Some(sums)
+    }
+}
