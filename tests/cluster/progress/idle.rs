@@ -13,8 +13,8 @@ pub fn no_room_is_kept_behind_a_service(lab: &Lab) {
     let teams @ [service, batch] = pool(lab, "idle", json!({"capacity": {"cpu": 16}}), queues);
     service.add(&service.app("Deployment", "web", json!({"replicas": 1})));
     service.has(1, running);
-    assert_says(&batch.hold(&batch.pod("big", "16"), "Blocked"), &["service"]);
-    is_reported_blocked(batch, "Blocked");
+    assert_says(&batch.hold(&batch.pod("big", "16"), "PoolFull"), &["service"]);
+    is_reported_blocked(batch, "PoolFull");
 
     for number in 0..12 {
         batch.add(&batch.pod(&format!("small-{number}"), "1"));
