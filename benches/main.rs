@@ -11,6 +11,7 @@ mod polling;
 mod report;
 mod reviews;
 mod scale;
+mod scheduler;
 mod simulated;
 
 use std::{
@@ -52,6 +53,9 @@ struct Options {
     /// The manifests.yaml of the same Kueue release
     #[arg(long, env = "KUEUE_MANIFESTS", requires = "kueue_binary", value_name = "FILE")]
     kueue_manifests: Option<PathBuf>,
+    /// The KTH SP2 log of the Parallel Workloads Archive, to simulate
+    #[arg(long, env = "KTH_TRACE", default_value = "../shared/data/traces/kth-sp2.swf.gz", value_name = "FILE")]
+    kth_trace: PathBuf,
     /// Run the mix with 1/N of its units, each N times as long
     #[arg(long, default_value = "5", value_name = "N", value_parser = mix::stretch)]
     mix_stretch: u32,
@@ -77,7 +81,9 @@ enum Benchmark {
     Mix,
     /// Extender calls with 5,000 node names
     Extender,
-    /// Memory and time at 5,000 nodes and 150,000 pods
+    /// The scheduler's cycles and events, and the simulation of a real trace
+    Scheduler,
+    /// Memory, time and pod changes at 5,000 nodes and 150,000 pods
     Scale,
     /// Polling 5,000 kubelets
     Polling,
@@ -150,6 +156,7 @@ fn run(name: Benchmark, options: &Options, report: &mut Report) -> Result<()> {
         Benchmark::Deep => deep::run(options, report),
         Benchmark::Mix => mix::run(options, report),
         Benchmark::Extender => extender::run(options, report),
+        Benchmark::Scheduler => scheduler::run(options, report),
         Benchmark::Scale => scale::run(options, report),
         Benchmark::Polling => polling::run(options, report),
     }

@@ -1,4 +1,4 @@
-//! As much of an API server as `serve` needs: paged lists, silent watches, a Lease and tokens.
+//! As much of an API server as `serve` needs: paged lists, watches, a Lease and tokens.
 //!
 //! Other writes are acknowledged and forgotten.
 
@@ -9,9 +9,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
-use futures::StreamExt;
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc::{UnboundedSender, unbounded},
+};
 use http::{Method, Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, Incoming};
@@ -38,6 +41,8 @@ struct State {
     first_page: Option<Instant>,
     /// When each collection was watched, if it has been since it was last listed.
     watched: HashMap<String, Option<Instant>>,
+    /// Feeds the latest watch of pods.
+    pod_events: Option<UnboundedSender<Value>>,
 }
 
 impl Api {
@@ -60,6 +65,17 @@ impl Api {
     pub fn relisted(&self) -> Option<Duration> {
         let state = self.is_watched().then(|| self.state())?;
         Some((*state.watched.get("pods")?)? - state.first_page?)
+    }
+
+    pub fn pod(&self, index: usize) -> Result<Value> {
+        let mut json = String::new();
+        (self.collections["pods"].write)(index, &mut json);
+        Ok(serde_json::from_str(&json)?)
+    }
+
+    pub fn send_pod_event(&self, kind: &str, pod: &Value) -> Result<()> {
+        let watch = self.state().pod_events.clone().context("pods are not watched")?;
+        watch.unbounded_send(json!({"type": kind, "object": pod})).context("the watch of pods has ended")
     }
 
     pub async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
@@ -111,11 +127,17 @@ impl Api {
         let length = query.get("timeoutSeconds").map_or(Ok(1800), |seconds| seconds.parse())?;
         let expired = self.expiry.clone().notified_owned();
         self.state().watched.entry(name.to_owned()).or_default().get_or_insert_with(Instant::now);
-        let gone = async move {
+        let (sender, changes) = unbounded();
+        if name == "pods" {
+            self.state().pod_events = Some(sender);
+        }
+        let ended = async move {
             timeout(Duration::from_secs(length), expired).await.ok()?;
-            Some(Ok(Frame::data(format!("{}\n", json!({"type": "ERROR", "object": failure(410, "Expired")})).into())))
-        };
-        Ok(StreamBody::new(futures::stream::once(gone).filter_map(async |frame| frame)).boxed_unsync())
+            Some(json!({"type": "ERROR", "object": failure(410, "Expired")}))
+        }
+        .shared();
+        let events = changes.take_until(ended.clone()).chain(ended.into_stream().filter_map(async |gone| gone));
+        Ok(StreamBody::new(events.map(|event| Ok(Frame::data(format!("{event}\n").into())))).boxed_unsync())
     }
 
     fn lease(&self, method: &Method, body: &[u8]) -> Result<(u16, Body)> {

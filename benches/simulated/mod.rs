@@ -3,6 +3,7 @@
 //! The real binary talks over TLS to an API server and kubelets that run in the benchmark's process.
 
 mod api;
+mod churn;
 mod kubelets;
 mod objects;
 
@@ -10,6 +11,7 @@ use std::{
     fs,
     process::Command,
     sync::Arc,
+    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -23,7 +25,7 @@ use tokio::{
 use self::api::Api;
 pub use self::{
     kubelets::Kubelets,
-    objects::{Size, node_name},
+    objects::{PODS_A_NODE, Size, node_name},
 };
 use crate::measure::{
     load::Endpoint,
@@ -80,7 +82,7 @@ impl Cluster {
             _servers: servers,
             _certificates: certificates,
         };
-        cluster.counted()?;
+        cluster.counted(size.waiting())?;
         Ok(cluster)
     }
 
@@ -88,8 +90,26 @@ impl Cluster {
     pub fn relist(&mut self) -> Result<Duration> {
         self.api.expire();
         self.stallgate.until("every kind to be watched again", || Ok(self.api.relisted().is_some()))?;
-        self.counted()?;
+        self.counted(self.size.waiting())?;
         self.api.relisted().context("a watch ended after the relist")
+    }
+
+    /// Sends pod changes at a steady rate, and gives the cores that stallgate used meanwhile.
+    pub fn churn(&mut self, a_second: usize, seconds: usize) -> Result<f64> {
+        let (meter, events) = (self.stallgate.meter(), a_second * seconds);
+        let (start, cpu_before) = (Instant::now(), meter.cpu()?);
+        for number in 0..events {
+            let (kind, pod) = churn::event(&self.api, self.size, number)?;
+            self.api.send_pod_event(kind, &pod)?;
+            let next = start + Duration::from_secs_f64((number + 1) as f64 / a_second as f64);
+            sleep(next.saturating_duration_since(Instant::now()));
+        }
+        let cores = (meter.cpu()? - cpu_before) / start.elapsed().as_secs_f64();
+
+        // The last pod waits. Once its deletion shows in the gauges, every event before it has been read.
+        self.api.send_pod_event("DELETED", &churn::versioned(self.api.pod(self.size.pods() - 1)?, events))?;
+        self.counted(self.size.waiting() - 1)?;
+        Ok(cores)
     }
 
     pub fn metric(&self, name: &str, labelled: &str) -> f64 {
@@ -97,8 +117,8 @@ impl Cluster {
     }
 
     /// A server that dropped pods would look fast and small, so its gauges must add up to the cluster.
-    fn counted(&mut self) -> Result<()> {
-        let expected = [self.size.running(), self.size.waiting()].map(|pods| pods as f64);
+    fn counted(&mut self, waiting: usize) -> Result<()> {
+        let expected = [self.size.running(), waiting].map(|pods| pods as f64);
         let what = format!("the queues' gauges to show {expected:?} running and waiting pods");
         let counted = || {
             // A scrape of this size is not free, and would count as stallgate's work.

@@ -1,6 +1,6 @@
 //! The simulated cluster's objects, written on demand from the recorded pod and Job.
 //!
-//! Each Job has 10 pods, and each namespace has 15 Jobs and one full Queue. Ten Queues share a Pool.
+//! Each Job has 10 pods, and each namespace has 15 Jobs and one full Queue. Ten Queues share a Pool of 50 nodes.
 
 use std::{collections::HashMap, fmt::Write};
 
@@ -14,6 +14,9 @@ pub const PODS_A_NODE: usize = 30;
 const PODS_A_JOB: usize = 10;
 const JOBS_A_QUEUE: usize = 15;
 const QUEUES_A_POOL: usize = 10;
+const PODS_A_POOL: usize = PODS_A_JOB * JOBS_A_QUEUE * QUEUES_A_POOL;
+const NODES_A_POOL: usize = PODS_A_POOL / PODS_A_NODE;
+const POOL_LABEL: &str = "example.com/pool";
 const THEN: &str = "2026-01-01T00:00:00Z";
 
 #[derive(Clone, Copy)]
@@ -48,6 +51,14 @@ impl Size {
 
     pub fn waiting(self) -> usize {
         self.count(Phase::Waiting)
+    }
+
+    /// The index of the first running pod from `index` on, going round at the end.
+    pub fn running_from(self, mut index: usize) -> usize {
+        while self.phase(index / PODS_A_JOB) != Phase::Running {
+            index += 1;
+        }
+        index % self.pods()
     }
 
     fn count(self, phase: Phase) -> usize {
@@ -90,7 +101,8 @@ pub fn collections(size: Size, kubelets: &Kubelets) -> Result<HashMap<&'static s
         )
     };
     let pool = move |index: usize| {
-        ours("Pool", metadata(&format!("pool-{index}"), 2, index), json!({"capacity": {"cpu": cpus * QUEUES_A_POOL}}))
+        let name = format!("pool-{index}");
+        ours("Pool", metadata(&name, 2, index), json!({"nodeSelector": {POOL_LABEL: name}}))
     };
     let namespace = |index: usize| {
         let mut metadata = metadata(&format!("team-{index}"), 3, index);
@@ -138,6 +150,7 @@ impl Template {
             let _ = match piece.as_str() {
                 text if position % 2 == 0 => page.write_str(text),
                 "namespace" => write!(page, "team-{}", job / JOBS_A_QUEUE),
+                "pool" => write!(page, "pool-{}", job / JOBS_A_QUEUE / QUEUES_A_POOL),
                 "job" => write!(page, "train-{job}"),
                 "job-uid" => page.write_str(&uid(4, job)),
                 "uid" => page.write_str(&uid(5, index)),
@@ -187,11 +200,11 @@ fn pods(size: Size) -> Result<Collection> {
         ];
         let marks = json!({
             "stallgate.dev/released-by": "stallgate-7d9c6b5f4-x2x8k_4f1c9a7e", "stallgate.dev/released-term": "1",
-            "stallgate.dev/released-at": arrival,
+            "stallgate.dev/released-at": arrival, "stallgate.dev/released-pool": "@pool@",
         });
         json!({
             "metadata": {"generation": 2, "annotations": marks},
-            "spec": {"nodeName": "@node@"},
+            "spec": {"nodeName": "@node@", "nodeSelector": {POOL_LABEL: "@pool@"}},
             "status": {
                 "phase": phase, "qosClass": "Burstable", "startTime": THEN, "hostIP": "127.0.0.1", "podIP": "127.0.0.1",
                 "conditions": types.map(|kind| json!({"type": kind, "status": "True", "lastProbeTime": null, "lastTransitionTime": THEN})),
@@ -219,7 +232,8 @@ fn pods(size: Size) -> Result<Collection> {
             Phase::Waiting => &waiting,
             Phase::Finished => &finished,
         };
-        template.fill(page, index / PODS_A_JOB, index, index % size.nodes);
+        let node = index / PODS_A_POOL * NODES_A_POOL + index % NODES_A_POOL;
+        template.fill(page, index / PODS_A_JOB, index, node);
     };
     Ok(Collection { count: size.pods(), write: Box::new(write) })
 }
@@ -253,6 +267,7 @@ fn nodes(size: Size, kubelets: &Kubelets) -> Collection {
             "kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64",
             "node.kubernetes.io/instance-type": "m7i.16xlarge", "topology.kubernetes.io/region": "eu-west-1",
             "topology.kubernetes.io/zone": format!("zone-{}", index % 3), "example.com/rack": format!("rack-{}", index / 40),
+            POOL_LABEL: format!("pool-{}", index / NODES_A_POOL),
         });
         let room = json!({"cpu": "64", "memory": "256Gi", "ephemeral-storage": "500Gi", "pods": "110"});
         let condition = |kind, status, reason| json!({"type": kind, "status": status, "reason": reason, "lastTransitionTime": THEN});
