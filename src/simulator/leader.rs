@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::cluster::{Change, Cluster};
 use crate::{
-    api::{kind::Kind, time::Moment, workload::Native},
+    api::{kind::Kind, meta::Id, time::Moment, workload::Native},
     engine::{
         Engine, Term,
         request::{Answer, Now, Request, RequestId},
@@ -104,6 +104,12 @@ impl Leader {
 
     pub fn answer(&mut self, id: RequestId, answer: Answer, now: Moment) {
         self.engine.answer(id, answer, clocks(now));
+    }
+
+    /// What a queue is charged, by quota key.
+    pub fn used(&self, queue: &Id) -> serde_json::Value {
+        let used = self.index().read().usage(queue).map(|usage| usage.totals.used.without_zeros());
+        serde_json::json!(used.unwrap_or_default())
     }
 
     /// When to step again, if no event or answer comes first. It is `now` while work is left.

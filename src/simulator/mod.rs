@@ -13,6 +13,7 @@
 //! join them over a network that fails.
 
 mod api_server;
+mod bare_pods;
 mod budgets;
 mod claims;
 mod cluster;

@@ -9,16 +9,18 @@ use crate::{
     resources::{amounts::Amounts, limits::Limits},
 };
 
-/// When a workload arrives, as a duration from the start. Without it, at the start.
+/// When a workload arrives or any other object is applied, as a duration from the start. Without it, at the start.
 pub const SIMULATE_AT: &str = "stallgate.dev/simulate-at";
-/// How long each of a workload's pods runs. Without it, until its deadline or for ever.
+/// How long each of a workload's pods runs. Without it, until its deadline or for ever. A service is deleted
+/// this long after its first pod starts.
 pub const SIMULATE_FOR: &str = "stallgate.dev/simulate-for";
 
 #[derive(Debug, Default)]
 pub struct Scenario {
     pub start: Moment,
     /// Nodes, Namespaces, Pools, Queues, policies and workloads, each with its namespace filled in. A namespace that
-    /// is not given counts as enabled.
+    /// is not given counts as enabled. A workload whose `ownerReferences` name a Pod among these is created once that
+    /// pod runs, and the pod ends when all such workloads have.
     pub objects: Vec<Value>,
     /// What a cluster holds at the start, stored as it is and without admission. `objects` are laid over these.
     pub existing: Vec<Value>,
@@ -83,7 +85,7 @@ pub struct QueueRun {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sample {
     pub at: Duration,
-    /// The requests of the pods that are on nodes.
+    /// The requests of the pods that are on nodes, and the devices of their claims.
     pub used: Amounts,
     /// How many pods are not on a node yet.
     pub waiting: usize,

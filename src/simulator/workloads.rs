@@ -1,4 +1,4 @@
-//! What every workload's controller shares, and the two simplest: a bare pod, and a launcher.
+//! What the controllers of all workloads share.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{
     cluster::{Cluster, Timer},
     jobs::JobState,
-    json::{self, text},
+    json,
     pods::{Phase, PodKey, State},
     replicas::Replicas,
 };
@@ -128,22 +128,6 @@ impl Cluster {
         WorkloadKey(self.workloads.all.len() - 1)
     }
 
-    /// If the workload names a declared pod as its owner, that pod becomes its launcher.
-    pub(super) fn link_to_launcher(&mut self, key: WorkloadKey) {
-        let workload = &self.workloads[key];
-        let mut owners = json::items(&workload.manifest["metadata"]["ownerReferences"]).iter();
-        let Some(owner) = owners.find(|owner| owner["kind"] == "Pod") else { return };
-        let name = ("Pod", Id::new(&workload.id.namespace, text(&owner["name"])));
-        if let Some(&launcher) = self.workloads.named.get(&name).filter(|launcher| **launcher != key) {
-            self.workloads[key].launcher = Some(launcher);
-            self.workloads[launcher].launches.insert(key);
-        }
-    }
-
-    pub(super) fn is_launching(&self, pod: PodKey) -> bool {
-        self.pods.get(&pod).is_some_and(|pod| !self.workloads[pod.workload].launches.is_empty())
-    }
-
     pub(super) fn arrive(&mut self, key: WorkloadKey) {
         self.report.submitted(key, self.now);
         if self.workloads[key].stage == Stage::Declared {
@@ -172,19 +156,16 @@ impl Cluster {
     }
 
     fn create_workload(&mut self, key: WorkloadKey) {
-        let mut owner = None;
-        if let Some(launcher) = self.workloads[key].launcher.map(|launcher| &self.workloads[launcher]) {
-            let Some(pod) = launcher.active.first().and_then(|pod| self.pods.get(pod)).filter(|pod| pod.state.ready)
-            else {
-                return;
-            };
-            owner = Some(json::controlled_by("v1", "Pod", &pod.id.name, text(&pod.object["metadata"]["uid"])));
-            self.report.submitted(key, self.now);
+        let owner = self.workloads[key].launcher.map(|launcher| self.reference_to_running(launcher));
+        match owner {
+            Some(None) => return,
+            Some(Some(_)) => self.report.submitted(key, self.now),
+            None => {}
         }
         let workload = &mut self.workloads[key];
         let mut manifest = workload.manifest.take();
         workload.stage = Stage::Created;
-        if let Some(owner) = owner {
+        if let Some(owner) = owner.flatten() {
             json::set(&mut manifest, &["metadata", "ownerReferences"], owner);
         }
         let created = match workload.controller {
@@ -261,29 +242,15 @@ impl Cluster {
             Controller::Job(job) => job.pod_changed(key, pod.index, before, after),
             Controller::Replicas(replicas) => replicas.pod_changed(key, pod.index, after),
         }
+        if after.ready && !before.ready {
+            for launched in workload.launches.clone() {
+                self.workloads.mark(launched);
+            }
+        }
         if after.phase == Phase::Succeeded && before.phase != Phase::Succeeded {
             self.report.progressed(self.now);
         }
         self.workloads.mark(pod.workload);
-    }
-
-    fn sync_bare_pod(&mut self, key: WorkloadKey) {
-        let Some((&pod_key, pod)) = self.workloads[key].pods.first().and_then(|pod| self.pods.get_key_value(pod))
-        else {
-            return self.end_workload(key, Some("it was stopped, and nothing makes a bare pod again".to_owned()));
-        };
-        if pod.state.is_live() {
-            for launched in self.workloads[key].launches.clone() {
-                self.workloads.mark(launched);
-            }
-            // A launcher may have waited only for its last pod.
-            return self.run_kubelet(pod_key);
-        }
-        let status = &pod.object["status"];
-        let cause = status["message"].as_str().or(status["reason"].as_str()).unwrap_or("it failed");
-        let note = (pod.state.phase == Phase::Failed).then(|| cause.to_owned());
-        self.drop_finished_pod(pod_key);
-        self.end_workload(key, note);
     }
 
     pub(super) fn drop_finished_pod(&mut self, key: PodKey) {

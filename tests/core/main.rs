@@ -13,6 +13,7 @@ mod pools;
 mod purity;
 mod recorded;
 mod released;
+mod sabotage;
 mod scenarios;
 mod sharing;
 mod simulation;

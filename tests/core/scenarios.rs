@@ -104,9 +104,9 @@ fn workloads_run_as_their_controllers_would() {
             "j 0..50",
         ),
         (
-            "a service is deleted after its run time, and stops within its grace period",
+            "a service is deleted after its run time; its room is free after its grace period and a wait for replacements",
             vec![quota(2), lasting(60, service("Deployment", "web", 2)), at(1, lasting(5, pod("a", 1)))],
-            "web 0..60, a 90..95",
+            "web 0..60, a 100..105",
         ),
         (
             "a launcher ends with its pods",
@@ -135,11 +135,14 @@ fn workloads_run_as_their_controllers_would() {
 
 #[test]
 fn a_rollout_replaces_pods_within_its_limits() {
-    for (kind, most) in [("Deployment", "5"), ("StatefulSet", "4")] {
-        let change = json!({"spec": {"template": {"spec": {"terminationGracePeriodSeconds": 0}}}});
-        let first = merged(service(kind, "web", 4), change);
-        let larger = json!({"spec": {"template": {"spec": {"containers": [{"resources": {"requests": {"cpu": 1, "memory": 1}}}]}}}});
-        let outcome = run(scenario(vec![quota(most.parse().unwrap()), first.clone(), at(60, merged(first, larger))]));
+    for (kind, most) in [("Deployment", 5), ("StatefulSet", 4)] {
+        let with_memory = |bytes: u32| {
+            let containers = json!([{"resources": {"requests": {"cpu": 1, "memory": bytes}}}]);
+            let spec = json!({"terminationGracePeriodSeconds": 0, "containers": containers});
+            merged(service(kind, "web", 4), json!({"spec": {"template": {"spec": spec}}}))
+        };
+
+        let outcome = run(scenario(vec![quota(most), with_memory(2), at(60, with_memory(1))]));
         assert_eq!(spans(&outcome), "web 0..60, web 60..", "{kind}");
         let last = outcome.queues.values().next().unwrap().samples.last().unwrap();
         assert_eq!((json!(last.used), last.waiting), (json!({"cpu": "4", "memory": "4", "pods": "4"}), 0), "{kind}");

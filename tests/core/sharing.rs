@@ -1,10 +1,10 @@
-//! A saturated pool over a long time, in the model cluster and under its oracle.
+//! A saturated pool over a long time, in the simulated cluster and under the oracle.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::model::{
-    World,
-    facts::{Owner, Phase, Pool, Queue, Size, UNLIMITED, Work},
+    Sabotage, World,
+    facts::{Owner, Pool, Queue, Size, UNLIMITED, Work},
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -18,8 +18,12 @@ struct Stream {
 
 impl Stream {
     fn new(seed: u64, cpus: u32, reclaim_after: Option<Duration>, queues: Vec<Queue>) -> Self {
-        let pool = Pool { capacity: Size(cpus, UNLIMITED), reclaim_after, ..Pool::default() };
-        Self { world: World::new(queues, pool), random: fastrand::Rng::with_seed(seed), ends: BTreeMap::new() }
+        let pool = Pool { capacity: Size(cpus, UNLIMITED, UNLIMITED), reclaim_after, ..Pool::default() };
+        Self {
+            world: World::new(queues, vec![pool], Vec::new(), Sabotage::default()),
+            random: fastrand::Rng::with_seed(seed),
+            ends: BTreeMap::new(),
+        }
     }
 
     fn cpus(&self, queue: usize) -> u32 {
@@ -33,7 +37,7 @@ impl Stream {
             let Some((_, longest)) = fed.iter().find(|(busy, _)| *busy == queue) else { continue };
             let lifetime = Duration::from_secs(self.random.u64(1..=*longest));
             if *self.ends.entry(id).or_insert(self.world.now + lifetime) <= self.world.now {
-                self.world.finish(id, Phase::Succeeded);
+                self.world.finish(id, true);
                 self.world.cancel(work);
             }
         }
@@ -50,7 +54,7 @@ impl Stream {
 }
 
 fn pod(queue: usize, cpus: u32) -> Work {
-    Work { queue, owner: Owner::ReplicaSet, size: Size(cpus, 0), width: 1, completions: 1, ..Work::default() }
+    Work { queue, size: Size::cpus(cpus), width: 1, completions: 1, ..Work::default() }
 }
 
 #[test]
@@ -84,7 +88,7 @@ fn a_large_unit_is_not_starved_by_another_queues_small_ones() {
     ] {
         let busy = Queue { weight: busy_weight, ..Queue::default() };
         let mut stream = Stream::new(cpus.into(), 8, None, vec![busy, Queue::default()]);
-        (0..own).for_each(|_| _ = stream.world.submit(pod(1, 1)));
+        (0..own).for_each(|_| _ = stream.world.submit(Work { owner: Owner::Service, ..pod(1, 1) }));
         (0..5).for_each(|_| stream.tick(&[(0, 10)]));
         let width = gang.unwrap_or(1);
         stream.world.submit(Work { gang, width, completions: width, ..pod(1, cpus) });
@@ -106,7 +110,7 @@ fn a_guarantee_comes_back_on_time_and_for_good() {
         let queues = guarantees.map(|guaranteed| Queue { guaranteed, ..Queue::default() });
         let mut stream = Stream::new(seed, 12, Some(SECOND * 20), queues.to_vec());
         while stream.cpus(0) < 12 {
-            let (owner, width) = (random.choice([Owner::Job, Owner::ReplicaSet]).unwrap(), random.u32(1..=3));
+            let (owner, width) = (random.choice([Owner::Job, Owner::Service]).unwrap(), random.u32(1..=3));
             let gang = (width > 1 && random.bool() && stream.cpus(0) + width <= 12).then_some(width);
             stream.world.submit(Work { owner, width, completions: width, gang, ..pod(0, 1) });
             stream.tick(&[]);
@@ -132,7 +136,7 @@ fn queues_that_all_want_more_than_their_guarantee_do_not_reclaim_in_a_cycle() {
         let guarantees = [(); 3].map(|()| random.u32(1..=3));
         let queues = guarantees.map(|guaranteed| Queue { guaranteed, ..Queue::default() });
         let mut stream = Stream::new(seed, 9, Some(SECOND * 5), queues.to_vec());
-        // A Job is taken whole, with its guaranteed part. Lending that out would make the next victim.
+        // If a Job lost its guaranteed part too, lending that out would make the next victim.
         for queue in 0..3 {
             let width = random.u32(5..=9);
             stream.world.submit(Work { owner: Owner::Job, width, completions: width, ..pod(queue, 1) });
@@ -143,6 +147,6 @@ fn queues_that_all_want_more_than_their_guarantee_do_not_reclaim_in_a_cycle() {
         let running = [0, 1, 2].map(|queue| stream.cpus(queue));
         assert!((0..3).all(|queue| running[queue] >= guarantees[queue]), "seed {seed}: {running:?} of {guarantees:?}");
         assert_eq!(running.iter().sum::<u32>(), 9, "seed {seed}");
-        assert!(stream.world.count("suspend") <= 3, "seed {seed}: {:?}", stream.world.tally);
+        assert!(stream.world.count("reclaim") <= 3, "seed {seed}: {:?}", stream.world.tally);
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded histories of the model cluster, each judged by the oracle.
+//! Seeded histories of the simulated cluster, each judged by the oracle.
 //!
 //! `SEEDS=17..18 cargo test --test core simulation` replays one, and `SEEDS=0..100000` searches further.
 
@@ -6,7 +6,25 @@ use std::{collections::BTreeMap, ops::Range, panic};
 
 use crate::model::history;
 
-const CHOICES: usize = 260;
+const CHOICES: usize = 320;
+/// What must happen in every kind of cluster.
+const EVERYWHERE: [&str; 15] = [
+    "lost request",
+    "lost reply",
+    "late request",
+    "stale release",
+    "fenced",
+    "refuse",
+    "relist",
+    "restart",
+    "new term",
+    "edit queue",
+    "expire",
+    "start timeout",
+    "launcher",
+    "replace",
+    "roll out",
+];
 
 fn seeds() -> Option<Range<u64>> {
     let text = std::env::var("SEEDS").ok()?;
@@ -18,7 +36,7 @@ fn seeds() -> Option<Range<u64>> {
 fn search(kind: u8, expected: &[&str]) {
     let mut seen = BTreeMap::<&str, usize>::new();
     let mut faults = BTreeMap::<String, Vec<(u64, String)>>::new();
-    let chosen: Vec<_> = seeds().unwrap_or(0..2000).filter(|seed| seed % 4 == u64::from(kind)).collect();
+    let chosen: Vec<_> = seeds().unwrap_or(0..800).filter(|seed| seed % 4 == u64::from(kind)).collect();
     for seed in &chosen {
         let mut choices = vec![kind; CHOICES];
         fastrand::Rng::with_seed(*seed).fill(&mut choices[1..]);
@@ -38,15 +56,14 @@ fn search(kind: u8, expected: &[&str]) {
     }
     println!("histories in which each thing happened: {seen:?}");
     assert!(faults.is_empty(), "rules were broken: {:?}", faults.keys());
-    let everywhere = ["lost reply", "stale release", "refuse", "restart", "new term", "edit queue", "expire"];
-    for what in everywhere.iter().chain(expected).filter(|_| seeds().is_none()) {
+    for what in EVERYWHERE.iter().chain(expected).filter(|_| seeds().is_none()) {
         assert!(seen.get(what).is_some_and(|count| count * 100 >= chosen.len()), "{what:?} is too rare to be tested");
     }
 }
 
 #[test]
 fn lone_queues_keep_every_rule() {
-    search(0, &["resize", "start timeout", "resume"]);
+    search(0, &["resize", "resume", "finished gang runs on"]);
 }
 
 #[test]
@@ -56,10 +73,10 @@ fn a_pool_keeps_every_rule() {
 
 #[test]
 fn a_pool_that_reclaims_keeps_every_rule() {
-    search(2, &["reclaim", "suspend", "resume", "spare"]);
+    search(2, &["reclaim", "suspend", "resume", "mark", "evict", "spare"]);
 }
 
 #[test]
 fn a_live_pool_keeps_every_rule() {
-    search(3, &["edit pool", "reclaim", "start timeout"]);
+    search(3, &["edit pool", "reclaim", "drain", "node dies", "unschedulable"]);
 }

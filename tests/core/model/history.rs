@@ -1,28 +1,24 @@
 //! One history: a random cluster, a spell of disorder, and then a calm in which everything must come right.
 
-use std::time::Duration;
+use stallgate::simulator::Kind;
 
 use super::{
-    World,
+    Progress, Sabotage, World,
     dice::Dice,
-    facts::{Owner, Phase, Pod, Pool, Queue, Size, UNLIMITED, Work},
-    nodes::Node,
-    server::PODS,
+    facts::{Claims, Health, Node, Owner, Pod, Pool, Queue, Size, State, UNLIMITED, Work},
+    network::Fate,
+    seconds,
 };
 
 const MOST_WORKS: usize = 12;
 
-fn seconds(n: u32) -> Duration {
-    Duration::from_secs(n.into())
-}
-
-/// The first byte chooses the kind of cluster: lone queues, a pool, a pool that reclaims, or a live pool.
+/// The first byte chooses the kind of cluster: lone queues, pools, pools that reclaim, or live pools.
 pub fn run(choices: Vec<u8>) -> World {
     let dice = &mut Dice::new(choices);
     let mut world = cluster(dice);
-    if world.truth.pool.reclaim_after.is_some() {
+    if world.truth.pool_of(0).reclaim_after.is_some() {
         // Reclaim has nothing to do until someone has borrowed.
-        (0..3).for_each(|_| _ = world.submit(work(dice, 0)));
+        (0..3).for_each(|_| world.submit_any(dice, 0));
         world.settle(true);
     }
     while !dice.is_spent() && world.fault.is_none() {
@@ -34,29 +30,44 @@ pub fn run(choices: Vec<u8>) -> World {
 }
 
 fn cap(dice: &mut Dice) -> Size {
-    Size(dice.within(3..=9), if dice.one_in(2) { dice.within(1..=3) } else { UNLIMITED })
+    let cpus = dice.within(3..=9);
+    let mut sometimes = |one_in| if dice.one_in(one_in) { dice.within(1..=3) } else { UNLIMITED };
+    Size(cpus, sometimes(2), sometimes(3))
 }
 
 fn cluster(dice: &mut Dice) -> World {
     let kind = dice.within(0..=3);
     let (shared, live) = (kind > 0, kind == 3);
-    let reclaims = kind == 2 || (live && dice.one_in(3));
-    let pool = Pool {
-        capacity: cap(dice) + Size(if live { 4 } else { 0 }, 0),
-        nodes: live.then(|| [(); 3].map(|()| Node { cpus: dice.within(2..=5), closed: false })),
+    let reclaims = kind == 2 || (live && dice.one_in(2));
+    let pool_count = usize::from(shared) + usize::from(shared && dice.one_in(4));
+    let pool = |dice: &mut Dice| Pool {
+        capacity: cap(dice) + Size::cpus(if live { 4 } else { 0 }),
+        live,
         reclaim_after: reclaims.then(|| seconds(dice.within(0..=20))),
         reclaim_bare: reclaims && dice.one_in(2),
+        max_victim_grace: (reclaims && dice.one_in(2)).then(|| seconds(3)),
+        override_budgets_after: (reclaims && dice.one_in(2)).then(|| seconds(dice.within(0..=40))),
     };
-    let queues = (0..dice.within(1..=2) + u32::from(shared)).map(|index| {
-        let pooled = shared && (index < 2 || live || dice.one_in(2));
+    let pools: Vec<_> = (0..pool_count).map(|_| pool(dice)).collect();
+    let node_count = if live { 3 * pool_count } else { 0 };
+    let node = |index| Node { pool: index / 3, rack: index % 2, cpus: dice.within(2..=5), health: Health::Open };
+    let nodes = (0..node_count).map(node).collect();
+
+    let queue_count = dice.within(1..=2) as usize + pool_count * 2 - usize::from(shared);
+    let queues = (0..queue_count).map(|index| {
+        let pool = match index {
+            2 | 3 if pool_count == 2 => Some(1),
+            _ => (shared && (index < 2 || live || dice.one_in(2))).then_some(0),
+        };
+        let capacity = pool.map_or(0, |pool| pools[pool].capacity.0);
         Queue {
-            pooled,
-            quota: if pooled && !dice.one_in(3) { Size::ANY } else { cap(dice) },
-            guaranteed: match index {
-                1 if reclaims => dice.within(pool.capacity.0 / 2..=pool.capacity.0),
-                _ if pooled => dice.within(0..=pool.capacity.0 / 2),
-                _ => 0,
+            pool,
+            quota: if pool.is_some() && !dice.one_in(3) { Size::ANY } else { cap(dice) },
+            guaranteed: match index % 2 {
+                1 if reclaims => dice.within(capacity / 2..=capacity),
+                _ => dice.within(0..=capacity / 2) * dice.within(0..=1),
             },
+            surge: dice.within(0..=5).saturating_sub(3),
             weight: dice.within(1..=3),
             priority: dice.one_in(4).into(),
             overtake_for: seconds(dice.within(0..=3) * 10),
@@ -65,70 +76,140 @@ fn cluster(dice: &mut Dice) -> World {
             ..Queue::default()
         }
     });
-    World::new(queues.collect(), pool)
+    World::new(queues.collect(), pools, nodes, Sabotage::default())
 }
 
-fn work(dice: &mut Dice, queue: usize) -> Work {
-    let owner = dice.pick(&[Owner::Nobody, Owner::Job, Owner::ReplicaSet]).unwrap();
+fn work(dice: &mut Dice, queue: usize, is_live: bool) -> Work {
+    let owner = dice.pick(&[Owner::Nobody, Owner::Job, Owner::Service, Owner::Job]).unwrap();
     let gang = dice.one_in(3).then(|| dice.within(2..=3));
     let width = match gang {
-        Some(size) if owner == Owner::Nobody && dice.one_in(3) => size - 1 + 2 * dice.within(0..=1),
+        Some(size) if owner == Owner::Nobody && dice.one_in(2) => size - 1 + 2 * dice.within(0..=2).min(1),
         Some(size) => size,
-        None => dice.within(1..=2),
+        None => dice.within(1..=3),
     };
+    let (is_whole_gang, oddity) = (gang == Some(width), dice.within(0..=31));
     Work {
         queue,
         owner,
-        size: Size(dice.within(1..=if gang.is_some() { 2 } else { 5 }), dice.one_in(5).into()),
+        size: Size(dice.within(1..=if gang.is_some() { 2 } else { 4 }), dice.one_in(5).into(), 0),
         priority: dice.one_in(4).into(),
         width,
         completions: width + u32::from(gang.is_none() && dice.one_in(3)),
         gang,
-        other_gate: dice.one_in(10),
+        in_one_rack: is_live && is_whole_gang && dice.one_in(2),
+        claims: match oddity {
+            0..=3 => Claims::Own,
+            4..=9 if is_whole_gang && owner == Owner::Job => Claims::Shared,
+            _ => Claims::None,
+        },
+        grace: seconds(dice.pick(&[0, 1, 5, 20]).unwrap()),
+        budget: (owner != Owner::Nobody && (10..=14).contains(&oddity)).then_some(oddity % 2),
+        other_gate: (15..=17).contains(&oddity),
+        unplaceable: (18..=19).contains(&oddity),
+        lacks_volume: oddity == 20,
+        ..Work::default()
     }
 }
 
+fn index_below(dice: &mut Dice, length: usize) -> Option<usize> {
+    (length > 0).then(|| dice.within(0..=length as u32 - 1) as usize)
+}
+
 impl World {
+    fn submit_any(&mut self, dice: &mut Dice, queue: usize) {
+        if !dice.one_in(9) {
+            self.submit(work(dice, queue, self.truth.pool_of(queue).live));
+            return;
+        }
+        let plain = Work { queue, size: Size::cpus(1), width: 1, priority: dice.one_in(4).into(), ..Work::default() };
+        let launcher = self.submit(Work { is_launcher: true, ..plain });
+        let (size, width) = (Size::cpus(dice.within(1..=2)), dice.within(1..=3));
+        self.submit(Work { owner: Owner::Launcher(launcher), size, width, ..plain });
+        self.note("launcher", format!("w{launcher}"));
+    }
+
     fn step(&mut self, dice: &mut Dice) {
-        let queue = dice.within(0..=self.truth.queues.len() as u32 - 1) as usize;
-        let index_below = |dice: &mut Dice, len: usize| dice.pick(&(0..len).collect::<Vec<_>>());
-        match dice.within(0..=31) {
+        let queue = index_below(dice, self.truth.queues.len()).unwrap();
+        match dice.within(0..=36) {
             0..=5 if self.works.len() < MOST_WORKS => {
-                let index = self.submit(work(dice, queue));
-                self.control(index, dice.within(1..=4));
+                self.submit_any(dice, queue);
+                (0..dice.within(1..=5)).for_each(|_| _ = self.run_controller(usize::MAX));
             }
-            0..=7 => index_below(dice, self.works.len()).into_iter().for_each(|index| self.control(index, 1)),
-            8..=10 => self.deliver(PODS, dice.within(1..=8) as usize),
-            11 => self.deliver(dice.within(1..=2) as usize, dice.within(1..=4) as usize),
-            12..=14 => match index_below(dice, self.flights.len()) {
-                Some(index) if dice.one_in(6) => self.refuse(index),
-                Some(index) => self.land(index, dice.one_in(3)),
-                None => self.deliver(PODS, usize::MAX),
-            },
-            15..=17 => self.settle(!dice.one_in(3)),
-            18..=20 => {
-                self.now += seconds(dice.within(1..=30));
-                self.note("time passes", String::new());
+            0..=7 => _ = self.run_controller(dice.within(0..=7) as usize),
+            8..=10 => self.deliver(Kind::Pod, dice.within(1..=8) as usize),
+            11..=12 => {
+                dice.pick(&self.lagging_kinds())
+                    .into_iter()
+                    .for_each(|kind| self.deliver(kind, dice.within(1..=4) as usize));
             }
-            21 if self.truth.pool.nodes.is_some() => {
-                let index = dice.within(0..=2) as usize;
-                self.edit_pool(|pool| pool.nodes.iter_mut().for_each(|nodes| nodes[index].closed ^= true));
+            13..=16 if self.flights() > 0 => self.disturb_a_release(dice),
+            13..=16 => self.deliver(Kind::Pod, usize::MAX),
+            17..=19 => self.settle(!dice.one_in(3)),
+            20..=22 => self.let_time_pass(dice),
+            23 if !self.truth.nodes.is_empty() => self.disturb_a_node(dice),
+            23..=29 => self.disturb_a_pod(dice),
+            30 => match dice.pick(&[State::Paused, State::Closed, State::Deleted, State::Open, State::Open]).unwrap() {
+                _ if self.truth.queues[queue].state != State::Open => {
+                    self.edit_queue(queue, |queue| queue.state = State::Open)
+                }
+                State::Open => self.edit_queue(queue, |queue| queue.quota = cap(dice)),
+                state => self.edit_queue(queue, |queue| queue.state = state),
+            },
+            31 => match self.truth.queues[queue].pool.filter(|_| dice.one_in(2)) {
+                Some(pool) => self.edit_pool(pool, |pool| pool.capacity = cap(dice)),
+                None => index_below(dice, self.works.len()).into_iter().for_each(|index| self.cancel(index)),
+            },
+            32 => {
+                let fates = [Fate::LostRequest, Fate::LostReply, Fate::Refused, Fate::Crash, Fate::Raced];
+                self.network.trap = Some((dice.within(0..=3), dice.pick(&fates).unwrap()));
             }
-            21..=27 => self.disturb_a_pod(dice),
-            28 => match dice.within(0..=3) {
-                0 => self.edit_queue(queue, |queue| queue.paused ^= true),
-                1 => self.edit_queue(queue, |queue| queue.exists ^= true),
-                _ => self.edit_queue(queue, |queue| queue.quota = cap(dice)),
-            },
-            29 => match dice.within(0..=2) {
-                0 => self.edit_pool(|pool| pool.capacity = cap(dice)),
-                1 => index_below(dice, self.works.len()).into_iter().for_each(|index| self.cancel(index)),
-                _ => self.protected = true,
-            },
-            30 => self.take_over(dice.one_in(2)),
+            33 => {
+                self.settle(true);
+                dice.pick(&self.service_pods()).into_iter().for_each(|id| self.replace_service_pod(id));
+            }
+            35 => {
+                let can_roll =
+                    |it: &Progress| it.work.owner == Owner::Service && it.work.gang.is_none() && !it.cancelled;
+                let services: Vec<_> = (0..self.works.len()).filter(|index| can_roll(&self.works[*index])).collect();
+                dice.pick(&services).into_iter().for_each(|index| self.roll_out(index));
+            }
+            34 => self.take_over(dice.one_in(2)),
+            _ if dice.one_in(2) => self.finish_a_gang_and_restart(dice),
             _ => self.relist_pods(),
         }
+        self.clocks.reset();
         self.plan();
+        if self.flights() > 0 && dice.one_in(3) {
+            self.disturb_a_release(dice);
+            self.plan();
+        }
+    }
+
+    fn disturb_a_release(&mut self, dice: &mut Dice) {
+        let fates = [Fate::Served, Fate::LostReply, Fate::LostRequest, Fate::Refused, Fate::Late];
+        let index = index_below(dice, self.flights()).unwrap();
+        self.land(index, dice.pick(&fates).unwrap());
+    }
+
+    fn let_time_pass(&mut self, dice: &mut Dice) {
+        match dice.within(0..=3) {
+            // Shorter than a release may take, so that the leader retries while an attempt is still on its way.
+            0 => self.advance(self.now + seconds(1) / 2),
+            1 if self.network.trap.is_none() => self.pass(seconds(dice.within(1..=70))),
+            _ => self.advance(self.now + seconds(dice.within(1..=30))),
+        }
+        self.note("time passes", String::new());
+    }
+
+    fn disturb_a_node(&mut self, dice: &mut Dice) {
+        let node = index_below(dice, self.truth.nodes.len()).unwrap();
+        match dice.within(0..=4) {
+            _ if self.truth.nodes[node].health != Health::Open => self.set_health(node, Health::Open),
+            0 => self.drain_node(node),
+            1 => self.set_health(node, Health::Cordoned),
+            2 => self.set_health(node, Health::Dead),
+            _ => self.set_health(node, Health::Stalled),
+        }
     }
 
     fn disturb_a_pod(&mut self, dice: &mut Dice) {
@@ -141,81 +222,35 @@ impl World {
         });
         let ids = if delicate.is_empty() { self.truth.ids(Pod::is_live) } else { delicate };
         let Some(id) = dice.pick(&ids) else { return };
-        let Pod { phase, gated, other_gate, deleting, .. } = *self.truth.pods[&id];
+        let pod = self.truth.pods[&id].clone();
         match dice.within(0..=7) {
-            _ if deleting => self.remove(id),
-            0 => self.remove(id),
-            1 => self.delete(id),
-            2 if self.truth.pool.nodes.is_none() => self.resize(id, dice.within(1..=5)),
-            _ if other_gate => self.lift_other_gate(id),
-            _ if gated => self.explain(id),
-            _ if phase == Phase::Pending => self.bind(id),
-            3 => self.finish(id, Phase::Failed),
-            _ => self.finish(id, Phase::Succeeded),
+            _ if pod.is_deleting() => self.delete_pod(id, true),
+            0 => self.delete_pod(id, true),
+            1 => self.delete_pod(id, false),
+            2 if self.truth.nodes.is_empty() => self.resize(id, dice.within(1..=5)),
+            _ if pod.other_gate => self.lift_other_gate(id),
+            _ if pod.gated => self.explain(id),
+            _ if pod.node.is_none() => self.bind(id),
+            3 => self.finish(id, false),
+            _ if self.running().contains(&id) => self.finish(id, true),
+            _ => {}
         }
     }
 
-    /// Nothing arrives or finishes. Reclaim must give each guarantee back, and then stop.
-    fn calm_down(&mut self) {
-        self.note("calm", String::new());
-        self.protected = false;
-        if self.truth.pool.nodes.is_some() {
-            self.edit_pool(|pool| pool.nodes.iter_mut().flatten().for_each(|node| node.closed = false));
-        }
-        for index in 0..self.truth.queues.len() {
-            if !self.truth.queues[index].is_open() {
-                self.edit_queue(index, |queue| (queue.exists, queue.paused) = (true, false));
-            }
-        }
+    /// A successor has only the pods to tell it how far a gang has come.
+    fn finish_a_gang_and_restart(&mut self, dice: &mut Dice) {
         self.settle(true);
-        self.truth.ids(|pod| pod.other_gate).into_iter().for_each(|id| self.lift_other_gate(id));
+        let mut members = self.running();
+        members.retain(|id| self.works[self.truth.pods[id].work].work.gang.is_some());
+        let has_extras = |id: &usize| {
+            self.works[self.truth.pods[id].work].work.gang < Some(self.works[self.truth.pods[id].work].work.width)
+        };
+        let Some(first) = members.iter().copied().find(has_extras).or(dice.pick(&members)) else { return };
+        let work = self.truth.pods[&first].work;
+        members.retain(|id| self.truth.pods[id].work == work);
+        members.truncate(self.works[work].work.gang.unwrap() as usize - usize::from(dice.one_in(3)));
+        members.into_iter().for_each(|id| self.finish(id, true));
         self.settle(true);
-        // Under maxWait, pods go on failing and arriving.
-        if self.truth.pool.reclaim_after.is_some() && self.truth.queues.iter().all(|queue| queue.max_wait.is_none()) {
-            self.pass(seconds(600));
-            let before = self.count("reclaim");
-            self.pass(seconds(300));
-            self.judge(if self.count("reclaim") > before {
-                Err("reclaim cycle: it never ends".into())
-            } else {
-                Ok(())
-            });
-            self.judge(self.guarantees_are_met());
-        }
-    }
-
-    /// Whatever runs succeeds, until all has run that can. Then nothing may be left charged or held.
-    fn drain(&mut self) {
-        self.note("drain", String::new());
-        let mut idle_spells = 0;
-        while idle_spells < 2 && self.fault.is_none() {
-            let running = self.running();
-            if running.is_empty() {
-                if self.truth.ids(Pod::is_live).is_empty() && idle_spells > 0 {
-                    break;
-                }
-                idle_spells += 1;
-                self.pass(seconds(70));
-            }
-            running.into_iter().for_each(|id| self.finish(id, Phase::Succeeded));
-            self.settle(true);
-            if !self.running().is_empty() {
-                idle_spells = 0;
-            }
-        }
-        self.judge(self.nothing_is_stranded());
-        (0..self.works.len()).for_each(|index| self.cancel(index));
-        self.settle(true);
-        self.pass(seconds(61));
-        // Holds do not show in usage, but any that was left would keep out a pod as large as the queue.
-        for (queue, spec) in self.truth.queues.clone().into_iter().enumerate() {
-            let most = if spec.pooled { spec.quota.each(self.truth.pool.capacity, u32::min) } else { spec.quota };
-            let widest = self.truth.pool.nodes.iter().flatten().map(|node| node.cpus).max().unwrap_or(UNLIMITED);
-            let size = Size(most.0.min(widest), most.1 % UNLIMITED);
-            let probe = self.submit(Work { queue, size, width: 1, ..Work::default() });
-            self.settle(false);
-            self.cancel(probe);
-        }
-        self.settle(false);
+        self.take_over(true);
     }
 }

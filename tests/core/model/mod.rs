@@ -1,96 +1,141 @@
-//! A cluster in miniature around the core, on virtual time.
+//! Random histories of the simulator's cluster, the faults that disturb them, and the oracle that judges them.
 //!
 //! ```text
-//! controllers -> server (truth) -> lagging watches (shown) -> Core -> oracle -> requests in flight -> server
+//! tenants -> Cluster (truth) -> lagging watches (shown) -> Leader -> oracle -> a network that fails -> Cluster
 //! ```
 //!
-//! The oracle is written from the documented rules and shares no code with the ledger.
+//! The oracle is written from the documented rules and shares no code with the scheduler.
 
-mod controllers;
 mod dice;
 pub mod facts;
 pub mod history;
-mod leader;
-mod nodes;
+mod manifests;
+mod network;
 mod oracle;
-mod server;
-mod victims;
+mod phases;
+mod tenants;
+mod watches;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     time::Duration,
 };
 
-use facts::{Facts, Pool, Queue, Size, Work};
-use stallgate::offline::Core;
+use facts::{Facts, Node, Pool, Queue, Size, Work};
+use serde_json::Value;
+use stallgate::simulator::{Cluster, Kind, Leader, Moment, WorkloadKey};
 
 use crate::wire::START;
 
+const TICK: Duration = Duration::from_millis(1);
+
+pub fn seconds(n: u32) -> Duration {
+    Duration::from_secs(n.into())
+}
+
 pub struct World {
-    core: Core,
+    cluster: Cluster,
+    leader: Leader,
     pub now: Duration,
     pub truth: Facts,
+    /// The cluster as far as the watches have shown it to the leader.
     shown: Facts,
-    /// Pods, Jobs, and our own kinds. Each watch is in order, and lags on its own.
-    watches: [VecDeque<server::Event>; 3],
+    /// Each kind's watch is in order, and lags on its own.
+    watches: BTreeMap<Kind, VecDeque<watches::Event>>,
     works: Vec<Progress>,
-    pods_made: usize,
-    flights: Vec<leader::Flight>,
-    /// The generation at which each release was decided, until the watch shows how it ended.
-    sent: BTreeMap<usize, u64>,
+    /// Every pod that there has been, by name.
+    pod_ids: BTreeMap<String, usize>,
+    network: network::Network,
+    /// Each release that has been decided, until the watch or a refusal shows how it ended.
+    sent: BTreeMap<usize, network::Decision>,
     /// When a pod's release was last refused, or it was failed for waiting too long.
     refused: BTreeMap<usize, Duration>,
+    /// Pods released in this term and since the last change to a node. The leader has a node in mind for each.
+    expected: BTreeSet<usize>,
     /// Each round of a gang for which a release has been decided.
     started: BTreeSet<(usize, u32)>,
-    /// The core has been told something since it last planned.
-    stirred: bool,
-    /// The next take-back meets a PodDisruptionBudget.
-    protected: bool,
+    clocks: oracle::Clocks,
+    /// Whether other controllers lift their gates at once.
+    is_calm: bool,
+    pub sabotage: Sabotage,
     /// How often each thing happened, so that a test can tell that its histories were not trivial.
     pub tally: BTreeMap<&'static str, u32>,
     log: Vec<String>,
     fault: Option<String>,
 }
 
+/// Makes the leader break a rule, to show that the oracle notices.
+#[derive(Clone, Copy, Default)]
+pub struct Sabotage {
+    /// Edits what is stored. The oracle still goes by what was meant.
+    pub doctor: Option<fn(&mut Value)>,
+    /// Requests of this kind are answered as if they had been carried out, and are not.
+    pub swallow: Option<&'static str>,
+    /// Only this rule is judged.
+    pub rule: Option<&'static str>,
+}
+
 #[derive(Default)]
 struct Progress {
     work: Work,
+    /// A work of bare pods is one workload for each.
+    keys: Vec<WorkloadKey>,
     submitted: Duration,
-    made: u32,
-    succeeded: u32,
+    /// How often it has been taken back whole.
     round: u32,
     taken_back: bool,
+    timed_out: bool,
     cancelled: bool,
-    /// When the core last heard of it, or took it back. A lost member's charge may be kept for `startTimeout` from then.
+    /// The leader has seen one of its pods go that had not succeeded.
+    has_lost_a_pod: bool,
+    /// When the leader last heard of it, or took it back. The room of a lost pod may be kept for a while from then.
     heard: Duration,
     /// When one of its pods last succeeded.
     last_success: Duration,
+    /// Its pods that succeeded, and those that something other than a take-back has ended.
+    succeeded: BTreeSet<usize>,
+    harmed: BTreeSet<usize>,
+    /// Its pods that the leader has evicted or deleted.
+    stopped: BTreeSet<usize>,
     largest: Size,
 }
 
 impl World {
-    pub fn new(queues: Vec<Queue>, pool: Pool) -> Self {
+    pub fn new(queues: Vec<Queue>, pools: Vec<Pool>, nodes: Vec<Node>, sabotage: Sabotage) -> Self {
+        let mut cluster = Cluster::new(Moment::default() + START);
+        cluster.keep_finished_pods();
+        let mut log: Vec<_> = queues.iter().enumerate().map(|(i, queue)| format!("q{i}: {queue:?}")).collect();
+        log.extend(pools.iter().enumerate().map(|(i, pool)| format!("pool {i}: {pool:?}")));
+        log.extend(nodes.iter().enumerate().map(|(i, node)| format!("n{i}: {node:?}")));
         let mut world = Self {
-            core: Core::default(),
+            cluster,
+            leader: Leader::default(),
             now: START,
-            log: queues.iter().enumerate().map(|(i, queue)| format!("q{i}: {queue:?}")).collect(),
-            truth: Facts { queues, pool, ..Facts::default() },
+            truth: Facts { queues, pools, nodes, ..Facts::default() },
             shown: Facts::default(),
-            watches: Default::default(),
+            watches: BTreeMap::new(),
             works: Vec::new(),
-            pods_made: 0,
-            flights: Vec::new(),
+            pod_ids: BTreeMap::new(),
+            network: network::Network::default(),
             sent: BTreeMap::new(),
             refused: BTreeMap::new(),
+            expected: BTreeSet::new(),
             started: BTreeSet::new(),
-            stirred: false,
-            protected: false,
+            clocks: oracle::Clocks::default(),
+            is_calm: false,
+            sabotage,
             tally: BTreeMap::new(),
+            log,
             fault: None,
         };
-        world.note("start", format!("{pool:?}"));
-        world.take_over(true);
+        manifests::settings(&world.truth).into_iter().for_each(|object| world.store(object));
+        world.take_over(false);
+        world.tally.clear();
         world
+    }
+
+    fn moment(&self) -> Moment {
+        Moment::default() + self.now
     }
 
     fn note(&mut self, what: &'static str, detail: String) {
@@ -101,8 +146,9 @@ impl World {
     }
 
     /// Keeps the first fault, and ends the history there.
-    pub fn judge(&mut self, verdict: Result<(), String>) {
-        self.fault = self.fault.take().or(verdict.err());
+    fn judge(&mut self, verdict: Result<(), String>) {
+        let is_judged = |fault: &String| self.sabotage.rule.is_none_or(|rule| fault.starts_with(rule));
+        self.fault = self.fault.take().or(verdict.err().filter(is_judged));
     }
 
     /// The first fault, and the history that led to it.
@@ -114,32 +160,53 @@ impl World {
         self.tally.get(what).copied().unwrap_or(0)
     }
 
+    /// Moves the clock. The kubelets go on, and nothing else does.
+    pub fn advance(&mut self, to: Duration) {
+        self.now = to;
+        self.cluster.advance(self.moment());
+        self.record_changes();
+        self.time_out_requests();
+    }
+
     /// Runs everything that needs no time to pass, until nothing is left to do.
     pub fn settle(&mut self, schedule: bool) {
         for _ in 0..200 {
-            (0..self.works.len()).for_each(|work| self.control(work, u32::MAX));
-            self.truth.ids(|pod| pod.deleting).into_iter().for_each(|id| self.remove(id));
+            while self.run_controller(0) {}
+            if self.is_calm {
+                self.truth
+                    .ids(|pod| pod.other_gate && pod.is_active())
+                    .into_iter()
+                    .for_each(|id| self.lift_other_gate(id));
+            }
             if schedule {
-                self.schedule();
+                self.truth.ids(|pod| pod.is_unplaced() && !pod.other_gate).into_iter().for_each(|id| self.bind(id));
             }
-            (0..3).for_each(|watch| self.deliver(watch, usize::MAX));
+            let was_behind = self.deliver_all();
             self.plan();
-            while !self.flights.is_empty() {
-                self.land(0, false);
-            }
-            if self.fault.is_some() || (self.watches.iter().all(VecDeque::is_empty) && !self.stirred) {
-                return self.judge(self.books_agree());
+            let was_sending = self.land_all();
+            if self.fault.is_some() || !(was_behind || was_sending || self.is_behind()) {
+                return self.judge(self.usage_agrees());
             }
         }
         self.judge(Err("livelock: the cluster does not settle while time stands still".into()));
     }
 
-    /// Lets time pass in a cluster that answers at once. The core runs only when it asked to.
+    /// Lets time pass in a cluster that answers at once. The leader runs only when it asked to.
     pub fn pass(&mut self, time: Duration) {
-        let end = self.now + time;
-        while self.now < end && self.fault.is_none() {
-            self.now = self.core.wake_at().map_or(end, |at| at.max(self.now + Duration::from_millis(1)).min(end));
+        self.pass_until(time, |_| false);
+    }
+
+    fn pass_until(&mut self, most: Duration, is_done: impl Fn(&Self) -> bool) {
+        let end = self.now + most;
+        self.settle(true);
+        self.check_clocks();
+        while self.now < end && self.fault.is_none() && !is_done(self) {
+            let timers = [self.leader.wake_at(self.moment()), self.cluster.next_timer()];
+            let timers = timers.into_iter().flatten().map(|at| at.since(Moment::default()));
+            let next = timers.chain(self.clocks.next_deadline()).fold(end, Duration::min);
+            self.advance(next.max(self.now + Duration::from_micros(1)));
             self.settle(true);
+            self.check_clocks();
         }
     }
 }

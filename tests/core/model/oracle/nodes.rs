@@ -1,0 +1,61 @@
+//! What fits on the nodes of a live pool. Only their CPUs can run short.
+
+use super::backlog::Unit;
+use crate::model::{
+    World,
+    facts::{Health, Node, Pod},
+    require,
+};
+
+impl World {
+    /// Each open node of the queue's pool, and the CPUs that are free on it beside the pods that `stay`.
+    pub(super) fn free(&self, queue: usize, stays: impl Fn(&Pod) -> bool) -> Vec<(Node, u32)> {
+        let is_usable = |node: &Node| Some(node.pool) == self.shown.queues[queue].pool && node.health == Health::Open;
+        let load = |index| self.shown.total(|pod| pod.is_live() && pod.node == Some(index) && stays(pod)).0;
+        let nodes = self.shown.nodes.iter().enumerate().filter(|(_, node)| is_usable(node));
+        nodes.map(|(index, node)| (*node, node.cpus.saturating_sub(load(index)))).collect()
+    }
+
+    /// Whether the open nodes would take the unit beside the pods that `stay`. All its pods are of one size.
+    pub(super) fn fits_nodes(&self, queue: usize, unit: &Unit, stays: impl Fn(&Pod) -> bool) -> bool {
+        self.nodes_take(queue, unit.work, unit.pods.len(), stays)
+    }
+
+    pub(super) fn nodes_take(&self, queue: usize, work: usize, pods: usize, stays: impl Fn(&Pod) -> bool) -> bool {
+        if !self.shown.pool_of(queue).live {
+            return true;
+        }
+        let (work, free) = (&self.works[work].work, self.free(queue, stays));
+        let takes = |rack: usize| {
+            let nodes = free.iter().filter(|(node, _)| !work.in_one_rack || node.rack == rack);
+            nodes.map(|(_, free)| free / work.size.0).sum::<u32>() as usize >= pods
+        };
+        free.iter().any(|(node, _)| takes(node.rack))
+    }
+
+    /// The most CPUs that may be on their way to the pool's nodes. A pod that no node takes holds no room on one.
+    pub(super) fn arriving_cpus(&self, queue: usize) -> u32 {
+        let is_arriving = |pod: &Pod| self.is_charged(pod) && pod.node.is_none() && !pod.unschedulable;
+        self.shown.total(|pod| self.shown.share_a_pool(queue, pod.queue) && is_arriving(pod)).0
+    }
+
+    pub(super) fn nodes_have_room_for(&self, pod: &Pod) -> Result<(), String> {
+        if !self.shown.pool_of(pod.queue).live {
+            return Ok(());
+        }
+        let free: Vec<_> =
+            self.free(pod.queue, |other| self.is_surely_charged(other)).iter().map(|(_, free)| *free).collect();
+        let fits = |pod: &Pod| free.iter().any(|free| *free >= pod.size.0);
+        require!(fits(pod), "no node: p{} fits none of {free:?}", pod.id);
+        let is_expected = |other: &Pod| {
+            let is_on_its_way =
+                self.is_charged(other) && other.is_active() && other.node.is_none() && !other.unschedulable;
+            is_on_its_way && self.expected.contains(&other.id) && !self.works[other.work].taken_back && fits(other)
+        };
+        let arriving =
+            self.shown.total(|other| self.shown.share_a_pool(pod.queue, other.queue) && is_expected(other)).0;
+        let has_room = arriving + pod.size.0 <= free.iter().sum();
+        require!(has_room, "over live capacity: p{} with {free:?} CPUs free and {arriving} on their way", pod.id);
+        Ok(())
+    }
+}
