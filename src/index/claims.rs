@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Index,
     event::Change,
-    pods::{Entry, PodKey, Role, count_in},
+    pods::{Entry, PodKey, Role, count_in, count_one},
     records::Wanted,
 };
 use crate::{
@@ -17,6 +17,9 @@ use crate::{
 pub(super) struct ClaimUsers {
     waiting: BTreeSet<PodKey>,
     holders: BTreeSet<PodKey>,
+    /// The holders that will not end, and what is counted as lasting for them.
+    lasting_holders: usize,
+    lasting: Option<(Id, Amounts)>,
     /// The queue that pays, and what.
     charged: Option<(Id, Amounts)>,
     /// The payer is that of a pod, not a guess for a claim that was found allocated.
@@ -95,6 +98,9 @@ impl Index {
                 Role::Running | Role::Leaving => count_in(&mut users.holders, entry.key, sign),
                 _ => {}
             }
+            if entry.standing.lasts {
+                count_one(&mut users.lasting_holders, sign);
+            }
         }
     }
 
@@ -131,6 +137,13 @@ impl Index {
             for (charged, sign) in [(&before, Sign::Minus), (&users.charged, Sign::Plus)] {
                 charged.iter().for_each(|(queue, devices)| self.count_devices(queue, devices, sign));
             }
+        }
+        let lasting = users.charged.clone().filter(|_| users.lasting_holders > 0);
+        if lasting != users.lasting {
+            for (charged, sign) in [(&users.lasting, Sign::Minus), (&lasting, Sign::Plus)] {
+                charged.iter().for_each(|(queue, devices)| self.count_lasting_devices(queue, devices, sign));
+            }
+            users.lasting = lasting;
         }
         let free = match &users.charged {
             None => Free::ToNone,

@@ -187,6 +187,13 @@ impl Index {
         self.usage_changed(id, sign);
     }
 
+    /// The same for the part of usage that will not end.
+    pub(super) fn count_lasting_devices(&mut self, id: &Id, devices: &Amounts, sign: Sign) {
+        let lasting: Sum = |totals| &mut totals.lasting;
+        self.ledger.count(id, [(lasting, devices)], sign);
+        self.usage_changed(id, sign);
+    }
+
     /// Replaces what one gang or workload holds in a queue.
     pub(super) fn change_held(&mut self, id: &Id, old: &Amounts, new: &Amounts) {
         if old != new {

@@ -28,6 +28,7 @@ pub struct Workload {
     pub waiting: BTreeSet<PodKey>,
     pub running: usize,
     leaving: usize,
+    leaving_services: usize,
     /// When one of its pods was last charged.
     pub last_ran: Moment,
     /// How many running pods each owner of a service's pods has. A Deployment has one owner for each revision.
@@ -69,7 +70,7 @@ impl Workload {
     /// Whether the pod is to take over from one that still runs: one of another revision, or one on its way out.
     pub fn has_predecessor_of(&self, entry: &Entry) -> bool {
         let own = entry.pod.profile.owner.as_ref().map(|owner| &owner.uid);
-        self.revisions.iter().any(|(owner, _)| Some(owner) != own) || (entry.replaces && self.leaving > 0)
+        self.revisions.iter().any(|(owner, _)| Some(owner) != own) || (entry.replaces && self.leaving_services > 0)
     }
 
     fn count_revision(&mut self, owner: &Name, sign: Sign) {
@@ -137,6 +138,9 @@ impl Index {
             Role::Running => count_one(&mut workload.running, sign),
             Role::Leaving => count_one(&mut workload.leaving, sign),
             _ => {}
+        }
+        if pod.profile.is_service && role == Role::Leaving {
+            count_one(&mut workload.leaving_services, sign);
         }
         if role.is_charged() {
             workload.last_ran = self.now;
@@ -238,7 +242,7 @@ impl Index {
         let outline = Outline {
             waits: !workload.waiting.is_empty(),
             runs: workload.is_charged(),
-            is_leaving: workload.leaving > 0 && !workload.revisions.is_empty(),
+            is_leaving: workload.leaving_services > 0,
             revisions: workload.revisions.len(),
         };
         let before = std::mem::replace(&mut workload.reported, outline);

@@ -37,6 +37,8 @@ enum Check {
     Pod(PodKey),
     /// A gang with members that have no node, or that wait.
     Gang(GangKey),
+    /// When a gang with a member that waits must be whole. It is apart, so that it puts off no check of another member.
+    Whole(GangKey),
     /// A pod with the mark of a preemption that is not under way.
     Mark(PodKey),
 }
@@ -78,10 +80,6 @@ impl Timeouts {
     pub(super) fn pod_changed(&mut self, index: &Index, pod: PodKey) {
         let entry = index.pod(pod);
         self.expiries.set(&pod, entry.and_then(|entry| expiry(index, entry)));
-        let gang = entry.filter(|entry| index.gang_of(entry).is_some_and(Gang::is_real));
-        if let Some(gang) = gang.filter(|entry| is_overdue(entry)).and_then(|entry| entry.standing.gang.as_deref()) {
-            self.check_soon(Check::Gang(gang.clone()), index.now());
-        }
         let is_marked = entry.is_some_and(|entry| is_wrongly_marked(index, entry));
         for (check, applies) in [(Check::Pod(pod), entry.is_some_and(is_overdue)), (Check::Mark(pod), is_marked)] {
             if applies {
@@ -94,13 +92,12 @@ impl Timeouts {
 
     pub(super) fn gang_changed(&mut self, index: &Index, key: &GangKey) {
         let (check, gang) = (Check::Gang(key.clone()), index.gang(key));
-        match gang.and_then(|gang| whole_by(index, key, gang)) {
-            Some(deadline) if deadline > index.now() => {
-                self.checks.set(&check, Some(self.checks.get(&check).map_or(deadline, |known| known.min(deadline))));
-            }
-            Some(_) => self.check_soon(check, index.now()),
-            None if gang.is_none_or(|gang| gang.unplaced == 0) => self.checks.set(&check, None),
-            None => {}
+        let deadline = gang.and_then(|gang| whole_by(index, key, gang));
+        self.checks.set(&Check::Whole(key.clone()), deadline.filter(|deadline| *deadline > index.now()));
+        if deadline.is_some_and(|deadline| deadline <= index.now()) {
+            self.check_soon(check, index.now());
+        } else if gang.is_none_or(|gang| gang.unplaced == 0) {
+            self.checks.set(&check, None);
         }
     }
 
@@ -161,14 +158,19 @@ impl Scheduler {
                 Decision::Unmark(*pod)
             }),
             Check::Pod(pod) => index.pod(*pod).and_then(|entry| self.check_pod(index, entry)),
-            Check::Gang(key) => index.gang(key).and_then(|gang| self.check_gang(index, key, gang)),
+            Check::Gang(key) | Check::Whole(key) => index.gang(key).and_then(|gang| self.check_gang(index, key, gang)),
         })
     }
 
     fn check_pod(&mut self, index: &Index, entry: &Entry) -> Option<Decision> {
-        // A member that its gang cannot do without is judged with the gang. Without a Queue, a pod holds nothing.
+        // A member that its gang cannot do without is judged with the gang.
         let is_needed = index.gang_of(entry).is_some_and(lacks_placed_members);
-        if !is_overdue(entry) || is_needed || entry.standing.queue.name.is_empty() {
+        if let Some(gang) = entry.standing.gang.as_deref().filter(|_| is_needed) {
+            self.timeouts.check_soon(Check::Gang(gang.clone()), index.now());
+            return None;
+        }
+        // Without a Queue, a pod holds nothing.
+        if !is_overdue(entry) || entry.standing.queue.name.is_empty() {
             return None;
         }
         let overdue = Overdue::Pod { timeout: index.start_timeout(&entry.standing.queue) };
@@ -187,7 +189,8 @@ impl Scheduler {
                 let deadline = whole_by(index, key, gang)?;
                 // An administrator who pauses a queue means to stop nothing that runs.
                 if deadline > index.now() || is_paused(index, &key.queue_id()) {
-                    self.timeouts.checks.set(&check, Some(deadline).filter(|deadline| *deadline > index.now()));
+                    let ahead = Some(deadline).filter(|deadline| *deadline > index.now());
+                    self.timeouts.checks.set(&Check::Whole(key.clone()), ahead);
                     return None;
                 }
                 (

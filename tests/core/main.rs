@@ -12,6 +12,7 @@ mod placement;
 mod pools;
 mod purity;
 mod recorded;
+mod regressions;
 mod released;
 mod sabotage;
 mod scenarios;

@@ -1,0 +1,85 @@
+//! Faults that random histories have found, each cut down to the least that shows it. The oracle judges these too.
+
+use crate::model::{
+    Sabotage, World,
+    facts::{Claims, Owner, Queue, Size, UNLIMITED, Work},
+    seconds,
+};
+
+fn lone_queue(quota: Size) -> World {
+    let queue = Queue { pool: None, quota, overtake_for: seconds(0), ..Queue::default() };
+    World::new(vec![queue], Vec::new(), Vec::new(), Sabotage::default())
+}
+
+fn work(owner: Owner, width: u32, cpus: u32) -> Work {
+    Work { owner, size: Size::cpus(cpus), width, completions: width, ..Work::default() }
+}
+
+/// Submits the work, and lets a second pass.
+fn arrive(world: &mut World, work: Work) -> usize {
+    let index = world.submit(work);
+    world.pass(seconds(1));
+    index
+}
+
+fn running(world: &World, work: usize) -> usize {
+    world.verdict().unwrap_or_else(|story| panic!("{story}"));
+    world.truth.ids(|pod| pod.work == work && pod.is_running()).len()
+}
+
+#[test]
+fn nothing_is_reserved_behind_the_devices_of_a_service() {
+    for (holder, passes) in [(Owner::Service, 1), (Owner::Job, 0)] {
+        let mut world = lone_queue(Size(4, UNLIMITED, 1));
+        arrive(&mut world, Work { claims: Claims::Own, ..work(holder, 1, 1) });
+        arrive(&mut world, Work { claims: Claims::Own, ..work(Owner::Nobody, 1, 3) });
+        let small = arrive(&mut world, work(Owner::Nobody, 1, 1));
+        assert_eq!(running(&world, small), passes, "{holder:?}");
+    }
+}
+
+#[test]
+fn a_replacement_does_not_put_off_the_start_timeout_of_its_gang() {
+    let mut world = lone_queue(Size::ANY);
+    arrive(&mut world, Work { gang: Some(2), unplaceable: true, ..work(Owner::Service, 2, 1) });
+    world.pass(seconds(29));
+    world.delete_pod(1, true);
+    world.pass(seconds(29));
+    assert_eq!(world.count("start timeout"), 0);
+    world.pass(seconds(2));
+    assert_eq!((world.count("start timeout"), world.verdict()), (1, Ok(())));
+}
+
+#[test]
+fn a_successor_takes_back_a_gang_that_is_overdue_already() {
+    for new_process in [false, true] {
+        let mut world = lone_queue(Size::ANY);
+        arrive(&mut world, Work { gang: Some(2), unplaceable: true, ..work(Owner::Job, 2, 1) });
+        world.advance(world.now + seconds(70));
+        world.take_over(new_process);
+        world.pass(seconds(1));
+        assert_eq!((world.count("start timeout"), world.verdict()), (1, Ok(())), "{new_process}");
+    }
+}
+
+#[test]
+fn a_replacement_has_no_surge_once_the_pod_that_it_replaces_is_gone() {
+    let mut world = lone_queue(Size(2, UNLIMITED, UNLIMITED));
+    world.edit_queue(0, |queue| queue.surge = 1);
+    let service = arrive(&mut world, Work { grace: seconds(5), ..work(Owner::Service, 1, 1) });
+    arrive(&mut world, work(Owner::Nobody, 1, 1));
+    world.resize(1, 2);
+    world.delete_pod(0, false);
+    world.pass(seconds(20));
+    assert_eq!(running(&world, service), 0);
+}
+
+#[test]
+fn a_successor_holds_nothing_for_a_finished_gang_whose_extra_member_runs() {
+    let mut world = lone_queue(Size(3, UNLIMITED, UNLIMITED));
+    arrive(&mut world, Work { gang: Some(2), ..work(Owner::Nobody, 3, 1) });
+    (0..2).for_each(|member| world.finish(member, true));
+    world.take_over(true);
+    let next = arrive(&mut world, work(Owner::Nobody, 1, 2));
+    assert_eq!((world.count("finished gang runs on"), running(&world, next)), (1, 1));
+}
