@@ -76,8 +76,11 @@ tests:
 - name: a blocked head alerts with its reason, and one that only waits, or is blocked briefly, does not
   interval: 1m
   input_series:
-  - {series: 'stallgate_queue_blocked{namespace="a", queue="spark", reason="Deadlock", pod="leader"}', values: 1x30}
-  - {series: 'stallgate_queue_blocked{namespace="a", queue="brief", reason="VolumeMissing"}', values: 1x7 stale}
+  - {series: 'stallgate_queue_blocked{namespace="a", queue="spark", pod="leader"}', values: 1x30}
+  - {series: 'stallgate_queue_head_reason{namespace="a", queue="spark", reason="Deadlock", pod="leader"}', values: 1x30}
+  - {series: 'stallgate_queue_blocked{namespace="a", queue="brief"}', values: 1x7 0x22}
+  - {series: 'stallgate_queue_head_reason{namespace="a", queue="brief", reason="PoolFull"}', values: 1x30}
+  - {series: 'stallgate_queue_blocked{namespace="a", queue="busy"}', values: 0x30}
   - {series: 'stallgate_queue_head_reason{namespace="a", queue="busy", reason="PoolFull"}', values: 1x30}
   alert_rule_test:
   - {alertname: StallgateQueueBlocked, eval_time: 9m, exp_alerts: []}

@@ -51,7 +51,9 @@ groups:
 
   # Someone has to act: the head waits for something that will not end by itself.
   - alert: StallgateQueueBlocked
-    expr: max by (namespace, queue, reason) (stallgate_queue_blocked) == 1
+    expr: >-
+      max by (namespace, queue, reason) (stallgate_queue_head_reason)
+      and on (namespace, queue) stallgate_queue_blocked == 1
     for: 10m
     labels: {severity: warning}
     annotations:

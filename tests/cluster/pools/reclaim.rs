@@ -64,7 +64,7 @@ pub fn a_disruption_budget_is_honoured(lab: &Lab) {
         borrower.add(&borrower.object("policy/v1", "PodDisruptionBudget", app, budget));
         borrower.until("PodDisruptionBudget", app, "is counted", |budget| budget["status"]["currentHealthy"] == 2);
     }
-    owner.hold(&owner.pod("claimant", "1"), "PoolFull");
+    owner.hold(&owner.pod("claimant", "1"), "DisruptionBudget");
     lab.assert_stays("all four run", 2 * RECLAIM_AFTER.as_secs(), || borrower.pods(running).len() == 4);
 
     borrower.patch("PodDisruptionBudget", "web", json!({"spec": {"minAvailable": 1}}));

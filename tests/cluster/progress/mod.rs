@@ -107,7 +107,7 @@ fn why(team: Team, pod: &str, reason: &str) -> String {
 #[track_caller]
 fn is_reported_blocked(team: Team, reason: &str) {
     let labels = [("namespace", team.ns), ("queue", "default"), ("reason", reason)];
-    for gauge in ["stallgate_queue_head_reason", "stallgate_queue_blocked"] {
-        team.lab.wait_until(&format!("{gauge} has {labels:?}"), 60, || team.lab.leader().metric(gauge, &labels) == 1.0);
+    for (gauge, labels) in [("stallgate_queue_head_reason", &labels[..]), ("stallgate_queue_blocked", &labels[..2])] {
+        team.lab.wait_until(&format!("{gauge} has {labels:?}"), 60, || team.lab.leader().metric(gauge, labels) == 1.0);
     }
 }
