@@ -47,11 +47,11 @@ pub struct Meta {
     pub generation: i64,
     pub creation_timestamp: Option<Moment>,
     pub deletion_timestamp: Option<Moment>,
-    pub deletion_grace_period_seconds: Option<u64>,
-    pub finalizers: List<Name>,
     pub labels: Option<Labels>,
     pub annotations: Option<Annotations>,
     pub owner_references: List<Owner>,
+    pub deletion_grace_period_seconds: Option<u64>,
+    pub finalizers: List<Name>,
 }
 
 impl Meta {

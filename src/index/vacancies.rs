@@ -66,12 +66,12 @@ impl Vacancies {
         }
     }
 
-    /// The lost pod is charged no more, so its room is held. If its time has not begun to run, it does `now`.
-    pub(super) fn vacated(&mut self, pod: PodKey, now: Moment) {
+    /// The lost pod is charged no more, so its room is held. If its time has not begun to run, it has from `since`.
+    pub(super) fn vacated(&mut self, pod: PodKey, since: Moment) {
         if let Some(key) = self.leaving.get(&pod).copied()
             && let Some(charge) = self.remove(key)
         {
-            self.add(charge, None, key.0.min(now));
+            self.add(charge, None, key.0.min(since));
         }
     }
 
@@ -79,6 +79,13 @@ impl Vacancies {
     pub(super) fn fill(&mut self, charge: &Amounts) -> bool {
         let found = self.open.iter().find(|(_, vacancy)| charge.is_within(&vacancy.charge)).map(|(key, _)| *key);
         found.and_then(|key| self.remove(key)).is_some()
+    }
+
+    /// Gives up the one that has been open longest.
+    pub(super) fn drop_oldest(&mut self) {
+        if let Some(first) = self.open.keys().next().copied() {
+            self.remove(first);
+        }
     }
 
     pub(super) fn truncate(&mut self, most: usize) {

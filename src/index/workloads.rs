@@ -18,7 +18,7 @@ use crate::{
     resources::amounts::{Amounts, Sign},
 };
 
-/// How long the room of a service's pod is held once that is gone. A replacement comes at once or, after a scale-down, never.
+/// How long the room of a service's pod is held once its replacement is due. That comes at once or, after a scale-down, never.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
@@ -80,6 +80,11 @@ impl Workload {
         }
         self.revisions.retain(|(_, pods)| *pods > 0);
     }
+}
+
+/// A ReplicaSet replaces a pod as soon as its deletion begins. Other owners may wait until it is gone.
+fn is_replaced_at_once(pod: &PodRecord) -> bool {
+    pod.profile.owner.as_ref().is_some_and(|owner| &*owner.kind == "ReplicaSet")
 }
 
 /// The workloads that the pod may be the launcher of.
@@ -174,13 +179,16 @@ impl Index {
         self.changes.extend(launched);
 
         let (standing, is_lost) = (entry.standing.clone(), self.is_lost_service(entry));
-        let Some(id) = entry.pod.workload() else { return };
+        let (Some(id), comes_in_turn) = (entry.pod.workload(), !is_replaced_at_once(&entry.pod)) else { return };
         let Some(workload) = self.workloads.by_id.get_mut(&id) else { return };
         match standing.role {
             Role::Waiting => {
-                let lost = workload.lost.as_mut().filter(|lost| lost.queue == standing.queue);
-                if lost.is_some_and(|lost| lost.vacancies.fill(&standing.charge)) {
+                let Some(lost) = workload.lost.as_mut().filter(|lost| lost.queue == standing.queue) else { return };
+                if lost.vacancies.fill(&standing.charge) {
                     self.edit_pod(key, |entry| entry.replaces = true);
+                } else if comes_in_turn {
+                    // It has outgrown the room, and no other pod will come for that.
+                    lost.vacancies.drop_oldest();
                 }
             }
             Role::Leaving if is_lost => self.lose_service(&id, &standing, Some(key)),
@@ -209,8 +217,10 @@ impl Index {
                 self.lose_service(&id, before, (role == Role::Leaving).then_some(entry.key));
             }
             (Role::Leaving, Role::Ended) => {
+                let deletion = entry.pod.details().deletion.filter(|_| is_replaced_at_once(&entry.pod));
+                let since = deletion.map_or(self.now, |deletion| self.now.min(deletion.began()));
                 if let Some(lost) = self.workloads.by_id.get_mut(&id).and_then(|workload| workload.lost.as_mut()) {
-                    lost.vacancies.vacated(entry.key, self.now);
+                    lost.vacancies.vacated(entry.key, since);
                 }
             }
             _ => {}

@@ -58,11 +58,13 @@ fn is_overdue(entry: &Entry) -> bool {
     entry.standing.role == Role::Running && entry.standing.placement == Placement::Overdue
 }
 
-/// When the pod will have waited too long. The time in which its own workload runs does not count.
+/// When the pod will have waited too long. The time in which its own workload runs does not count, unless its gang lacks it:
+/// the members that run wait for it, and not the other way round.
 fn expiry(index: &Index, entry: &Entry) -> Option<Moment> {
     let can_expire = entry.standing.role == Role::Waiting && !entry.pod.profile.is_service;
     let most = can_expire.then(|| rules_of(index, &entry.standing.queue).spec.max_wait)??;
-    let last_ran = match index.workload_of(entry) {
+    let is_missed = index.gang_of(entry).is_some_and(|gang| gang.vacant > 0 && !gang.running.is_empty());
+    let last_ran = match index.workload_of(entry).filter(|_| !is_missed) {
         Some(workload) if workload.is_charged() => index.now(),
         workload => workload.map(|workload| workload.last_ran).unwrap_or_default(),
     };

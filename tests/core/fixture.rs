@@ -191,6 +191,26 @@ impl Cluster {
         self.core.used(NAMESPACE, "default")[key].as_str().unwrap_or("0").into()
     }
 
+    /// Why a pod waits: its `reason`, its `message`, and whether it is `blocked`.
+    pub fn why(&mut self, pod: &str) -> Value {
+        let uid = self.get("Pod", pod)["metadata"]["uid"].take();
+        self.core.why(uid.as_str().unwrap(), self.now).expect("it does not wait")
+    }
+
+    /// Begins a pod's deletion, with that much grace.
+    pub fn terminate(&mut self, pod: &str, grace: u64) -> Vec<String> {
+        let due = timestamp(self.now + Duration::from_secs(grace));
+        self.edit("Pod", pod, json!({"metadata": {"deletionTimestamp": due, "deletionGracePeriodSeconds": grace}}));
+        self.run()
+    }
+
+    /// Creates a pod, which must be released, and binds it.
+    pub fn start(&mut self, pod: Value, node: &str) {
+        let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
+        assert_eq!(self.submit([pod]), [&*name]);
+        self.bind(&name, node);
+    }
+
     /// Takes the only action that has been asked for.
     pub fn only_action(&mut self) -> Value {
         assert_eq!(self.actions.len(), 1, "{:#?}", self.actions);
@@ -213,6 +233,16 @@ pub trait Edit: Sized {
 
     fn in_queue(self, queue: &str) -> Value {
         self.with(json!({"metadata": {"labels": {QUEUE: queue}}}))
+    }
+
+    fn labelled(self, labels: Value) -> Value {
+        self.with(json!({"metadata": {"labels": labels}}))
+    }
+
+    /// The owner's uid is its name.
+    fn owned_by(self, api_version: &str, kind: &str, name: &str) -> Value {
+        let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true});
+        self.with(json!({"metadata": {"ownerReferences": [owner]}}))
     }
 
     fn spec(self, change: Value) -> Value {
@@ -241,6 +271,17 @@ pub fn asking(name: &str, requests: Value) -> Value {
 
 pub fn pod(name: &str, cpus: u32) -> Value {
     asking(name, json!({"cpu": cpus.to_string()}))
+}
+
+/// A pod of the Deployment `deployment`, in the revision `hash`.
+pub fn service(name: &str, deployment: &str, hash: &str, cpus: u32) -> Value {
+    let owned = pod(name, cpus).owned_by("apps/v1", "ReplicaSet", &format!("{deployment}-{hash}"));
+    owned.labelled(json!({"pod-template-hash": hash})).spec(json!({"restartPolicy": "Always"}))
+}
+
+/// The pods `{prefix}0`, `{prefix}1` and so on.
+pub fn pods(prefix: &str, count: u32, cpus: u32) -> Vec<Value> {
+    (0..count).map(|n| pod(&format!("{prefix}{n}"), cpus)).collect()
 }
 
 /// The pod `{gang}{index}`.

@@ -10,6 +10,8 @@ mod ordering;
 mod patches;
 mod placement;
 mod pools;
+mod preemption;
+mod progress;
 mod purity;
 mod recorded;
 mod regressions;

@@ -8,7 +8,7 @@ use crate::{fixture::*, placement::requeue, wire::ours};
 
 const RELEASED_POOL: &str = "stallgate.dev/released-pool";
 
-fn pool(spec: Value, queues: [(&str, Value); 2]) -> Cluster {
+pub fn pool(spec: Value, queues: [(&str, Value); 2]) -> Cluster {
     let mut cluster = Cluster::serving(None);
     cluster.put(ours("Pool", "fleet", spec));
     queues.into_iter().for_each(|(name, spec)| cluster.queue(name, spec.with(json!({"pool": "fleet"}))));
@@ -16,18 +16,18 @@ fn pool(spec: Value, queues: [(&str, Value); 2]) -> Cluster {
 }
 
 /// Rack `a` is the pool: two nodes of four CPUs.
-fn live(spec: Value) -> Cluster {
+pub fn live(spec: Value) -> Cluster {
     let spec = spec.with(json!({"nodeSelector": {RACK: "a"}}));
     let mut cluster = pool(spec, [("default", json!({})), ("owner", json!({"guaranteed": {"cpu": 4}}))]);
     [("a1", "a"), ("a2", "a"), ("b1", "b")].iter().for_each(|(name, rack)| cluster.put(node(name, rack, 4)));
     cluster
 }
 
-fn small(count: u32) -> Vec<Value> {
+pub fn small(count: u32) -> Vec<Value> {
     (0..count).map(|n| pod(&format!("p{n}"), 1)).collect()
 }
 
-fn replica(name: &str, cpus: u32) -> Value {
+pub fn replica(name: &str, cpus: u32) -> Value {
     let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "web", "controller": true});
     pod(name, cpus).with(json!({"metadata": {"ownerReferences": [owner]}}))
 }
@@ -119,12 +119,12 @@ fn queues_go_by_guarantee_then_priority_then_weighted_dominant_share() {
 }
 
 /// The queue `default` borrows, and `owner` is guaranteed half of the eight CPUs.
-fn lender(spec: Value) -> Cluster {
+pub fn lender(spec: Value) -> Cluster {
     let spec = json!({"capacity": {"cpu": 8}, "reclaimAfter": "1m"}).with(spec);
     pool(spec, [("default", json!({})), ("owner", json!({"guaranteed": {"cpu": 4}}))])
 }
 
-fn victims(cluster: &mut Cluster) -> Vec<String> {
+pub fn victims(cluster: &mut Cluster) -> Vec<String> {
     let victims =
         std::mem::take(&mut cluster.actions).into_iter().flat_map(|a| a["victims"].as_array().unwrap().clone());
     let pods = victims.flat_map(|victim| victim["pods"].as_array().unwrap().clone());
@@ -244,15 +244,18 @@ fn the_pods_of_a_deleted_queue_still_fill_its_pool() {
 }
 
 #[test]
-fn the_guaranteed_part_of_a_job_that_was_taken_whole_is_not_lent_meanwhile() {
+fn a_job_keeps_its_guaranteed_part_and_loses_only_what_it_borrowed() {
     let mut cluster = lender(json!({}));
     cluster.queue("default", json!({"pool": "fleet", "guaranteed": {"cpu": 4}}));
     cluster.create([indexed_job("job", 2, 4)]);
-    let released = cluster.submit(["a", "b"].map(|name| cluster.pod_of("job", name)));
+    cluster.submit(["a", "b"].map(|name| cluster.pod_of("job", name)));
     cluster.create(["claimant", "borrower"].map(|name| replica(name, 4).in_queue("owner")));
     cluster.wait(61);
-    requeue(&mut cluster, "Reclaimed", &released, false);
-    assert_eq!(cluster.submit(["c", "d"].map(|name| cluster.pod_of("job", name))), ["c"]);
+    assert_eq!(cluster.actions[0]["victims"][0]["job"], Value::Null, "the Job is not suspended");
+    assert_eq!(victims(&mut cluster), ["b"]);
+    assert_eq!(cluster.delete("Pod", "b"), ["claimant"]);
+    assert_eq!([cluster.submit([cluster.pod_of("job", "c")]), cluster.wait(600)].concat(), NOTHING);
+    assert_eq!(victims(&mut cluster), NOTHING);
 }
 
 #[test]

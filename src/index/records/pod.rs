@@ -76,6 +76,12 @@ pub struct Deletion {
     pub grace: Duration,
 }
 
+impl Deletion {
+    pub fn began(self) -> Moment {
+        Moment::default() + self.due.since(Moment::default()).saturating_sub(self.grace)
+    }
+}
+
 /// What changes as a pod goes about its work, and counts in no total.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
