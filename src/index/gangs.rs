@@ -49,6 +49,8 @@ pub struct Gang {
     pub beyond_size: usize,
     /// The last arrival that it started with. Members that came later are replacements, or beyond its size.
     pub started_with: Option<Moment>,
+    /// Since when it has had members that run.
+    pub started_at: Option<Moment>,
     /// It has had all its members. From then on no one is owed a release for having arrived early.
     pub was_whole: bool,
     /// Every pod that names it, and those of them that have ended without success.
@@ -273,6 +275,7 @@ impl Index {
         }
         let first = self.pods(&gang.running).next();
         gang.started_with = first.map(|entry| entry.released().map_or(Moment::NEVER, |released| released.with));
+        gang.started_at = first.and_then(|entry| gang.started_at.or(Some(entry.released()?.at)));
         gang.shape = self.shape(key, &gang);
         let (size, counts_successes) = gang.shape.map_or((0, false), |shape| (shape.size, shape.counts_successes));
         let done = if counts_successes { self.done(key, &gang, size) } else { 0 };

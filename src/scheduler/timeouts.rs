@@ -74,8 +74,7 @@ fn expiry(index: &Index, entry: &Entry) -> Option<Moment> {
 /// When a gang that runs in part must be whole again. With no member waiting, none may ever come, and the rest are left to run.
 fn whole_by(index: &Index, key: &GangKey, gang: &Gang) -> Option<Moment> {
     let (waiting_since, _) = gang.waiting.first().filter(|_| gang.vacant > 0)?;
-    let started = index.pods(&gang.running).next()?.released()?.at;
-    Some(started.max(*waiting_since) + index.start_timeout(&key.queue_id()))
+    Some(gang.started_at?.max(*waiting_since) + index.start_timeout(&key.queue_id()))
 }
 
 impl Timeouts {

@@ -50,8 +50,8 @@ pub struct World {
     sent: BTreeMap<usize, network::Decision>,
     /// When a pod's release was last refused, or it was failed for waiting too long.
     refused: BTreeMap<usize, Duration>,
-    /// Pods released in this term and since the last change to a node. The leader has a node in mind for each.
-    expected: BTreeSet<usize>,
+    /// When each pod was released, in this term and since the last change to a node. The leader has a node in mind for it.
+    expected: BTreeMap<usize, Duration>,
     /// Each round of a gang for which a release has been decided.
     started: BTreeSet<(usize, u32)>,
     clocks: oracle::Clocks,
@@ -90,6 +90,8 @@ struct Progress {
     has_lost_a_pod: bool,
     /// When the leader last heard of it, or took it back. The room of a lost pod may be kept for a while from then.
     heard: Duration,
+    /// When the leader first saw one of its pods run.
+    seen_running: Option<Duration>,
     /// When one of its pods last succeeded.
     last_success: Duration,
     /// Its pods that succeeded, and those that something other than a take-back has ended.
@@ -119,7 +121,7 @@ impl World {
             network: network::Network::default(),
             sent: BTreeMap::new(),
             refused: BTreeMap::new(),
-            expected: BTreeSet::new(),
+            expected: BTreeMap::new(),
             started: BTreeSet::new(),
             clocks: oracle::Clocks::default(),
             is_calm: false,

@@ -21,6 +21,8 @@ const TAKE_BACK: [&str; 5] = ["suspend", "evict-dry-run", "mark", "evict", "dele
 #[derive(Clone, Copy)]
 pub struct Decision {
     generation: u64,
+    /// An attempt has been turned down, so the leader will read the pod.
+    was_refused: bool,
     /// The highest caps that the leader has known since it decided. It cannot answer for a cut that it had not seen.
     /// The quota includes the surge, which another pod may be using by the time that this one lands.
     pub quota: Size,
@@ -132,8 +134,8 @@ impl World {
             self.judge(self.may_release(id));
             let Some(pod) = self.shown.pods.get(&id) else { return };
             let (quota, capacity) = (self.shown.queues[pod.queue].with_surge(), self.shown.pool_of(pod.queue).capacity);
-            self.sent.insert(id, Decision { generation: pod.generation, quota, capacity });
-            self.expected.insert(id);
+            self.sent.insert(id, Decision { generation: pod.generation, was_refused: false, quota, capacity });
+            self.expected.insert(id, self.now);
             released.push(id);
         }
         let timeout = if request.path.ends_with("?timeout=2s") { RELEASE_TIMEOUT } else { Duration::from_secs(60) };
@@ -156,11 +158,15 @@ impl World {
             Fate::LostRequest => ("lost request", lost()),
             Fate::Refused => ("refuse", Err(Failure::status(403, "another webhook denies it"))),
             Fate::Late => ("late request", lost()),
-            Fate::LostReply => ("lost reply", self.store_release(&flight).and(lost())),
+            Fate::LostReply => ("lost reply", self.store_release(&flight).or(lost()).and(lost())),
             _ => ("", self.store_release(&flight)),
         };
         if !what.is_empty() {
             self.note(what, format!("p{}", flight.pod));
+        }
+        if let Some(decision) = self.sent.get_mut(&flight.pod).filter(|it| it.generation == flight.decision.generation)
+        {
+            decision.was_refused |= is_awaited && answer.as_ref().is_err_and(Failure::is_refusal);
         }
         if fate == Fate::Late {
             self.network.flights.push(Flight { is_abandoned: true, ..flight });
@@ -290,7 +296,7 @@ impl World {
     /// A refusal is definite once a read shows the pod unchanged.
     fn confirm_refusal(&mut self, id: usize) {
         let Some(pod) = self.truth.pods.get(&id) else { return };
-        if self.sent.get(&id).is_some_and(|decision| decision.generation == pod.generation) {
+        if self.sent.get(&id).is_some_and(|decision| decision.was_refused && decision.generation == pod.generation) {
             self.sent.remove(&id);
             self.refused.insert(id, self.now);
             self.works[pod.work].heard = self.now;

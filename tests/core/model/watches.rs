@@ -230,6 +230,7 @@ impl World {
     fn heard_of(&mut self, pod: &Pod, is_gone: bool) {
         let progress = &mut self.works[pod.work];
         progress.heard = self.now;
+        progress.seen_running = progress.seen_running.or(pod.is_running().then_some(self.now));
         progress.largest = progress.largest.each(pod.size, u32::max);
         progress.has_lost_a_pod |= (is_gone || !pod.is_active()) && pod.phase != Phase::Succeeded;
     }

@@ -50,7 +50,9 @@ impl World {
         let is_expected = |other: &Pod| {
             let is_on_its_way =
                 self.is_charged(other) && other.is_active() && other.node.is_none() && !other.unschedulable;
-            is_on_its_way && self.expected.contains(&other.id) && !self.works[other.work].taken_back && fits(other)
+            let timeout = self.shown.queues[other.queue].start_timeout;
+            let is_in_time = self.expected.get(&other.id).is_some_and(|since| self.now < *since + timeout);
+            is_on_its_way && is_in_time && !self.works[other.work].taken_back && fits(other)
         };
         let arriving =
             self.shown.total(|other| self.shown.share_a_pool(pod.queue, other.queue) && is_expected(other)).0;

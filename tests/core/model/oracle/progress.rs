@@ -137,6 +137,11 @@ impl World {
         let is_plain =
             pod.size == work.size && work.revision == 0 && !work.other_gate && !self.works[pod.work].taken_back;
         let is_owed = is_within_caps && node_is_open && is_alone && is_plain && self.shown.queues[pod.queue].releases();
+        // Room that is only borrowed goes to a claim instead, which spares a victim.
+        let is_borrowed = taken(pod.queue).0 > self.shown.queues[pod.queue].guaranteed;
+        let may_be_claimed = self.shown.pool_of(pod.queue).reclaim_after.is_some()
+            && !self.claimants(pod.queue, Duration::ZERO).is_empty();
+        let is_owed = is_owed && !(is_borrowed && may_be_claimed);
         let (before, take_backs) = (self.shown_of(pod.work, Pod::is_running).len(), self.count("reclaim"));
 
         self.note("replace", format!("p{id}"));

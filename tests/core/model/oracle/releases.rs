@@ -1,9 +1,11 @@
 //! The rules of release: caps, gangs, launchers and order.
 
+use std::time::Duration;
+
 use super::backlog::Backlog;
 use crate::model::{
     World,
-    facts::{Owner, Phase, Pod, Size, UNLIMITED},
+    facts::{Node, Owner, Phase, Pod, Size, UNLIMITED},
     manifests::{amounts, queue_id},
     network::Decision,
     require,
@@ -65,9 +67,10 @@ impl World {
         let has_reserved = self.now >= head.arrival + queue.overtake_for
             && backlog.loose == Size::default()
             && self.is_surely_unblocked(pod.queue, head, backlogs);
-        // In a live pool, only the room that is free on the head's own nodes is kept.
-        let is_all_kept =
-            !pool.live || (self.arriving_cpus(pod.queue) == 0 && self.fits_nodes(pod.queue, head, |_| true));
+        // In a live pool, only the room that is free on the head's own nodes is kept, and they could be any.
+        let has_its_room = |(node, free): &(Node, u32)| *free >= node.cpus.min(head.size.0);
+        let is_all_kept = !pool.live
+            || (self.arriving_cpus(pod.queue) == 0 && self.free(pod.queue, |_| true).iter().all(has_its_room));
         if position > 0 && has_reserved && is_all_kept {
             let crowds = |within: &dyn Fn(usize) -> bool, cap| {
                 let used = shown.total(|other| within(other.queue) && self.is_surely_charged(other));
@@ -135,11 +138,12 @@ impl World {
         // The writes are paced, so the pod may have gone since.
         let Some(pod) = self.shown.pods.get(&id) else { return Ok(()) };
         let work = self.work_of(pod);
-        let is_overdue = self.shown.queues[pod.queue].max_wait.is_some_and(|most| self.now >= pod.arrival + most);
-        let may_fail = is_overdue && !self.is_charged(pod) && work.owner != Owner::Service;
+        let due = self.shown.queues[pod.queue].max_wait.map_or(Duration::MAX, |most| pod.arrival + most);
+        let may_fail = self.now >= due && !self.is_charged(pod) && work.owner != Owner::Service;
         require!(may_fail, "early failure: p{id} was not waiting, or not for maxWait");
         let own = self.shown_of(pod.work, Pod::is_running);
-        let waits_for_its_own = work.owner == Owner::Job && work.gang.is_none() && !own.is_empty();
+        let ran_in_time = self.works[pod.work].seen_running.is_some_and(|since| since < due);
+        let waits_for_its_own = work.owner == Owner::Job && work.gang.is_none() && !own.is_empty() && ran_in_time;
         require!(!waits_for_its_own, "failed behind its own: p{id} waited while p{} ran", own[0].id);
         Ok(())
     }

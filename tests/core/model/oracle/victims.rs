@@ -1,6 +1,9 @@
 //! The rules of taking work back.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde_json::Value;
 
@@ -103,7 +106,7 @@ impl World {
     }
 
     /// The waiting pods of the pool that may be within their guarantee, and whose work has waited this long.
-    fn claimants(&self, queue: usize, waited: std::time::Duration) -> Vec<&Pod> {
+    pub(super) fn claimants(&self, queue: usize, waited: Duration) -> Vec<&Pod> {
         self.shown.select(|pod| {
             let progress = &self.works[pod.work];
             // A release that shows late may have been a claimant's when the victims were chosen.
@@ -150,7 +153,7 @@ impl World {
         let is_spared =
             |other: &Pod| other.id == pod.id || (other.work == pod.work && self.work_of(pod).gang.is_some());
         let goes = |other: &Pod| reclaimed.iter().any(|victim| victim.id == other.id) && !is_spared(other);
-        let claimants = self.claimants(pod.queue, std::time::Duration::ZERO);
+        let claimants = self.claimants(pod.queue, Duration::ZERO);
         let (mut needed, mut staying) = (Size::default(), Size::default());
         for peer in shown.peers(pod.queue) {
             let mut claims =
