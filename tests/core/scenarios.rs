@@ -104,9 +104,9 @@ fn workloads_run_as_their_controllers_would() {
             "j 0..50",
         ),
         (
-            "a service is deleted after its run time; its room is free after its grace period and a wait for replacements",
+            "a service is deleted after its run time; its room is free after its grace period",
             vec![quota(2), lasting(60, service("Deployment", "web", 2)), at(1, lasting(5, pod("a", 1)))],
-            "web 0..60, a 100..105",
+            "web 0..60, a 90..95",
         ),
         (
             "a launcher ends with its pods",
