@@ -49,7 +49,7 @@ pub struct Requeue {
     pub at: Moment,
     /// The Job's generation after our suspension.
     pub generation: i64,
-    /// Its pods return one by one, and its queue's guarantee is kept for them meanwhile.
+    /// Its pods return one by one.
     pub piecemeal: bool,
     /// How often it has missed its `startTimeout`.
     pub attempts: u32,
@@ -63,6 +63,11 @@ impl Requeue {
     /// Whether a suspension at this generation is still ours. After two more, someone may have resumed and suspended the Job.
     pub fn still_suspends(&self, generation: i64) -> bool {
         generation <= self.generation.saturating_add(1)
+    }
+
+    /// Whether its queue's guarantee is kept until its pods are back. A Job that backs off could not use the room.
+    pub fn keeps_guarantee(&self) -> bool {
+        self.piecemeal && self.not_before <= self.at
     }
 }
 

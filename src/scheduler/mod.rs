@@ -159,7 +159,7 @@ impl Scheduler {
 
     fn job_changed(&mut self, index: &Index, id: &Id) {
         let terms = index.catalog().jobs.get(id).and_then(|job| job.take_back());
-        if let Some(terms) = terms.filter(|terms| terms.piecemeal) {
+        if let Some(terms) = terms.filter(|terms| terms.keeps_guarantee()) {
             self.keep_guarantee(index, Id::new(&id.namespace, terms.queue.clone()), terms.at + RETURN_WINDOW);
         }
         // Its pods may not have been victims for want of it.

@@ -203,7 +203,7 @@ impl Heads {
         let (index, is_ours) = (trial.index, trial.scope.membership(trial.index));
         self.returning.retain(|_, until| *until > index.now());
         let unused = |id| rules_of(index, id).guarantee.less(&usage_of(index, id).totals.taken()).0;
-        let pool = self.returning.keys().filter(|id| is_ours(id)).map(unused).sum();
+        let pool = self.returning.keys().filter(|id| is_ours(id) && !is_paused(index, id)).map(unused).sum();
         Arc::new(Reservation { pool, ..Reservation::default() })
     }
 }

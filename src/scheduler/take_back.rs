@@ -82,7 +82,7 @@ impl Scheduler {
             piecemeal: !index.gang_of(first).is_some_and(|gang| gang.is_real()),
             ..terms(first)
         };
-        if mark.piecemeal {
+        if mark.keeps_guarantee() {
             self.keep_guarantee(index, queue.clone(), now + RETURN_WINDOW);
         }
         waiting.iter().for_each(|pod| self.hold(index, *pod, Obstacle::Leaving, now + UNTIL_SEEN));

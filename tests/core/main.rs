@@ -22,3 +22,7 @@ mod sharing;
 mod simulation;
 mod versions;
 mod wire;
+
+/// The product's allocator, which makes the random histories a good deal faster.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -174,7 +174,7 @@ impl World {
                 dice.pick(&services).into_iter().for_each(|index| self.roll_out(index));
             }
             34 => self.take_over(dice.one_in(2)),
-            _ if dice.one_in(2) => self.finish_a_gang_and_restart(dice),
+            _ if dice.one_in(2) => self.finish_a_gang_and_restart(dice, queue),
             _ => self.relist_pods(),
         }
         self.clocks.reset();
@@ -238,7 +238,10 @@ impl World {
     }
 
     /// A successor has only the pods to tell it how far a gang has come.
-    fn finish_a_gang_and_restart(&mut self, dice: &mut Dice) {
+    fn finish_a_gang_and_restart(&mut self, dice: &mut Dice, queue: usize) {
+        if self.works.len() < MOST_WORKS && dice.one_in(2) {
+            self.submit(Work { queue, size: Size::cpus(1), priority: 1, gang: Some(2), width: 3, ..Work::default() });
+        }
         self.settle(true);
         let mut members = self.running();
         members.retain(|id| self.works[self.truth.pods[id].work].work.gang.is_some());
