@@ -1,12 +1,14 @@
 //! A guarantee is honoured, with the least harm.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::{
     fixture::*,
     pools::{lender, live, replica, victims},
     progress::assert_told,
-    wire::ours,
+    wire::{ours, timestamp},
 };
 
 fn claimant(cpus: u32) -> Value {
@@ -203,4 +205,22 @@ fn a_successor_undoes_a_preemption_that_was_left_half_done() {
     cluster.run();
     let metadata = cluster.only_action()["body"]["metadata"].take();
     assert_eq!(metadata["annotations"], json!({"stallgate.dev/preempted": null}));
+}
+
+#[test]
+fn a_guarantee_is_kept_only_for_a_job_that_can_return() {
+    for (case, state, backoff, want) in [
+        ("on its way back", "Open", 0, &[][..]),
+        ("its queue is Paused", "Paused", 0, &["borrower"]),
+        ("it backs off", "Open", 20, &["borrower"]),
+    ] {
+        let mut cluster = lender(json!({}));
+        cluster.queue("owner", json!({"pool": "fleet", "guaranteed": {"cpu": 4}, "state": state}));
+        let [at, not_before] = [0, backoff].map(|seconds| timestamp(cluster.now + Duration::from_secs(seconds)));
+        let mark = json!({"queue": "owner", "at": at, "notBefore": not_before, "piecemeal": true});
+        let annotations = json!({"stallgate.dev/requeued": mark.to_string()});
+        cluster.put(indexed_job("job", 1, 4).with(json!({"metadata": {"annotations": annotations}})));
+        assert_eq!(cluster.submit([pod("borrower", 8)]), want, "{case}");
+        assert_eq!(cluster.wait(31).len() + want.len(), 1, "{case}: the hold ends");
+    }
 }

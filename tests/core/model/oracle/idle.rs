@@ -85,9 +85,13 @@ impl World {
         if !spec.releases() || !(backlog.used + unit.size).within(spec.quota) {
             return false;
         }
-        let (mut used, mut kept) = (Size::default(), Size::default());
+        // Most units lack room even with nothing kept, and what is kept is slow to work out.
+        let used: Size = self.shown.peers(queue).map(|peer| backlogs[peer].used).sum();
+        if !(used + unit.size).within(pool.capacity) || !self.fits_nodes(queue, unit, |_| true) {
+            return false;
+        }
+        let mut kept = Size::default();
         for peer in self.shown.peers(queue) {
-            used = used + backlogs[peer].used;
             kept = kept + self.kept_in_pool(peer, if peer == queue { ahead } else { &backlogs[peer].units }, backlogs);
         }
         // A claim that is due may pass its own queue's head.
