@@ -67,6 +67,10 @@ impl Kind {
         KINDS[self as usize].1
     }
 
+    pub fn plural(self) -> &'static str {
+        KINDS[self as usize].2
+    }
+
     fn group(self) -> &'static str {
         KINDS[self as usize].3.split('/').next().filter(|group| *group != "v1").unwrap_or_default()
     }
@@ -102,7 +106,7 @@ impl Kind {
     pub fn collection(self, native: Option<Native>, namespace: &str) -> String {
         let root = if self.group().is_empty() { "api" } else { "apis" };
         let scope = if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("/{root}/{}{scope}/{}", self.api_version(native), KINDS[self as usize].2)
+        format!("/{root}/{}{scope}/{}", self.api_version(native), self.plural())
     }
 
     pub fn path(self, native: Option<Native>, id: &Id) -> String {

@@ -43,7 +43,7 @@ impl<'a> Target<'a> {
     }
 
     fn kind(&self) -> Option<Kind> {
-        Kind::all().find(|kind| kind.collection(None, "").rsplit('/').next() == Some(self.plural))
+        Kind::all().find(|kind| kind.plural() == self.plural)
     }
 }
 
