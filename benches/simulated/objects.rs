@@ -118,7 +118,8 @@ pub fn collections(size: Size, kubelets: &Kubelets) -> Result<HashMap<&'static s
         ("pools", collection(size.queues() / QUEUES_A_POOL, pool)),
     ]);
     let empty = "limitranges resourcequotas priorityclasses pressurepolicies workloadpolicies resourceclaims \
-                 resourceclaimtemplates deviceclasses poddisruptionbudgets persistentvolumeclaims daemonsets";
+                 resourceclaimtemplates deviceclasses poddisruptionbudgets persistentvolumeclaims daemonsets \
+                 persistentvolumes";
     all.extend(empty.split(' ').map(|name| (name, collection(0, |_| Value::Null))));
     Ok(all)
 }

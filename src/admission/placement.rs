@@ -12,6 +12,7 @@ use crate::{
         pod::{Pod, Toleration},
         time::{Moment, Span},
     },
+    frameworks,
     index::{records::Node, view::View},
     pressure::tracker::Verdict,
 };
@@ -36,8 +37,7 @@ pub(super) fn is_closed_to(node: &Node, tolerations: &[Toleration]) -> bool {
 
 fn stall(name: &str, node: &Node, now: Moment) -> Option<String> {
     let cause = node.verdict().filter(|(verdict, _)| *verdict == Verdict::Stalled).map(|(_, cause)| cause);
-    let since =
-        node.condition.as_ref().and_then(|condition| condition.last_transition_time).filter(|_| cause.is_some());
+    let since = node.since().filter(|_| cause.is_some());
     let since = since.or(node.closing_taint().and_then(|taint| taint.time_added));
     let length = since.map(|since| format!(" for {}", Span::about(now.since(since)))).unwrap_or_default();
     let cause = cause.or(node.closing_taint().map(|_| "it carries the taint"))?;
@@ -63,7 +63,9 @@ pub(super) fn pinned(view: View<'_>, pod: &Pod, warnings: &mut Vec<String>) -> R
     let Some((name, node)) = pod.node_name().and_then(|name| Some((name, view.index.fleet().node(name)?))) else {
         return Ok(());
     };
-    object(view, name, node, is_closed_to(node, &pod.spec.tolerations), warnings)
+    // It can run on no other node, and refusing it would keep the service down.
+    let is_service = pod.runs_for_ever() && frameworks::is_remade(pod.meta(), true);
+    object(view, name, node, is_closed_to(node, &pod.spec.tolerations) && !is_service, warnings)
 }
 
 pub(super) fn binding(view: View<'_>, request: &Request<'_>, warnings: &mut Vec<String>) -> Result<(), Stop> {

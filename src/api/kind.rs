@@ -27,11 +27,12 @@ pub enum Kind {
     PodDisruptionBudget,
     PersistentVolumeClaim,
     DaemonSet,
+    PersistentVolume,
 }
 
 const DRA: &str = "resource.k8s.io/v1";
 /// Kind, its name, its plural and its API version, in the order of the enum. The workload API's version is discovered.
-const KINDS: [(Kind, &str, &str, &str); 19] = [
+const KINDS: [(Kind, &str, &str, &str); 20] = [
     (Kind::Pod, "Pod", "pods", "v1"),
     (Kind::Node, "Node", "nodes", "v1"),
     (Kind::Namespace, "Namespace", "namespaces", "v1"),
@@ -51,6 +52,7 @@ const KINDS: [(Kind, &str, &str, &str); 19] = [
     (Kind::PodDisruptionBudget, "PodDisruptionBudget", "poddisruptionbudgets", "policy/v1"),
     (Kind::PersistentVolumeClaim, "PersistentVolumeClaim", "persistentvolumeclaims", "v1"),
     (Kind::DaemonSet, "DaemonSet", "daemonsets", "apps/v1"),
+    (Kind::PersistentVolume, "PersistentVolume", "persistentvolumes", "v1"),
 ];
 
 impl Kind {
@@ -90,7 +92,7 @@ impl Kind {
 
     pub fn is_namespaced(self) -> bool {
         use Kind::*;
-        !matches!(self, Node | Namespace | Pool | PressurePolicy | WorkloadPolicy | PriorityClass | DeviceClass)
+        !matches!(self, Node | Namespace | Pool | PressurePolicy | WorkloadPolicy | PriorityClass | DeviceClass | PersistentVolume)
     }
 
     pub fn api_version(self, native: Option<Native>) -> String {

@@ -10,6 +10,13 @@ pub const ENABLED: &str = "stallgate.dev/enabled";
 pub const STALLED_TAINT: &str = "stallgate.dev/stalled";
 pub const PRESSURED_TAINT: &str = "stallgate.dev/pressured";
 pub const STALLED_CONDITION: &str = "stallgate.dev/Stalled";
+/// Node annotation: a time until which the node is not closed, however it stalls.
+pub const OPEN_UNTIL: &str = "stallgate.dev/open-until";
+/// Pod condition: its node is Stalled. A tenant cannot read the Node itself.
+pub const NODE_STALLED_CONDITION: &str = "stallgate.dev/NodeStalled";
+/// Pod annotation, `off`: it is never evicted to relieve its node. On an Eviction, it names the node that is relieved.
+pub const RELIEF: &str = "stallgate.dev/relief";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 
 pub const GATE: &str = "stallgate.dev/queue";
 pub const QUEUE: &str = "stallgate.dev/queue";
@@ -27,10 +34,12 @@ pub const RELEASED_WITH: &str = "stallgate.dev/released-with";
 /// The pool that the pod was released into. Tells a successor where the pods of a deleted Queue count.
 pub const RELEASED_POOL: &str = "stallgate.dev/released-pool";
 /// What only the leader writes. On a new pod these prove nothing.
-pub const LEADER_MARKS: [&str; 6] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL, PREEMPTED];
+pub const LEADER_MARKS: [&str; 7] = [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL, PREEMPTED, MOVED];
 
 /// On a pod that the leader is stopping: since when. Its replacement does not get its room back.
 pub const PREEMPTED: &str = "stallgate.dev/preempted";
+/// Beside that, on a pod that is stopped to relieve its node: the node's name. Its replacement does get its room back.
+pub const MOVED: &str = "stallgate.dev/moved";
 /// The Job controller counts the end of a pod only while it has this finalizer.
 pub const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
 /// Label or annotation, `true`: the pod makes other pods, and waits for them.
@@ -54,6 +63,7 @@ pub const REQUEUE: &str = "stallgate.dev/requeue";
 /// On a Job that we have resumed.
 pub const REQUEUED: &str = "stallgate.dev/requeued";
 
+pub const KUBE_SYSTEM: &str = "kube-system";
 pub const DEFAULT_NAMESPACE: &str = "stallgate-system";
 /// The name of the Lease, the Service, the ServiceAccount and both webhook configurations.
 pub const INSTALL: &str = "stallgate";

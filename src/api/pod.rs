@@ -174,6 +174,15 @@ pub struct NodeTerm {
     pub match_fields: List<Requirement>,
 }
 
+impl NodeTerm {
+    /// An empty term matches no node.
+    pub fn matches(&self, name: &str, labels: &Labels) -> bool {
+        self.match_expressions.len() + self.match_fields.len() > 0
+            && self.match_expressions.iter().all(|requirement| requirement.holds(labels.text(&requirement.key)))
+            && self.match_fields.iter().all(|requirement| requirement.holds(Some(name)))
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq)]
 #[serde(default)]
 pub struct Toleration {

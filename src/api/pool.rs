@@ -49,6 +49,9 @@ pub struct PoolSpec {
     /// An autoscaler adds nodes, so a pod of high priority is released even if no node has room for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub elastic: bool,
+    /// The longest that pressure holds guaranteed work back, unless the pool's own batch work causes it. Unset is 15m. With 0s, pressure holds no work back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_pressure_wait: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -60,6 +63,8 @@ pub enum Pack {
 }
 
 pub const MAX_VICTIM_GRACE: Span = Span::seconds(10 * 60);
+
+pub const MAX_PRESSURE_WAIT: Span = Span::seconds(15 * 60);
 
 pub const NEEDS_A_CAP: &str = "set capacity, nodeSelector or both; nodeSelector: {} selects every node";
 

@@ -6,7 +6,11 @@ use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{selector::NodeSelector, time::Span};
+use super::{
+    Name,
+    selector::NodeSelector,
+    time::{Moment, Span},
+};
 
 /// When a node counts as stalled or pressured, and what is then done about it.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -35,7 +39,30 @@ pub struct PressurePolicySpec {
     pub gate: Gate,
     /// How nodes are ranked, and when one is Pressured.
     pub score: Score,
+    /// Evicts the pod that causes a shortage of memory. Unset evicts nothing. Outside Enforce it only reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub relief: Option<Relief>,
 }
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Relief {
+    /// How long a node must have been Stalled, and how long it gets to recover after an eviction.
+    pub after: Span,
+    /// No pod is evicted while the whole cluster has had this many such evictions in the last hour.
+    #[schemars(range(max = MOST_EVICTIONS))]
+    pub max_per_hour: u64,
+}
+
+impl Default for Relief {
+    fn default() -> Self {
+        Self { after: Span::seconds(120), max_per_hour: 6 }
+    }
+}
+
+/// How many stalls and evictions a status keeps.
+pub const MOST_STALLS: usize = 100;
+pub const MOST_EVICTIONS: usize = 200;
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
 pub enum Mode {
@@ -65,7 +92,7 @@ pub struct Gate {
 impl Default for Gate {
     fn default() -> Self {
         Self {
-            full: Thresholds { cpu: None, memory: Some(Percent(5.0)), io: None },
+            full: Thresholds { cpu: None, memory: Some(Percent(5.0)), io: None, corroborate: true },
             window: Window::Avg10,
             grace: Span::seconds(60),
             clear_after: Span::seconds(30),
@@ -86,6 +113,9 @@ pub struct Thresholds {
     /// One synchronous writer can take this to 90.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io: Option<Percent>,
+    /// Holds the memory reading against the other readings, so that streaming through files does not count as a shortage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub corroborate: bool,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
@@ -228,4 +258,65 @@ pub struct PressurePolicyStatus {
     /// What is wrong with this policy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The last 100 stalls, the oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Stall>,
+    /// The pods that relief has evicted in the last day, the oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub evictions: Vec<Eviction>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Stall {
+    /// The node that stalled.
+    pub node: Name,
+    /// When it became Stalled.
+    pub from: Moment,
+    /// When that ended. Absent while it lasts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Moment>,
+    /// The reading, and the threshold that it passed.
+    pub reason: String,
+    /// The pods that were furthest over their memory requests, the likeliest cause first.
+    #[serde(default)]
+    pub causes: Vec<Cause>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Cause {
+    /// The pod, as namespace/name.
+    pub pod: String,
+    /// The memory that it asked for.
+    pub requested_bytes: u64,
+    /// Its working set.
+    pub used_bytes: u64,
+}
+
+impl Cause {
+    pub fn excess(&self) -> u64 {
+        self.used_bytes.saturating_sub(self.requested_bytes)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (pod, used) = (&self.pod, self.used_bytes >> 20);
+        match self.requested_bytes {
+            0 => write!(f, "pod {pod} asked for no memory and uses {used}Mi"),
+            requested => write!(f, "pod {pod} asked for {}Mi and uses {used}Mi", requested >> 20),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+pub struct Eviction {
+    /// When it was evicted.
+    pub at: Moment,
+    /// The node that it was evicted from.
+    pub node: Name,
+    /// The pod, as namespace/name.
+    pub pod: String,
+    /// Its namespace, and its Deployment or else its owner's uid.
+    pub workload: String,
 }

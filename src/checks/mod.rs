@@ -1,6 +1,7 @@
-//! Questions that both a request and a status ask: what a pod will cost, how large a pool is, and what advice is due.
+//! Questions that both a request and a status ask: what a pod will cost, how large a pool is, who stalls a node, and what advice is due.
 
 pub mod advice;
 pub mod capacity;
+pub mod causes;
 mod lint;
 pub mod price;

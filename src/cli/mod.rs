@@ -7,7 +7,9 @@ mod doctor;
 mod generate;
 mod import;
 mod nodes;
+mod open;
 mod queues;
+mod record;
 mod release;
 mod replay;
 pub(crate) mod serve;
@@ -85,6 +87,8 @@ enum Command {
     Check(check::Args),
     /// Run workloads or a trace of jobs through the scheduler on virtual time, and show the waits
     Simulate(simulate::Args),
+    /// Record a node's kubelet Summaries and its pods, for replay
+    Record(record::Args),
     /// Run recorded kubelet Summaries through a pressure policy, with no cluster
     Replay(replay::Args),
     /// Find what is wrong with this install, and give the fix
@@ -93,6 +97,8 @@ enum Command {
     Dashboard(dashboard::Args),
     /// Let one pod or gang through, whatever the quota says
     Release(release::Args),
+    /// Hold one node open for a while, however it stalls
+    Open(open::Args),
     /// Turn another system's queues into Queues and Pools
     Import(import::Args),
     /// Remove the webhooks and every gate, taint and condition of ours
@@ -150,6 +156,8 @@ fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
         Command::Uninstall(args) => connected(common, async |cluster| uninstall::run(&args, common, cluster).await)?,
         Command::Why(args) => connected(common, async |cluster| why::run(&args, common, cluster).await)?,
         Command::Release(args) => connected(common, async |cluster| release::run(&args, common, cluster).await)?,
+        Command::Open(args) => connected(common, async |cluster| open::run(&args, common, cluster).await)?,
+        Command::Record(args) => connected(common, async |cluster| record::run(&args, cluster).await)?,
         Command::Check(args) => return check::run(&args, common),
         Command::Simulate(args) => return simulate::run(&args, common),
         Command::Doctor(_) => return connected(common, async |cluster| doctor::run(common, cluster).await),

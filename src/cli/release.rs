@@ -37,7 +37,7 @@ pub struct Args {
 pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
     let target = args.target.target()?;
     if matches!(target, Target::Node(_)) {
-        bail!("only work can be released; to reopen {target}, set its PressurePolicy's mode to Prefer or Audit");
+        bail!("only work can be released; to reopen {target}, run `stallgate open {target}`, or set its PressurePolicy's mode to Prefer or Audit");
     }
     cluster.require_install().await?;
     let snapshot = Snapshot::load(cluster, &cluster.namespace).await?;

@@ -225,7 +225,8 @@ fn on_pod(pod: &Value, path: &str) -> Vec<Removal> {
         verb: Verb::StrategicPatch,
         patch: json!({"spec": {"schedulingGates": [{"name": names::GATE, "$patch": "delete"}]}}),
     });
-    gate.into_iter().chain(condition(pod, path, names::ADMITTED_CONDITION)).chain(preemption(pod, path)).collect()
+    let conditions = [names::ADMITTED_CONDITION, names::NODE_STALLED_CONDITION].map(|name| condition(pod, path, name));
+    gate.into_iter().chain(conditions.into_iter().flatten()).chain(preemption(pod, path)).collect()
 }
 
 /// A pod that was marked and not stopped. Without the tracking finalizer, its Job would never count its end.
@@ -234,7 +235,7 @@ fn preemption(pod: &Value, path: &str) -> Option<Removal> {
     if meta.annotation(names::PREEMPTED).is_none() || meta.deletion_timestamp.is_some() {
         return None;
     }
-    let mut metadata = json!({"uid": meta.uid, "annotations": {names::PREEMPTED: null}});
+    let mut metadata = json!({"uid": meta.uid, "annotations": {names::PREEMPTED: null, names::MOVED: null}});
     if meta.controller().is_some_and(|owner| owner.is_job()) {
         // A strategic patch adds this to the finalizers that are there.
         metadata["finalizers"] = json!([names::JOB_TRACKING]);

@@ -85,21 +85,15 @@ async fn follow(
 }
 
 async fn poll(hub: &Hub, kubelets: &Kubelets, name: &str, patience: Duration) -> Poll {
-    let (endpoint, gate, short) = {
-        let state = hub.read();
-        let node = state.fleet().node(name);
-        let policy = node.map(|node| state.catalog().pressure_policy(node).1);
-        (
-            node.and_then(|node| node.kubelet.clone()),
-            policy.map(|policy| policy.gate.clone()).unwrap_or_default(),
-            policy.is_some_and(|policy| policy.score.weights.io.0 == 0.0 && policy.gate.full.io.is_none()),
-        )
+    let (endpoint, wanted) = {
+        let index = hub.read();
+        (index.fleet().node(name).and_then(|node| node.kubelet.clone()), index.wanted_of_summary(name))
     };
-    match timeout(patience, kubelets.summary(name, endpoint.as_ref(), short)).await {
+    match timeout(patience, kubelets.summary(name, endpoint.as_ref(), !wanted.io)).await {
         Ok(Ok(body)) => Poll::Answered(
             str::from_utf8(&body)
                 .map_err(|_| Unusable::Garbage("it is not text".into()))
-                .and_then(|json| summary::polled(json, &gate))
+                .and_then(|json| summary::polled(json, wanted))
                 .map(Box::new),
         ),
         Ok(Err(why)) => Poll::Failed(why),

@@ -27,6 +27,7 @@ pub(super) struct Leading {
     reasons: Lane,
     statuses: Lane,
     verdicts: Lane,
+    notices: Lane,
 }
 
 impl Leading {
@@ -38,6 +39,7 @@ impl Leading {
             reasons: Lane::new(Pace::REPORTS),
             statuses: Lane::new(Pace::REPORTS),
             verdicts: Lane::new(Pace::VERDICTS),
+            notices: Lane::new(Pace::REPORTS),
         }
     }
 
@@ -60,13 +62,14 @@ impl Leading {
         if reporting {
             self.statuses.refill(now, || planner.statuses(now.wall));
             self.verdicts.refill(now, || Some(planner.verdicts(now.wall, Pace::VERDICTS.at_once)));
+            self.notices.refill(now, || planner.notices(now.wall));
         }
     }
 
     /// When a lane wants its next batch, on the steady clock.
     pub fn refill_at(&self, planner: &Planner, reporting: bool, now: Now) -> Option<Duration> {
         if reporting {
-            return [&self.reasons, &self.statuses, &self.verdicts].into_iter().filter_map(Lane::refill_at).min();
+            return [&self.reasons, &self.statuses, &self.verdicts, &self.notices].into_iter().filter_map(Lane::refill_at).min();
         }
         let next_expiry = now.steady + planner.next_expiry()?.since(now.wall);
         Some(self.reasons.refill_at()?.max(next_expiry))
@@ -77,7 +80,7 @@ impl Leading {
         self.releases.step(planner, handover, out, now);
         self.take_backs.step(out, now);
         self.writes.step(out);
-        for lane in [&mut self.verdicts, &mut self.reasons, &mut self.statuses] {
+        for lane in [&mut self.verdicts, &mut self.reasons, &mut self.statuses, &mut self.notices] {
             lane.step(out, now);
         }
     }
@@ -87,12 +90,12 @@ impl Leading {
         if self.take_backs.can_send() || self.writes.can_send() {
             return Some(Duration::ZERO);
         }
-        let due = [self.releases.due_at(), self.reasons.due_at(), self.statuses.due_at(), self.verdicts.due_at()];
-        due.into_iter().flatten().min()
+        let lanes = [&self.reasons, &self.statuses, &self.verdicts, &self.notices];
+        lanes.into_iter().filter_map(Lane::due_at).chain(self.releases.due_at()).min()
     }
 
     pub fn answer(&mut self, id: RequestId, answer: Answer, planner: &mut Planner, out: &mut Outbox, now: Now) {
-        let mut lanes = [&mut self.reasons, &mut self.statuses, &mut self.verdicts].into_iter();
+        let mut lanes = [&mut self.reasons, &mut self.statuses, &mut self.verdicts, &mut self.notices].into_iter();
         if self.releases.sent(id) {
             self.releases.answer(id, answer, planner, out, now);
         } else if self.take_backs.sent(id) {

@@ -67,9 +67,9 @@ impl Default for Engine {
 }
 
 impl Engine {
-    /// A node's reading counts for `stale_after`.
-    pub fn new(stale_after: Span) -> Self {
-        Self::around(Planner::new(stale_after))
+    /// A node's reading counts for `stale_after`. `home` is the namespace that stallgate is installed in.
+    pub fn new(stale_after: Span, home: &str) -> Self {
+        Self::around(Planner::new(stale_after, home))
     }
 
     fn around(planner: Planner) -> Self {

@@ -22,6 +22,7 @@ use crate::{
         jobs::JobUpkeep,
         nodes::Verdicts,
         notes::Narrator,
+        stalls::Notices,
         status::Reporter,
     },
 };
@@ -43,6 +44,7 @@ struct Leader {
     scheduler: Scheduler,
     jobs: JobUpkeep,
     narrator: Narrator,
+    notices: Notices,
     reporter: Reporter,
     verdicts: Verdicts,
 }
@@ -56,6 +58,7 @@ impl Leader {
             scheduler: Scheduler::new(index),
             jobs: JobUpkeep::new(index),
             narrator,
+            notices: Notices::new(index),
             reporter: Reporter::default(),
             verdicts: Verdicts::default(),
         }
@@ -65,7 +68,12 @@ impl Leader {
         self.scheduler.observe(index, change);
         self.reporter.observe(index, change);
         match change {
-            Change::Pod(pod) => self.narrator.pod_changed(index, *pod),
+            Change::Pod(pod) => {
+                self.narrator.pod_changed(index, *pod);
+                self.notices.pod_changed(index, *pod);
+            }
+            Change::Pressure(node) => self.notices.pressure_changed(index, *node),
+            Change::Object(Kind::Node, _) => self.notices.node_changed(),
             Change::Usage(queue) | Change::Waiting(queue) => self.narrator.retell_head(queue),
             Change::QueueSpec(queue) => self.narrator.retell_front(index, queue),
             Change::Object(Kind::Job, job) => self.jobs.job_changed(index, job),
@@ -81,12 +89,15 @@ impl Leader {
             self.reporter.queue_changed(index, &queue);
         }
         self.scheduler.take_changed_pods().into_iter().for_each(|pod| self.narrator.retell(pod));
+        if self.scheduler.take_new_evictions() {
+            self.reporter.pressure_changed();
+        }
     }
 }
 
 impl Planner {
-    pub fn new(stale_after: Span) -> Self {
-        Self { index: SharedIndex::new(Index::new(stale_after)), leader: None }
+    pub fn new(stale_after: Span, home: &str) -> Self {
+        Self { index: SharedIndex::new(Index::new(stale_after, home)), leader: None }
     }
 
     pub fn index(&self) -> &SharedIndex {
@@ -133,6 +144,9 @@ impl Planner {
                 leader.narrator.released_from(&unit.queue);
                 leader.reporter.released_from(&unit.queue, now, now.since(unit.since));
             }
+            if let Decision::ReportCause { .. } = decision {
+                leader.reporter.pressure_changed();
+            }
             writes::action_for(&index, &decision).into_iter().for_each(|action| push(&mut actions, action));
             drop(index);
             decision.event(now).into_iter().for_each(|event| self.observe(event, now));
@@ -177,6 +191,12 @@ impl Planner {
     /// A small batch of statuses. `None` when no object is due for a look.
     pub fn statuses(&mut self, now: Moment) -> Option<Vec<Write>> {
         self.lane(now, |index, leader| leader.reporter.next(index, &mut leader.scheduler, &mut leader.narrator))
+    }
+
+    /// A small batch that tells pods of their nodes' stalls, and lets services onto closed nodes. `None` when none is due.
+    pub fn notices(&mut self, now: Moment) -> Option<Vec<Write>> {
+        self.tick(now);
+        self.leader.as_mut()?.notices.next(&self.index.read())
     }
 
     /// At most `most` writes of nodes' conditions and taints.

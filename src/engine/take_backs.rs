@@ -19,7 +19,7 @@ use super::{
     writer::Writer,
 };
 use crate::{
-    api::{failure::Failure, patch::Patch, verb::Verb},
+    api::{failure::Failure, names, patch::Patch, verb::Verb},
     writes::action::{Eviction, Subject, TakeBack, Victim},
 };
 
@@ -81,10 +81,10 @@ impl Progress {
                     let (job, suspend) = self.victim.job.as_ref()?;
                     patch("suspend", job, suspend, out)
                 }
-                Step::DryRun(pod) => evict("evict-dry-run", &self.victim.pods[pod], "?dryRun=All", out),
+                Step::DryRun(pod) => evict("evict-dry-run", &self.victim, pod, "?dryRun=All", out),
                 Step::Mark(pod) => patch("mark", &self.victim.pods[pod].pod, &self.victim.pods[pod].mark, out),
                 Step::Stop(pod) if self.victim.pods[pod].deletes => delete(&self.victim.pods[pod], out),
-                Step::Stop(pod) => evict("evict", &self.victim.pods[pod], "", out),
+                Step::Stop(pod) => evict("evict", &self.victim, pod, "", out),
             };
             return Some((id, step));
         }
@@ -122,14 +122,19 @@ fn delete_options(eviction: &Eviction) -> Value {
     options
 }
 
-fn evict(what: &'static str, eviction: &Eviction, query: &str, out: &mut Outbox) -> RequestId {
+fn evict(what: &'static str, victim: &Victim, pod: usize, query: &str, out: &mut Outbox) -> RequestId {
+    let eviction = &victim.pods[pod];
     let pod = &eviction.pod;
-    let body = json!({
+    let mut body = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.id.name, "namespace": pod.id.namespace},
         "deleteOptions": delete_options(eviction),
     });
+    // Our admission policy lets no other eviction through outside enabled namespaces.
+    if let Some(node) = &victim.relieves {
+        body["metadata"]["annotations"] = json!({names::RELIEF: node.id.name});
+    }
     out.write(what, Verb::Create, format!("{}/eviction{query}", pod.path()), body.to_string())
 }
 
@@ -193,7 +198,9 @@ impl TakeBacks {
 
     fn report_stopped(&mut self, progress: &Progress, out: &mut Outbox, now: Now) {
         for pod in progress.pods_that_are(PodState::Stopped) {
-            self.events.push(pod.event(true, progress.reason, &progress.victim.message, now.wall));
+            for subject in [pod].into_iter().chain(&progress.victim.relieves) {
+                self.events.push(subject.event(true, progress.reason, &progress.victim.message, now.wall));
+            }
             out.outcomes.push(Outcome::TakenBack { pod: pod.id.clone(), reason: progress.reason });
         }
     }

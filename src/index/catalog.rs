@@ -1,6 +1,6 @@
 //! The watched objects by name, other than pods and nodes.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, sync::{Arc, LazyLock}};
 
 use crate::{
     api::{
@@ -11,13 +11,13 @@ use crate::{
         limit_range::LimitRange,
         meta::Id,
         names,
-        pod::Pod,
+        pod::{NodeTerms, Pod},
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
         workload::{Native, Templates},
     },
     index::records::{
         Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
-        Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, WorkloadPolicy,
+        Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, Volume, VolumeClaim, WorkloadPolicy,
     },
 };
 
@@ -70,6 +70,8 @@ macro_rules! catalog {
             /// The served version of the workload API.
             pub native: Option<Native>,
             pub aliases: Aliases,
+            /// The namespace that stallgate is installed in, if it is not the usual one.
+            pub(super) home: Option<Name>,
             $(pub $table: Table<$record>,)*
         }
 
@@ -118,13 +120,28 @@ catalog! {
     LimitRange => limit_ranges: LimitRange,
     ResourceQuota => resource_quotas: ResourceQuota,
     PodDisruptionBudget => disruption_budgets: DisruptionBudget,
-    PersistentVolumeClaim => volume_claims: Existence,
+    PersistentVolumeClaim => volume_claims: VolumeClaim,
+    PersistentVolume => volumes: Volume,
     DaemonSet => daemon_sets: Existence,
 }
 
 impl Catalog {
     pub fn enablement(&self, namespace: &Name) -> Enablement {
         self.namespaces.named(namespace).map(|found| found.enablement).unwrap_or_default()
+    }
+
+    /// Whether the namespace is Kubernetes' own or ours, and so no tenant's.
+    pub fn is_system(&self, namespace: &str) -> bool {
+        namespace == names::KUBE_SYSTEM || namespace == self.home.as_deref().unwrap_or(names::DEFAULT_NAMESPACE)
+    }
+
+    /// For each of the pod's volumes that only some nodes can reach, those nodes.
+    pub fn volume_nodes(&self, pod: &PodRecord) -> Box<[Arc<NodeTerms>]> {
+        let nodes_of = |claim: &Name| {
+            let volume = self.volume_claims.get(&Id::new(&pod.id.namespace, claim.clone()))?.volume.as_ref()?;
+            self.volumes.named(volume)?.nodes.clone()
+        };
+        pod.details().volume_claims.iter().filter_map(nodes_of).collect()
     }
 
     /// The queue of a pod with these labels: the first whose selector matches, else the one it names, else `default`.

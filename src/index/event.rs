@@ -59,6 +59,8 @@ pub enum Change {
     PoolRoom(Name),
     /// A node's record or its pressure verdict.
     Verdict,
+    /// One node has a new reading, or a record that says something else about its pressure. It may be gone.
+    Pressure(NodeKey),
     /// Which nodes belong to a pool, or which of their resources count.
     Nodes,
     /// A watched object other than a pod, or something that it depends on. Of a Node, only what it offers pods.

@@ -72,9 +72,11 @@ enum Derived {
 }
 
 impl Index {
-    /// A node with no new reading for `stale_after` is Unknown.
-    pub fn new(stale_after: Span) -> Self {
-        Self { fleet: Fleet::new(stale_after), ..Self::default() }
+    /// A node with no new reading for `stale_after` is Unknown. `home` is the namespace that stallgate is installed in.
+    pub fn new(stale_after: Span, home: &str) -> Self {
+        let mut index = Self { fleet: Fleet::new(stale_after), ..Self::default() };
+        index.catalog.home = Some(home.into());
+        index
     }
 
     pub fn now(&self) -> Moment {

@@ -15,7 +15,7 @@ use crate::{
         catalog::Record,
         records::{
             Claim, ClaimTemplate, Custom, DisruptionBudget, Existence, Group, Job, Namespace, Node, Pool, Provenance,
-            Queue, Recorder, WorkloadPolicy,
+            Queue, Recorder, Volume, VolumeClaim, WorkloadPolicy,
         },
     },
 };
@@ -114,7 +114,8 @@ impl Decoder {
             Kind::LimitRange => read(json, Record::LimitRange, spec),
             Kind::ResourceQuota => read(json, Record::ResourceQuota, spec),
             Kind::PodDisruptionBudget => read(json, Record::PodDisruptionBudget, DisruptionBudget::new),
-            Kind::PersistentVolumeClaim => read(json, Record::PersistentVolumeClaim, Existence::new),
+            Kind::PersistentVolumeClaim => read(json, Record::PersistentVolumeClaim, VolumeClaim::new),
+            Kind::PersistentVolume => read(json, Record::PersistentVolume, Volume::new),
             Kind::DaemonSet => read(json, Record::DaemonSet, Existence::new),
         }
     }

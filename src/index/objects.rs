@@ -91,6 +91,11 @@ impl Index {
             Kind::PersistentVolumeClaim => {
                 self.changes.extend(self.pods.naming_volume_claim(id).into_iter().map(Change::Pod));
             }
+            Kind::PersistentVolume => {
+                for claim in both!(PersistentVolume).into_iter().filter_map(|volume| volume?.claim.as_ref()) {
+                    self.changes.extend(self.pods.naming_volume_claim(claim).into_iter().map(Change::Pod));
+                }
+            }
             Kind::DeviceClass => self.classes_changed(),
             _ => {}
         }

@@ -59,7 +59,7 @@ pub(super) struct Pods {
     by_namespace: HashMap<Name, BTreeSet<PodKey>>,
     /// Pods without a node, by name: a Binding may carry no uid.
     unbound: HashMap<Id, PodKey>,
-    /// The waiting pods that name each PersistentVolumeClaim.
+    /// The pods without a node that name each PersistentVolumeClaim.
     by_volume_claim: BTreeSet<(Id, PodKey)>,
     /// Numbers the lists of pods.
     listing: u32,
@@ -183,8 +183,12 @@ impl Index {
     pub(super) fn edit_pod(&mut self, key: PodKey, edit: impl FnOnce(&mut Entry)) {
         let Some(mut entry) = self.take_out(key) else { return };
         let (before, claims) = (entry.standing.clone(), entry.pod.details().claims.clone());
+        let was_deleting = entry.pod.deleting().is_some();
         edit(&mut entry);
         let standing = self.standing(&entry);
+        if !was_deleting && entry.pod.deleting().is_some() && before.role.is_charged() {
+            self.deletion_began(&entry, &before);
+        }
         if before.role != standing.role {
             self.role_changed(&entry, &before, standing.role);
         }
@@ -197,7 +201,7 @@ impl Index {
         self.changes.extend(launched);
         match &before.gang {
             Some(gang) => self.member_changed_role(gang, entry, before, role),
-            None => self.service_changed_role(entry, before, role),
+            None => self.single_changed_role(entry, before, role),
         }
     }
 
@@ -234,7 +238,7 @@ impl Index {
         if role.is_charged() {
             self.fleet.count_pod(entry, sign);
         }
-        for claim in &pod.details().volume_claims {
+        for claim in pod.details().volume_claims.iter().filter(|_| pod.node.is_none()) {
             count_in(&mut self.pods.by_volume_claim, (Id::new(&pod.id.namespace, claim.clone()), entry.key), sign);
         }
         if pod.node.is_none() && pod.phase == Phase::Live {

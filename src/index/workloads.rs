@@ -18,7 +18,7 @@ use crate::{
     resources::amounts::{Amounts, Sign},
 };
 
-/// How long the room of a service's pod is held once its replacement is due. That comes at once or, after a scale-down, never.
+/// How long the room of a lost pod is held once its replacement is due. That comes at once or, after a scale-down, never.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
@@ -85,6 +85,11 @@ impl Workload {
 /// A ReplicaSet replaces a pod as soon as its deletion begins. Other owners may wait until it is gone.
 fn is_replaced_at_once(pod: &PodRecord) -> bool {
     pod.profile.owner.as_ref().is_some_and(|owner| &*owner.kind == "ReplicaSet")
+}
+
+/// Whether relief has evicted the pod from a queue, in which its replacement keeps its place.
+fn is_moved(entry: &Entry) -> bool {
+    entry.pod.moved && entry.pod.profile.assigned && entry.pod.deleting().is_some()
 }
 
 /// The workloads that the pod may be the launcher of.
@@ -178,7 +183,7 @@ impl Index {
         let launched = self.launched_pods(&entry.pod);
         self.changes.extend(launched);
 
-        let (standing, is_lost) = (entry.standing.clone(), self.is_lost_service(entry));
+        let (standing, is_lost) = (entry.standing.clone(), self.is_lost_service(entry) || is_moved(entry));
         let (Some(id), comes_in_turn) = (entry.pod.workload(), !is_replaced_at_once(&entry.pod)) else { return };
         let Some(workload) = self.workloads.by_id.get_mut(&id) else { return };
         match standing.role {
@@ -191,7 +196,7 @@ impl Index {
                     lost.vacancies.drop_oldest();
                 }
             }
-            Role::Leaving if is_lost => self.lose_service(&id, &standing, Some(key)),
+            Role::Leaving if is_lost => self.lose_pod(&id, &standing, Some(key)),
             // We did not see it end, and it may have just now.
             Role::Succeeded => workload.last_ran = self.now,
             _ => {}
@@ -209,14 +214,22 @@ impl Index {
             && entry.stopping_until <= self.now
     }
 
-    pub(super) fn service_changed_role(&mut self, entry: &Entry, before: &Standing, role: Role) {
-        let Some(id) = entry.pod.workload().filter(|_| entry.pod.profile.is_service) else { return };
+    /// A pod that we move is on its way out before this. But until now its eviction could still have failed.
+    pub(super) fn deletion_began(&mut self, entry: &Entry, before: &Standing) {
+        if let Some(id) = entry.pod.workload().filter(|_| is_moved(entry)) {
+            self.lose_pod(&id, before, Some(entry.key));
+        }
+    }
+
+    /// For a pod that is in no gang.
+    pub(super) fn single_changed_role(&mut self, entry: &Entry, before: &Standing, role: Role) {
+        let Some(id) = entry.pod.workload().filter(|_| entry.pod.profile.is_service || entry.pod.moved) else { return };
         match (before.role, role) {
             // One that never had a node has no room to pass on.
             (Role::Running, Role::Leaving | Role::Ended) if self.is_lost_service(entry) && entry.pod.node.is_some() => {
-                self.lose_service(&id, before, (role == Role::Leaving).then_some(entry.key));
+                self.lose_pod(&id, before, (role == Role::Leaving).then_some(entry.key));
             }
-            (Role::Leaving, Role::Ended) => {
+            (Role::Running | Role::Leaving, Role::Ended | Role::Succeeded) => {
                 let deletion = entry.pod.details().deletion.filter(|_| is_replaced_at_once(&entry.pod));
                 let since = deletion.map_or(self.now, |deletion| self.now.min(deletion.began()));
                 if let Some(lost) = self.workloads.by_id.get_mut(&id).and_then(|workload| workload.lost.as_mut()) {
@@ -228,7 +241,7 @@ impl Index {
     }
 
     /// Passes the room of a lost pod to one that waits already, or else keeps it for the one that will come.
-    fn lose_service(&mut self, id: &Id, lost: &Standing, leaving: Option<PodKey>) {
+    fn lose_pod(&mut self, id: &Id, lost: &Standing, leaving: Option<PodKey>) {
         let Some(workload) = self.workload(id) else { return };
         let can_replace = |entry: &&Entry| {
             !entry.replaces && entry.standing.queue == lost.queue && entry.standing.charge.is_within(&lost.charge)

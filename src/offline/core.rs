@@ -10,9 +10,11 @@ use crate::{
     engine::planner::{Planner, RETRY_REFUSED, RETRY_SPARED},
     index::{
         event::Event,
+        fleet::Poll,
         object::{Decoder, Object},
         view::{Fresh, Source, View},
     },
+    pressure::summary,
     writes::action::{Action, Release, Write},
 };
 
@@ -108,6 +110,22 @@ impl Core {
     /// The part of [`Self::plan`] that one bounded cycle decides. While work is left, [`Self::wake_at`] is not after `now`.
     pub fn cycle(&mut self, now: Duration) -> Vec<Value> {
         self.planner.cycle(moment(now)).into_iter().flat_map(action_json).collect()
+    }
+
+    /// A node's kubelet has answered with this Summary.
+    pub fn polled(&mut self, node: &str, json: &str, now: Duration) {
+        let wanted = self.planner.index().read().wanted_of_summary(node);
+        let poll = Poll::Answered(summary::polled(json, wanted).map(Box::new));
+        self.planner.observe(Event::Polled(node.into(), poll), moment(now));
+    }
+
+    /// The verdicts, statuses and notices of stalls that the leader would write now.
+    pub fn reports(&mut self, now: Duration) -> Vec<Value> {
+        let now = moment(now);
+        let mut writes = self.planner.verdicts(now, usize::MAX);
+        writes.extend(std::iter::from_fn(|| self.planner.notices(now)).flatten());
+        writes.extend(std::iter::from_fn(|| self.planner.statuses(now)).flatten());
+        writes.into_iter().map(Action::Write).flat_map(action_json).collect()
     }
 
     fn next_wake(&self) -> Option<Moment> {

@@ -21,6 +21,8 @@ pub struct Candidate {
     pub schedulable: bool,
     /// Free of other writers' taints, so that an ordinary pod can run there.
     pub untainted: bool,
+    /// An administrator holds it open.
+    pub held_open: bool,
 }
 
 /// The mark that each node should have.
@@ -34,7 +36,7 @@ pub fn marks(nodes: &[Candidate], policies: &[&PressurePolicySpec]) -> Vec<Mark>
     for mark in [Mark::Closed, Mark::Avoided] {
         let wants = |node: &Candidate| match policies[node.policy].mode {
             Mode::Audit => false,
-            mode if mark == Mark::Closed => mode == Mode::Enforce && node.verdict == Verdict::Stalled,
+            mode if mark == Mark::Closed => mode == Mode::Enforce && node.verdict == Verdict::Stalled && !node.held_open,
             _ => matches!(node.verdict, Verdict::Stalled | Verdict::Pressured),
         };
         let mut line: Vec<_> =
@@ -64,7 +66,7 @@ mod tests {
     use crate::api::pressure_policy::Portion;
 
     fn stalled(severity: f64) -> Candidate {
-        Candidate { policy: 0, verdict: Verdict::Stalled, severity, has: None, schedulable: true, untainted: true }
+        Candidate { policy: 0, verdict: Verdict::Stalled, severity, has: None, schedulable: true, untainted: true, held_open: false }
     }
 
     fn under(mode: Mode, percent: usize, nodes: &[Candidate]) -> Vec<Mark> {

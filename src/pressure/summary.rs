@@ -1,19 +1,22 @@
 //! Reads a kubelet's `/stats/summary`.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
 use super::{
-    attribution::{self, Consumer},
+    attribution::{self, Consumer, PodUsage, Usage},
     tracker::CLEAR_AT,
 };
 use crate::api::{
-    meta::{List, decode},
-    pressure_policy::{Gate, Window},
+    Name,
+    meta::{Id, List, decode},
+    pressure_policy::{PressurePolicySpec, Window},
     time::Moment,
 };
 
 /// Memory pressure up to this moves a score by a third of a point at most, whoever causes it.
 const NEGLIGIBLE: f64 = 1.0;
+/// Every reading is above this.
+const ALWAYS: f64 = -1.0;
 
 /// Percent of time stalled. `total` is in microseconds.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
@@ -51,9 +54,9 @@ pub struct Sample {
     pub memory: Psi,
     /// Zero in the short form of the Summary.
     pub io: Psi,
-    pub cores_used: Option<f64>,
     /// The containers that wait for memory. Empty while the node has no memory pressure to speak of.
     pub stalling: Vec<Consumer>,
+    pub usage: Usage,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -78,13 +81,11 @@ struct Node {
     io: Option<Block>,
 }
 
-/// `Other` is the type of a pod's cpu and io, which attribution has no use for.
 #[derive(Deserialize)]
-#[serde(bound = "Other: Deserialize<'de>")]
-struct Consumers<Other> {
+struct Consumers {
     node: System,
     #[serde(default)]
-    pods: List<PodStats<Other>>,
+    pods: List<PodStats>,
 }
 
 #[derive(Deserialize)]
@@ -96,31 +97,50 @@ struct System {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Block {
-    time: Option<Moment>,
+    pub time: Option<Moment>,
     pub psi: Option<Psi>,
     usage_nano_cores: Option<u64>,
     pub usage_bytes: Option<u64>,
     pub available_bytes: Option<u64>,
     pub working_set_bytes: Option<u64>,
+    pub rss_bytes: Option<u64>,
+    pub major_page_faults: Option<u64>,
+}
+
+impl Block {
+    pub fn cores(self) -> Option<f64> {
+        self.usage_nano_cores.map(|nanos| nanos as f64 / 1e9)
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct PodStats<Other = IgnoredAny> {
+pub(super) struct PodStats {
     #[serde(default)]
-    pub pod_ref: PodRef,
+    pod_ref: PodRef,
     #[serde(default)]
     pub containers: List<ContainerStats>,
     pub memory: Option<Block>,
-    cpu: Option<Other>,
-    io: Option<Other>,
+    pub cpu: Option<Block>,
+    pub io: Option<Block>,
+}
+
+impl PodStats {
+    pub fn id(&self) -> Id {
+        Id::new(&self.pod_ref.namespace, self.pod_ref.name.clone())
+    }
+
+    /// Whether it, or one of its containers, is at its memory limit.
+    pub fn is_at_limit(&self) -> bool {
+        self.containers.iter().map(|container| container.memory).chain([self.memory]).any(attribution::at_limit)
+    }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct PodRef {
-    pub namespace: String,
-    pub name: String,
+struct PodRef {
+    namespace: Name,
+    name: Name,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,22 +161,43 @@ fn leading_node(json: &str) -> Option<Node> {
     Node::deserialize(&mut serde_json::Deserializer::from_str(value)).ok()
 }
 
+/// How much of a Summary a policy needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    /// Otherwise the kubelet's shorter form will do.
+    pub io: bool,
+    /// The pods are read only with more memory pressure than this, since they are most of the work.
+    pods_above: f64,
+}
+
+impl Default for Wanted {
+    fn default() -> Self {
+        Self::under(&PressurePolicySpec::default(), false)
+    }
+}
+
+impl Wanted {
+    /// `is_troubled` says that the node is Pressured or Stalled already.
+    pub fn under(policy: &PressurePolicySpec, is_troubled: bool) -> Self {
+        let full = &policy.gate.full;
+        let negligible = full.memory.map_or(NEGLIGIBLE, |threshold| NEGLIGIBLE.min(threshold.0 * CLEAR_AT));
+        let pods_above = if is_troubled { ALWAYS } else { negligible };
+        Self { io: policy.score.weights.io.0 > 0.0 || full.io.is_some(), pods_above }
+    }
+}
+
 pub fn sample(json: &str) -> Result<Sample, Unusable> {
     // A file can be cut short anywhere, so all of it is read.
     complete(read::<Outline>(json)?.node, json, 0.0)
 }
 
-/// Reads the pods only if the node's memory pressure is enough for its cause to matter under `gate`.
-pub fn polled(json: &str, gate: &Gate) -> Result<Sample, Unusable> {
-    let negligible = gate.full.memory.map_or(NEGLIGIBLE, |threshold| NEGLIGIBLE.min(threshold.0 * CLEAR_AT));
-    complete(
-        leading_node(json).map_or_else(|| read::<Outline>(json).map(|outline| outline.node), Ok)?,
-        json,
-        negligible,
-    )
+/// Reads no more than is wanted.
+pub fn polled(json: &str, wanted: Wanted) -> Result<Sample, Unusable> {
+    let node = leading_node(json).map_or_else(|| read::<Outline>(json).map(|outline| outline.node), Ok)?;
+    complete(node, json, wanted.pods_above)
 }
 
-fn complete(node: Node, json: &str, negligible: f64) -> Result<Sample, Unusable> {
+fn complete(node: Node, json: &str, pods_above: f64) -> Result<Sample, Unusable> {
     let blocks = [node.cpu, node.memory, node.io].map(Option::unwrap_or_default);
     if blocks.iter().all(|block| block.psi.is_none()) {
         return Err(Unusable::Absent);
@@ -173,20 +214,23 @@ fn complete(node: Node, json: &str, negligible: f64) -> Result<Sample, Unusable>
     let time =
         blocks[1].time.or(blocks[0].time).ok_or_else(|| Unusable::Garbage("node.memory.time is missing".into()))?;
 
-    let calm = [memory.some, memory.full].iter().all(|line| line.avg10.max(line.avg60).max(line.avg300) <= negligible);
-    let stalling = if calm {
-        Vec::new()
-    } else {
-        read::<Consumers<_>>(json).map(|all| attribution::stalling(&all.pods, &all.node.containers))?
+    let calm = [memory.some, memory.full].iter().all(|line| line.avg10.max(line.avg60).max(line.avg300) <= pods_above);
+    let (mut stalling, mut pods) = (Vec::new(), Vec::new());
+    if !calm {
+        let all: Consumers = read(json)?;
+        stalling = attribution::stalling(&all.pods, &all.node.containers);
+        pods = all.pods.iter().map(PodUsage::new).collect();
+    }
+    let Block { usage_bytes, available_bytes, working_set_bytes, major_page_faults, .. } = blocks[1];
+    let usage = Usage {
+        capacity: available_bytes.unwrap_or(0).saturating_add(working_set_bytes.unwrap_or(0)),
+        used: usage_bytes.unwrap_or(0),
+        available: available_bytes.unwrap_or(0),
+        major_faults: major_page_faults,
+        cores: blocks[0].cores(),
+        pods,
     };
-    Ok(Sample {
-        time,
-        cpu,
-        memory,
-        io,
-        cores_used: blocks[0].usage_nano_cores.map(|nanos| nanos as f64 / 1e9),
-        stalling,
-    })
+    Ok(Sample { time, cpu, memory, io, stalling, usage })
 }
 
 /// A pod's own `some.avg10` for cpu, memory and io, and the memory that it uses.
@@ -194,29 +238,31 @@ fn complete(node: Node, json: &str, negligible: f64) -> Result<Sample, Unusable>
 #[serde(rename_all = "camelCase")]
 pub struct PodReading {
     pub pod: String,
+    #[serde(skip)]
+    pub id: Id,
     pub cpu: f64,
     pub memory: f64,
     pub io: f64,
     pub memory_bytes: u64,
+    /// Absent unless the caller knows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requested_bytes: Option<u64>,
     pub at_limit: bool,
 }
 
 pub fn pod_readings(json: &str) -> Result<Vec<PodReading>, Unusable> {
     let some = |block: Option<Block>| block.and_then(|block| block.psi).unwrap_or_default().some.avg10;
-    let reading = |pod: &PodStats<Block>| PodReading {
-        pod: format!("{}/{}", pod.pod_ref.namespace, pod.pod_ref.name),
+    let reading = |pod: &PodStats| PodReading {
+        pod: pod.id().to_string(),
+        id: pod.id(),
         cpu: some(pod.cpu),
         memory: some(pod.memory),
         io: some(pod.io),
         memory_bytes: pod.memory.and_then(|memory| memory.usage_bytes).unwrap_or(0),
-        at_limit: pod
-            .containers
-            .iter()
-            .map(|container| container.memory)
-            .chain([pod.memory])
-            .any(attribution::at_limit),
+        requested_bytes: None,
+        at_limit: pod.is_at_limit(),
     };
-    Ok(read::<Consumers<_>>(json)?.pods.iter().map(reading).collect())
+    Ok(read::<Consumers>(json)?.pods.iter().map(reading).collect())
 }
 
 #[cfg(test)]
@@ -228,9 +274,10 @@ mod tests {
         let shortage = include_str!("../../tests/data/kubelet/series/pod-at-own-limit.jsonl");
         for json in shortage.lines().chain([include_str!("../../tests/data/kubelet/summary.json")]) {
             assert!(leading_node(json).is_some());
-            let (quick, mut full) = (polled(json, &Gate::default()).unwrap(), sample(json).unwrap());
+            let (quick, mut full) = (polled(json, Wanted::default()).unwrap(), sample(json).unwrap());
             if full.memory.some.avg10.max(full.memory.some.avg60).max(full.memory.some.avg300) <= NEGLIGIBLE {
                 full.stalling.clear();
+                full.usage.pods.clear();
             }
             assert_eq!(quick, full);
         }

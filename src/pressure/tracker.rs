@@ -3,12 +3,13 @@
 use std::{fmt, time::Duration};
 
 use super::{
-    attribution::is_self_inflicted,
+    attribution::{Usage, is_self_inflicted},
+    evidence::{Evidence, Finding},
     score::{self, Pressure},
-    summary::Sample,
+    summary::{Psi, Sample},
 };
 use crate::api::{
-    pressure_policy::{Gate, PressurePolicySpec},
+    pressure_policy::{Gate, Percent, PressurePolicySpec},
     time::{Moment, Span},
 };
 
@@ -77,6 +78,28 @@ struct Runs {
     clear: Run,
     pressured: Run,
     eased: Run,
+    evidence: Evidence,
+}
+
+/// What the last sample showed, whether or not that has lasted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// On the node's clock.
+    pub time: Moment,
+    /// Some `full` reading counts toward a stall, and that of memory does.
+    pub is_stalling: bool,
+    is_short_of_memory: bool,
+    /// Its pressure over the last ten seconds would make it Pressured.
+    pub is_pressing: bool,
+}
+
+/// One resource's `full` reading, as the gate counts it.
+struct Arm {
+    resource: &'static str,
+    reading: f64,
+    threshold: f64,
+    /// Why the threshold is lower than the policy's.
+    remark: &'static str,
 }
 
 /// Runs are measured on the node's clock, and staleness on ours, so skew between the two does no harm.
@@ -91,6 +114,9 @@ pub struct Tracker {
     pub pressure: Option<Pressure>,
     /// The largest `full` reading that the gate counts.
     pub stall: f64,
+    reading: Option<Reading>,
+    /// Of the last sample, unless that was calm.
+    usage: Option<Box<Usage>>,
 }
 
 impl Tracker {
@@ -104,11 +130,28 @@ impl Tracker {
             failure: None,
             pressure: None,
             stall: 0.0,
+            reading: None,
+            usage: None,
         }
     }
 
     pub fn verdict(&self) -> Option<(Verdict, &str)> {
         self.verdict.as_ref().map(|(verdict, cause)| (*verdict, &**cause))
+    }
+
+    pub fn reading(&self) -> Option<Reading> {
+        self.reading
+    }
+
+    /// What the node's pods used at the last sample, if that showed pressure.
+    pub fn usage(&self) -> Option<&Usage> {
+        self.usage.as_deref()
+    }
+
+    /// The same, if it showed a shortage of memory. The readings tell the cause of no other stall: they show who waits for the
+    /// disk, and not who keeps it busy.
+    pub fn shortage(&self) -> Option<&Usage> {
+        self.usage().filter(|_| self.reading.is_some_and(|reading| reading.is_short_of_memory))
     }
 
     fn is(&self, verdict: Verdict) -> bool {
@@ -128,7 +171,10 @@ impl Tracker {
         }
         self.heard = now;
         let (gate, limit) = (&policy.gate, policy.score.avoid_above.0);
-        let pressure = *self.pressure.insert(score::pressure(sample, policy, cpus));
+        let finding = if gate.full.corroborate { self.runs.evidence.weigh(sample) } else { Finding::Inconclusive };
+        let is_own = |reading: fn(&Psi) -> f64| gate.ignore_self_inflicted && is_self_inflicted(sample, reading);
+        let counts_memory = finding.overrules().unwrap_or_else(|| !is_own(|psi| psi.some.avg60));
+        let pressure = *self.pressure.insert(score::weighted(sample, policy, cpus, counts_memory));
         let high = self
             .runs
             .pressured
@@ -139,7 +185,10 @@ impl Tracker {
             .eased
             .extend(pressure.weighted <= limit * CLEAR_AT, time)
             .is_some_and(|run| run >= gate.clear_after.0);
-        let (stall, cleared) = self.gate(sample, gate);
+        let mut latest = Reading { time, is_pressing: pressure.recent > limit, ..Reading::default() };
+        let (stall, cleared) = self.gate(sample, gate, finding, &mut latest);
+        let is_calm = !latest.is_stalling && !latest.is_pressing && pressure.weighted <= limit * CLEAR_AT;
+        (self.reading, self.usage) = (Some(latest), (!is_calm).then(|| Box::new(sample.usage.clone())));
         let Pressure { resource, reading, weighted, .. } = pressure;
 
         let next = if self.is(Verdict::Stalled) && !cleared {
@@ -162,23 +211,32 @@ impl Tracker {
     }
 
     /// The cause, if a resource has been over its threshold for the grace; and whether all have been clear for long enough.
-    fn gate(&mut self, sample: &Sample, gate: &Gate) -> (Option<String>, bool) {
+    fn gate(&mut self, sample: &Sample, gate: &Gate, finding: Finding, latest: &mut Reading) -> (Option<String>, bool) {
         let window = gate.window;
-        let own = gate.ignore_self_inflicted && is_self_inflicted(sample, |psi| psi.full.over(window));
-        let arms = [
-            ("memory", gate.full.memory, if own { 0.0 } else { sample.memory.full.over(window) }),
-            ("io", gate.full.io, sample.io.full.over(window)),
-            ("cpu", gate.full.cpu, sample.cpu.full.over(window)),
-        ];
+        let is_own = is_self_inflicted(sample, |psi| psi.full.over(window));
+        let arm = |resource, threshold: Option<Percent>, psi: &Psi| {
+            let (threshold, reading) = threshold.map_or((0.0, 0.0), |threshold| (threshold.0, psi.full.over(window)));
+            Arm { resource, reading, threshold, remark: "" }
+        };
+        let mut memory = arm("memory", gate.full.memory, &sample.memory);
+        if !finding.overrules().unwrap_or(!(is_own && gate.ignore_self_inflicted)) {
+            memory.reading = 0.0;
+        } else if finding == Finding::Starved && memory.reading <= memory.threshold {
+            (memory.threshold, memory.remark) = (memory.threshold * CLEAR_AT, ", with a pod starved of memory");
+        }
+        latest.is_short_of_memory = memory.reading > memory.threshold && (!is_own || finding == Finding::Starved);
+        let arms = [memory, arm("io", gate.full.io, &sample.io), arm("cpu", gate.full.cpu, &sample.cpu)];
+
         let (mut cause, mut clear) = (None, true);
         self.stall = 0.0;
-        for ((resource, threshold, reading), run) in arms.into_iter().zip(&mut self.runs.above) {
-            let (threshold, reading) = threshold.map_or((0.0, 0.0), |threshold| (threshold.0, reading));
+        for (Arm { resource, reading, threshold, remark }, run) in arms.into_iter().zip(&mut self.runs.above) {
             self.stall = self.stall.max(reading);
+            latest.is_stalling |= reading > threshold;
             clear &= reading <= threshold * CLEAR_AT;
             if let Some(run) = run.extend(reading > threshold, sample.time).filter(|run| *run >= gate.grace.0) {
+                let (threshold, seconds) = ((threshold * 1000.0).round() / 1000.0, run.as_secs());
                 cause.get_or_insert_with(|| {
-                    format!("{resource}.full.{window} was {reading}%, above {threshold}% for {}s", run.as_secs())
+                    format!("{resource}.full.{window} was {reading}%, above {threshold}% for {seconds}s{remark}")
                 });
             }
         }
@@ -199,6 +257,7 @@ impl Tracker {
     pub fn forget(&mut self, why: String) {
         self.verdict = Some((Verdict::Unknown, why));
         (self.runs, self.pressure, self.stall) = (Runs::default(), None, 0.0);
+        (self.reading, self.usage) = (None, None);
     }
 
     pub fn expire(&mut self, now: Moment, stale_after: Span) {
@@ -269,7 +328,7 @@ mod tests {
     fn the_score_falls_evenly_and_ignores_throttling() {
         let score = |avg10: f64, avg60: f64, cores: f64| {
             let cpu = from_value(json!({"some": {"avg10": avg10, "avg60": avg60, "avg300": avg60}})).unwrap();
-            let sample = Sample { cpu, cores_used: Some(cores), ..Sample::default() };
+            let sample = Sample { cpu, usage: Usage { cores: Some(cores), ..Usage::default() }, ..Sample::default() };
             score::pressure(&sample, &PressurePolicySpec::default(), Some(10.0)).score.round()
         };
         assert_eq!([0.0, 15.0, 30.0, 90.0].map(|reading| score(reading, reading, 9.0)), [10.0, 5.0, 0.0, 0.0]);

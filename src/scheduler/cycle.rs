@@ -48,7 +48,7 @@ impl Scheduler {
             let decision = if let Some(pod) = self.opted_out.pop_due(index.now()) {
                 cycle.steps.spend(steps::PER_RELEASE);
                 index.pod(pod).filter(|entry| entry.standing.role == Role::OptedOut).map(|_| Decision::Ungate(pod))
-            } else if let Some(decision) = self.check_timeout(index) {
+            } else if let Some(decision) = self.check_timeout(index).or_else(|| self.check_stall(index)) {
                 cycle.steps.spend(steps::PER_RELEASE);
                 decision
             } else {
@@ -65,12 +65,16 @@ impl Scheduler {
         while let Some(wake) = self.wakes.pop_due(index.now()) {
             let scope = match wake {
                 Wake::Reclaim(pool) => Scope::Pool(pool),
+                Wake::PressureLapses(scope) => scope,
                 Wake::GuaranteeFree(queue) => {
                     self.heads.returning.remove(&queue);
                     Scope::of(index, &queue)
                 }
             };
             self.look_at(scope);
+        }
+        while let Some(node) = self.throttle.pop_due(index.now()) {
+            self.review_throttle(index, node);
         }
         while let Some(pod) = self.spared.pop_due(index.now()) {
             index.pod(pod).inspect(|entry| self.look_at(Scope::of(index, &entry.standing.queue)));
@@ -111,11 +115,14 @@ impl Scheduler {
     }
 
     fn next_release(&mut self, index: &Index, scope: &Scope, pass: &mut Pass, steps: &mut Steps) -> Option<Decision> {
-        let mut trial = Trial::new(index, scope, &mut self.shortlists, steps)?;
+        let mut trial = Trial::new(index, scope, &self.throttle, &mut self.shortlists, steps)?;
         let reclaim = if let Scope::Pool(pool) = scope { self.reclaims.get(pool) } else { None };
         let nominations = reclaim.map_or(&[][..], |reclaim| &reclaim.nominations);
         let pick = pass.next(&mut trial, &mut Inputs { backlog: &self.backlog, nominations, heads: &mut self.heads });
         let Some((unit, placement)) = pick else {
+            if let Some(at) = trial.next_lapse() {
+                self.wakes.set(&Wake::PressureLapses(scope.clone()), Some(at));
+            }
             // A pool hears of its own nodes anyway.
             if trial.has_looked_at_nodes() && trial.pool.is_none_or(|pool| pool.nodes.is_none()) {
                 self.waiting_for_nodes.insert(scope.clone());
@@ -139,7 +146,7 @@ impl Scheduler {
     /// until kube-scheduler has placed it or given up.
     fn next_expectation(&mut self, index: &Index, scope: &Scope, steps: &mut Steps) -> Option<Decision> {
         let pods = self.unexpected.get_mut(scope)?;
-        let mut trial = Trial::new(index, scope, &mut self.shortlists, steps);
+        let mut trial = Trial::new(index, scope, &self.throttle, &mut self.shortlists, steps);
         while let Some(pod) = pods.first().copied() {
             let is_unexpected =
                 |it: &&Entry| it.standing.placement == pods::Placement::Arriving && it.expected.is_none();

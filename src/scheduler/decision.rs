@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::trial::Steering;
 use crate::{
-    api::{Name, marks::Requeue, meta::Id, time::Moment},
+    api::{Name, marks::Requeue, meta::Id, pressure_policy, time::Moment},
     index::{event::Event, fleet::NodeKey, pods::PodKey, records::Released},
     resources::amounts::Amounts,
 };
@@ -26,6 +26,32 @@ pub enum Decision {
     Unmark(PodKey),
     /// Work is overdue, and nothing would recreate it.
     LeaveOverdue(PodKey, Overdue),
+    /// Says which pod causes a node's stall, and what is done about it short of an eviction.
+    ReportCause { node: NodeKey, pod: PodKey, cause: pressure_policy::Cause, finding: Finding },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Finding {
+    Named,
+    /// Only the policy's mode keeps it from being evicted.
+    WouldEvict,
+    Withheld(Withheld),
+}
+
+/// Why relief does not evict the cause of a stall.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Withheld {
+    SystemNamespace,
+    OptedOut,
+    BelongsToNode,
+    GangMember,
+    NotRemade,
+    /// Its workload was evicted from this other node.
+    MovedBefore(Name),
+    HourlyLimit(u64),
+    DisruptionBudget(Name),
+    Widespread,
+    NoOtherNode,
 }
 
 #[derive(Debug)]
@@ -73,6 +99,8 @@ pub enum Cause {
     Reclaimed { pool: Name, claimants: Vec<Id>, cost: Amounts, after: Duration },
     /// It queues again after the backoff, for this attempt.
     StartTimeout { overdue: Overdue, backoff: Duration, attempt: u32 },
+    /// It stalls this node.
+    Relief { node: NodeKey, cause: pressure_policy::Cause },
 }
 
 /// What has not happened within `startTimeout`.
@@ -97,7 +125,7 @@ impl Decision {
                 let pods = take_back.victims.iter().flat_map(|victim| &victim.pods);
                 Some(Event::Stopping(pods.copied().collect(), now + STOPPING_PATIENCE))
             }
-            Self::CutGrace(..) | Self::Unmark(_) | Self::LeaveOverdue(..) => None,
+            Self::CutGrace(..) | Self::Unmark(_) | Self::LeaveOverdue(..) | Self::ReportCause { .. } => None,
         }
     }
 }

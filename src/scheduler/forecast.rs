@@ -36,7 +36,7 @@ impl Scheduler {
         let (queue, lines) = (index.catalog().queues.get(&unit.queue)?, self.backlog.lines(&unit.queue)?);
         let position = lines.units().position(|other| other.order == unit.order)?;
         let line: Vec<_> = lines.units().take(position + 1).filter(|other| queue.quota.admits(&other.cost)).collect();
-        let mut trial = Trial::new(index, &scope, &mut self.shortlists, &mut steps)?;
+        let mut trial = Trial::new(index, &scope, &self.throttle, &mut self.shortlists, &mut steps)?;
         match (by_pace(queue.status.recent.as_ref(), line.len(), index.now()), by_deadlines(&mut trial, &line)) {
             (Some(pace), Some(latest)) if latest < pace => Some(Estimate::Deadlines(latest)),
             (pace, latest) => pace.map(Estimate::Pace).or(latest.map(Estimate::Deadlines)),

@@ -1,7 +1,7 @@
 //! What should happen: order, fit, placement, reservation, preemption, timeouts, reasons and forecasts.
 //!
 //! ```text
-//! Changes -> backlog -> pass, reclaim, timeouts -> Decision
+//! Changes -> backlog -> pass, reclaim, timeouts, relief -> Decision
 //!                          \-> Trial, over the index
 //! ```
 //!
@@ -17,9 +17,12 @@ mod pass;
 mod protection;
 pub mod reasons;
 mod reclaim;
+mod relief;
 pub mod scope;
+pub mod shape;
 pub mod steps;
 mod take_back;
+mod throttle;
 mod timeouts;
 pub mod trial;
 pub mod unit;
@@ -36,6 +39,8 @@ use self::{
     decision::Decision,
     pass::Heads,
     reclaim::Reclaim,
+    relief::Relief,
+    throttle::Throttle,
     scope::{Scope, usage_of},
     steps::Steps,
     timeouts::Timeouts,
@@ -47,6 +52,7 @@ use crate::{
     index::{
         Index,
         event::Change,
+        fleet::NodeKey,
         pods::{Placement, PodKey, Role},
         timers::Timers,
     },
@@ -58,6 +64,8 @@ pub struct Scheduler {
     heads: Heads,
     reclaims: BTreeMap<Name, Reclaim>,
     shortlists: Shortlists,
+    throttle: Throttle,
+    relief: Relief,
     timeouts: Timeouts,
     /// The scopes in which something may fit now.
     due: Worklist<Scope>,
@@ -81,12 +89,15 @@ enum Wake {
     Reclaim(Name),
     /// A queue's guarantee is no longer kept for a Job.
     GuaranteeFree(Id),
+    /// Guaranteed work has waited its `maxPressureWait`.
+    PressureLapses(Scope),
 }
 
 impl Scheduler {
     /// Starts from what the index has.
     pub fn new(index: &Index) -> Self {
         let mut scheduler = Self::default();
+        index.fleet().keys().for_each(|node| scheduler.pressure_changed(index, node));
         let jobs = index.catalog().jobs.iter().filter(|(_, job)| job.take_back().is_some());
         jobs.for_each(|(id, _)| scheduler.job_changed(index, id));
         for entry in index.all_pods().filter(|entry| entry.pod.node.is_none() || entry.pod.preempted) {
@@ -120,8 +131,12 @@ impl Scheduler {
             Change::Usage(queue) => self.look_at(Scope::of(index, queue)),
             Change::PoolRoom(pool) => self.look_at(Scope::Pool(pool.clone())),
             Change::Room(node) => {
-                self.shortlists.room_changed(*node);
-                self.due.extend(std::mem::take(&mut self.waiting_for_nodes));
+                self.room_changed(*node);
+                self.review_throttle(index, *node);
+            }
+            Change::Pressure(node) => self.pressure_changed(index, *node),
+            Change::Object(Kind::PressurePolicy, _) => {
+                index.fleet().keys().for_each(|node| self.pressure_changed(index, node));
             }
             Change::Nodes => {
                 self.shortlists.clear();
@@ -145,7 +160,30 @@ impl Scheduler {
         }
     }
 
+    fn room_changed(&mut self, node: NodeKey) {
+        self.shortlists.room_changed(node);
+        self.due.extend(std::mem::take(&mut self.waiting_for_nodes));
+    }
+
+    fn pressure_changed(&mut self, index: &Index, node: NodeKey) {
+        self.review_throttle(index, node);
+        self.relief.node_changed(index, node);
+    }
+
+    fn review_throttle(&mut self, index: &Index, node: NodeKey) {
+        if !self.throttle.review(index, node) {
+            return;
+        }
+        let pools = index.fleet().entry(node).into_iter().flat_map(|entry| &entry.pools).cloned().map(Scope::Pool);
+        for scope in pools.chain(self.waiting_for_nodes.iter().cloned()).collect::<Vec<_>>() {
+            self.changed_queues.extend(self.backlog.queues_of(&scope).map(|(id, _)| id.clone()));
+            self.look_at(scope);
+        }
+        self.room_changed(node);
+    }
+
     fn pod_changed(&mut self, index: &Index, pod: PodKey) {
+        self.relief.pod_changed(index, pod);
         self.backlog.pod_changed(index, pod);
         self.timeouts.pod_changed(index, pod);
         let Some(entry) = index.pod(pod) else { return };
@@ -223,6 +261,11 @@ impl Scheduler {
         self.changed_queues.pop()
     }
 
+    /// Whether relief has evicted a pod since this was last asked.
+    pub fn take_new_evictions(&mut self) -> bool {
+        std::mem::take(&mut self.relief.has_news)
+    }
+
     /// The waiting pods that have met an obstacle, or are rid of one.
     pub fn take_changed_pods(&mut self) -> Vec<PodKey> {
         std::mem::take(&mut self.backlog.hindered)
@@ -235,7 +278,8 @@ impl Scheduler {
             || !self.due.is_empty()
             || !self.decided.is_empty();
         let timers = [self.backlog.next_deadline(), self.timeouts.next_check(), self.wakes.next()];
-        let timers = timers.into_iter().chain([self.opted_out.next(), self.spared.next()]).flatten();
+        let timers = timers.into_iter().chain([self.opted_out.next(), self.spared.next()]);
+        let timers = timers.chain([self.throttle.next_step(), self.relief.next_check()]).flatten();
         timers.chain(has_work.then(|| index.now())).min()
     }
 }

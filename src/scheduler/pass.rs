@@ -11,7 +11,7 @@ use super::{
     reclaim::Nomination,
     scope::{is_paused, rules_of, usage_of},
     steps,
-    trial::{Horizon, Misfit, Placement, Trial, reservation::Reservation},
+    trial::{Checkpoint, Horizon, Misfit, Placement, Trial, reservation::Reservation},
     unit::{Precedence, Unit},
 };
 use crate::{
@@ -109,8 +109,10 @@ enum Turn {
 impl Pass {
     /// On a release, the trial is left with the reservations that the unit must be kept out of.
     pub(super) fn next(&mut self, trial: &mut Trial<'_>, inputs: &mut Inputs<'_>) -> Option<Pick> {
+        let start = trial.checkpoint();
         let pick = next_claim(trial, inputs).or_else(|| self.next_started(trial, inputs));
-        let pick = pick.or_else(|| self.next_in_line(trial, inputs))?;
+        let pick = pick.or_else(|| self.next_in_line(trial, inputs));
+        let pick = pick.or_else(|| next_for_closed_node(trial, start, inputs))?;
         self.released = Some(pick.0.queue.clone());
         Some(pick)
     }
@@ -230,6 +232,22 @@ fn next_claim(trial: &mut Trial<'_>, inputs: &Inputs<'_>) -> Option<Pick> {
     // For all other work the holds are still in force.
     trial.roll_back(start);
     reservations.into_iter().for_each(|reservation| trial.reserve(reservation));
+    None
+}
+
+/// A unit that may go to a closed node. No reservation holds against it, as none is for room there.
+fn next_for_closed_node(trial: &mut Trial<'_>, unreserved: Checkpoint, inputs: &Inputs<'_>) -> Option<Pick> {
+    trial.stalled_nodes().next()?;
+    trial.roll_back(unreserved);
+    let index = trial.index;
+    for (id, lines) in inputs.backlog.queues_of(trial.scope).filter(|(id, _)| !is_paused(index, id)) {
+        trial.steps.spend(steps::PER_QUEUE);
+        let quota = trial.quota_room(id, Horizon::Now);
+        let mut fits = |unit: &Arc<Unit>| Some((unit.clone(), trial.fit_on_closed_nodes(unit)?));
+        if let Some(pick) = lines.ahead.find(|_| true, &mut fits).or_else(|| lines.line.find(|cost| quota.admits(cost), fits)) {
+            return Some(pick);
+        }
+    }
     None
 }
 

@@ -2,13 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::order::Order;
+use super::{order::Order, shape::Shape};
 use crate::{
     api::{Name, fingerprint, meta::Id, time::Moment},
     index::{
         Index,
         pods::{Entry, PodKey},
-        records::Constraints,
     },
     resources::amounts::Amounts,
 };
@@ -28,15 +27,6 @@ pub struct Unit {
     pub failed_domains: Vec<Name>,
     /// Equal for units that fit in just the same cases.
     pub class: u64,
-}
-
-/// The members of a unit that the same nodes would take.
-#[derive(Debug, PartialEq)]
-pub struct Shape {
-    pub id: u64,
-    pub requests: Arc<Amounts>,
-    pub constraints: Arc<Constraints>,
-    pub pods: Vec<PodKey>,
 }
 
 /// Work that has started goes on before new work begins.
@@ -92,14 +82,14 @@ impl Unit {
     /// `None` without members.
     pub(super) fn new(index: &Index, members: &[&Entry], terms: Terms) -> Option<Self> {
         let (first, Terms { order, since, precedence, surges, failed_domains }) = (members.first()?, terms);
-        let shapes = shapes_of(members);
+        let shapes = shapes_of(index, members);
         let sizes: Vec<_> = shapes.iter().map(|shape| (shape.id, shape.pods.len())).collect();
         // A gang that is in a domain, or has failed in one, is like no other.
         let has_history =
             index.gang_of(first).is_some_and(|gang| !gang.running.is_empty()) || !failed_domains.is_empty();
         let topology = Topology::of(index, first).map(|it| (it, first.standing.gang.as_ref().filter(|_| has_history)));
         let profile = &first.pod.profile;
-        let kind = (precedence, surges, profile.is_launcher, profile.preempts.then_some(profile.priority));
+        let kind = (precedence, surges, profile.is_service, profile.is_launcher, profile.preempts.then_some(profile.priority));
         Some(Self {
             order,
             queue: first.standing.queue.clone(),
@@ -141,16 +131,15 @@ impl Unit {
     }
 }
 
-fn shapes_of(members: &[&Entry]) -> Vec<Shape> {
+fn shapes_of(index: &Index, members: &[&Entry]) -> Vec<Shape> {
     let (mut shapes, mut positions) = (Vec::<Shape>::with_capacity(1), BTreeMap::new());
-    for Entry { key, pod, .. } in members.iter().copied() {
-        let id = fingerprint((&pod.requests, &pod.constraints));
-        let position = *positions.entry(id).or_insert_with(|| {
-            let (requests, constraints) = (pod.requests.clone(), pod.constraints.clone().unwrap_or_default());
-            shapes.push(Shape { id, requests, constraints, pods: Vec::with_capacity(1) });
-            shapes.len() - 1
-        });
-        shapes[position].pods.push(*key);
+    for member in members {
+        let shape = Shape::of(index, member);
+        let position = *positions.entry(shape.id).or_insert(shapes.len());
+        match shapes.get_mut(position) {
+            Some(known) => known.pods.push(member.key),
+            None => shapes.push(shape),
+        }
     }
     shapes
 }

@@ -81,7 +81,7 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
         (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
 
-    let (hub, leaving) = (Arc::new(Hub::new(api.clone(), Engine::new(args.stale_after))), CancellationToken::new());
+    let (hub, leaving) = (Arc::new(Hub::new(api.clone(), Engine::new(args.stale_after, &args.namespace))), CancellationToken::new());
     // None of these ends, and the process is of no use without any one of them.
     let mut endless = JoinSet::new();
     endless.spawn(

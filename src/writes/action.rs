@@ -54,6 +54,8 @@ pub struct Victim {
     pub pods: Vec<Eviction>,
     /// Why it is taken, and what becomes of it.
     pub message: String,
+    /// The Node that it is evicted to relieve, which gets the Event too.
+    pub relieves: Option<Subject>,
 }
 
 /// How to stop one pod, unless its Job is suspended.

@@ -3,12 +3,14 @@
 //! A write that is lost needs no bookkeeping here: the index still differs from what is wanted, so it is planned again.
 
 pub mod action;
+mod causes;
 pub mod expiry;
 pub mod jobs;
 mod narrow;
 pub mod nodes;
 pub mod notes;
 pub mod release;
+pub mod stalls;
 pub mod status;
 mod take_back;
 mod throttle;
@@ -32,5 +34,8 @@ pub fn action_for(index: &Index, decision: &Decision) -> Option<Action> {
         Decision::CutGrace(pod, grace) => Action::Write(take_back::cut_grace(index, index.pod(*pod)?, *grace)),
         Decision::Unmark(pod) => Action::Write(take_back::unmark(index.pod(*pod)?)),
         Decision::LeaveOverdue(pod, overdue) => Action::Write(take_back::left(index, index.pod(*pod)?, overdue)),
+        Decision::ReportCause { node, pod, cause, finding } => {
+            Action::Write(causes::report(index, index.fleet().entry(*node)?, index.pod(*pod)?, cause, finding)?)
+        }
     })
 }

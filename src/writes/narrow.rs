@@ -1,13 +1,13 @@
 //! Narrows where a gated pod may go, in the only ways that the API server allows: new `nodeSelector` keys, more
-//! requirements in every term of its node affinity, and preferred terms.
+//! requirements in every term of its node affinity, and preferred terms. One pod in many is also let onto closed nodes.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Name, patch::Patch, selector::Selector},
-    index::records::Constraints,
+    api::{Name, names, patch::Patch, selector::Selector},
+    index::{fleet::NodeEntry, records::Constraints},
 };
 
 /// Each avoided node is a requirement of its own. Past this, the reservation rests on the pool's sum alone.
@@ -25,6 +25,11 @@ pub(super) struct Narrowing<'a> {
     pub(super) domain: Option<&'a (Name, Name)>,
     /// Nodes whose room is meant for other pods.
     pub(super) avoid: Vec<&'a Name>,
+    /// Nodes that take no batch work, for their pressure.
+    pub(super) pressured: Vec<&'a NodeEntry>,
+    /// If there are any, the only nodes that it may go to.
+    pub(super) confine: Vec<&'a NodeEntry>,
+    pub(super) tolerates_stall: bool,
     /// Nodes to fill before others, the best first.
     pub(super) prefer: Vec<&'a Name>,
 }
@@ -34,11 +39,28 @@ fn by_name(operator: &str, node: &Name) -> Value {
     json!({"key": "metadata.name", "operator": operator, "values": [node]})
 }
 
+/// One requirement can list many nodes by this label, which every kubelet sets.
+fn by_hostname(operator: &str, nodes: &[&NodeEntry]) -> Option<Value> {
+    let values: Vec<_> = nodes.iter().filter_map(|entry| entry.node.as_ref()?.labels.get(names::HOSTNAME)).collect();
+    (!values.is_empty()).then(|| json!({"key": names::HOSTNAME, "operator": operator, "values": values}))
+}
+
+pub(super) fn tolerate_stall(wants: &Constraints, patch: &mut Patch) {
+    let toleration = json!({"key": names::STALLED_TAINT, "operator": "Exists", "effect": "NoSchedule"});
+    append(patch, "/spec/tolerations", !wants.tolerations.is_empty(), &[toleration]);
+}
+
 impl Narrowing<'_> {
     pub(super) fn apply(&self, wants: &Constraints, patch: &mut Patch) {
         self.select(wants, patch);
-        let expressions = self.pool.iter().flat_map(|pool| &pool.match_expressions).map(|it| json!(it)).collect();
-        let fields = self.avoid.iter().take(MOST_AVOIDED).map(|node| by_name("NotIn", node)).collect();
+        if self.tolerates_stall {
+            tolerate_stall(wants, patch);
+        }
+        let (named, listed) = self.pressured.split_at(self.pressured.len().min(MOST_AVOIDED));
+        let avoided = named.iter().map(|entry| &entry.name).chain(self.avoid.iter().copied().take(MOST_AVOIDED));
+        let fields = avoided.map(|node| by_name("NotIn", node)).collect();
+        let of_pool = self.pool.iter().flat_map(|pool| &pool.match_expressions).map(|it| json!(it));
+        let expressions = of_pool.chain(by_hostname("NotIn", listed)).chain(by_hostname("In", &self.confine)).collect();
         let mut required: Vec<(&str, Vec<Value>)> = vec![("matchExpressions", expressions), ("matchFields", fields)];
         required.retain(|(_, more)| !more.is_empty());
         if required.is_empty() && self.prefer.is_empty() {

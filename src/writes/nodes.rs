@@ -10,10 +10,12 @@ use super::{
 };
 use crate::{
     api::{Name, kind::Kind, names, pod::Taint, pressure_policy::Mode, time::Moment, verb::Verb},
+    checks::causes,
     index::{
         Index,
         catalog::global,
-        records::{HELD_OPEN, Node},
+        fleet::NodeEntry,
+        records::{HELD_OPEN, HELD_OPEN_BY_HAND, Node},
     },
     pressure::{
         guard::{self, Candidate, Mark},
@@ -26,8 +28,8 @@ const RETRY: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub struct Verdicts {
-    /// Every node is as it should be, and nothing has changed since that was found.
-    is_settled: bool,
+    /// Until then every node is as it should be, unless something changes.
+    settled_until: Moment,
     /// By the node's uid: the resourceVersion that our last write was based on, and when that was sent.
     written: HashMap<Name, (String, Moment)>,
     /// By the node's uid: the verdict that the policy's status has counted, and since when.
@@ -45,17 +47,18 @@ struct Due<'a> {
 impl Verdicts {
     /// A verdict, a node or a policy has changed.
     pub fn look_again(&mut self) {
-        self.is_settled = false;
+        self.settled_until = Moment::default();
     }
 
     /// At most `most` writes. Nodes whose mark changes go first.
     pub fn next(&mut self, index: &Index, reporter: &mut Reporter, most: usize) -> Vec<Write> {
-        if self.is_settled {
+        if self.settled_until > index.now() {
             return Vec::new();
         }
         self.count_stalls(index, reporter);
         let (now, mut due) = (index.now(), due_writes(index));
-        self.is_settled = due.is_empty();
+        let closings = index.fleet().nodes().filter_map(|(_, node, _)| node.held_open_until(now));
+        self.settled_until = if due.is_empty() { closings.min().unwrap_or(Moment::NEVER) } else { Moment::default() };
         self.written.retain(|_, (_, at)| *at + RETRY > now);
 
         // No node is closed while one that should open is still shut, or the cap could be passed for a moment.
@@ -75,7 +78,7 @@ impl Verdicts {
     fn count_stalls(&mut self, index: &Index, reporter: &mut Reporter) {
         let (now, before) = (index.now(), std::mem::take(&mut self.counted));
         for (_, node, entry) in index.fleet().nodes() {
-            let stored = || Some((node.verdict()?.0, node.condition.as_ref()?.last_transition_time.unwrap_or(now)));
+            let stored = || Some((node.verdict()?.0, node.since().unwrap_or(now)));
             let mut counted = before.get(&node.uid).copied().or_else(stored);
             let verdict = entry.tracker.as_ref().and_then(Tracker::verdict).map(|(verdict, _)| verdict);
             if let Some(verdict) = verdict.filter(|verdict| counted.is_none_or(|(was, _)| was != *verdict)) {
@@ -83,6 +86,7 @@ impl Verdicts {
                 let more = [u64::from(verdict == Verdict::Stalled), ended.unwrap_or_default().as_secs()];
                 if let Some(policy) = index.catalog().pressure_policy(node).0 {
                     reporter.count((Kind::PressurePolicy, policy.clone()), more);
+                    reporter.history.verdict_changed(index, policy, entry);
                 }
                 counted = Some((verdict, now));
             }
@@ -99,7 +103,7 @@ fn mark_of(node: &Node) -> Mark {
     }
 }
 
-fn candidate(node: &Node, tracker: &Tracker, policy: usize) -> Candidate {
+fn candidate(node: &Node, tracker: &Tracker, policy: usize, now: Moment) -> Candidate {
     let verdict = tracker.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict);
     let pressure = tracker.pressure.map_or(0.0, |pressure| pressure.weighted);
     Candidate {
@@ -109,13 +113,14 @@ fn candidate(node: &Node, tracker: &Tracker, policy: usize) -> Candidate {
         has: mark_of(node),
         schedulable: node.schedulable,
         untainted: node.taints.iter().all(|taint| taint.is_ours() || !taint.repels()),
+        held_open: node.held_open_until(now).is_some(),
     }
 }
 
 fn due_writes(index: &Index) -> Vec<Due<'_>> {
-    let nodes = index.fleet().nodes().filter_map(|(name, node, entry)| Some((name, node, entry.tracker.as_ref()?)));
+    let nodes = index.fleet().nodes().filter_map(|(_, node, entry)| Some((entry, node, entry.tracker.as_ref()?)));
     let mut nodes: Vec<_> = nodes.collect();
-    nodes.sort_unstable_by_key(|(name, ..)| *name);
+    nodes.sort_unstable_by_key(|(entry, ..)| &entry.name);
     let (mut ids, mut policies, mut candidates) = (Vec::new(), Vec::new(), Vec::new());
     for (_, node, tracker) in &nodes {
         let (id, spec) = index.catalog().pressure_policy(node);
@@ -124,29 +129,35 @@ fn due_writes(index: &Index) -> Vec<Due<'_>> {
             policies.push(spec);
             ids.len() - 1
         });
-        candidates.push(candidate(node, tracker, policy));
+        candidates.push(candidate(node, tracker, policy, index.now()));
     }
     let marks = guard::marks(&candidates, &policies);
 
     let mut due = Vec::new();
-    for (((name, node, tracker), candidate), wants) in nodes.into_iter().zip(&candidates).zip(marks) {
+    for (((entry, node, tracker), candidate), wants) in nodes.into_iter().zip(&candidates).zip(marks) {
         let is_held_open = candidate.verdict == Verdict::Stalled
             && policies[candidate.policy].mode == Mode::Enforce
             && wants != Mark::Closed;
-        let ending = if is_held_open { HELD_OPEN } else { "" };
-        let said = |(verdict, cause)| condition(name, node, verdict, &format!("{cause}{ending}"), index.now());
+        let ending = match (is_held_open, candidate.held_open) {
+            (true, true) => HELD_OPEN_BY_HAND,
+            (true, false) => HELD_OPEN,
+            (false, _) => "",
+        };
+        let said = |(verdict, cause)| condition(index, entry, verdict, &format!("{cause}{ending}"));
         // The condition goes first, because a refusal quotes it.
-        let write = tracker.verdict().and_then(said).or_else(|| taints(name, node, wants, index.now()));
+        let write = tracker.verdict().and_then(said).or_else(|| taints(&entry.name, node, wants, index.now()));
         due.extend(write.map(|write| Due { node, has: candidate.has, wants, write }));
     }
     due
 }
 
-fn subject(name: &Name, node: &Node) -> Subject {
+pub(super) fn subject(name: &Name, node: &Node) -> Subject {
     Subject { kind: Kind::Node, id: global(name), uid: node.uid.clone() }
 }
 
-fn condition(name: &Name, node: &Node, verdict: Verdict, message: &str, now: Moment) -> Option<Write> {
+/// Refusals quote the condition to any tenant, so only the Event names the cause.
+fn condition(index: &Index, entry: &NodeEntry, verdict: Verdict, message: &str) -> Option<Write> {
+    let (name, node, now) = (&entry.name, entry.node.as_ref()?, index.now());
     let old = node.condition.as_ref().filter(|old| old.reason == verdict.as_str());
     if old.is_some_and(|old| old.message == message) {
         return None;
@@ -162,7 +173,11 @@ fn condition(name: &Name, node: &Node, verdict: Verdict, message: &str, now: Mom
     let subject = subject(name, node);
     // That a node is calm when we first see it is no news.
     let news = old.is_none() && (node.condition.is_some() || verdict != Verdict::Calm);
-    let event = news.then(|| subject.event(verdict != Verdict::Calm, verdict.as_str(), message, now));
+    let event = news.then(|| {
+        let cause = causes::of(index, entry).into_iter().next().filter(|_| verdict == Verdict::Stalled);
+        let message = cause.map_or_else(|| message.to_owned(), |(_, cause)| format!("{message}; {cause}"));
+        subject.event(verdict != Verdict::Calm, verdict.as_str(), &message, now)
+    });
     Some(Write::new("condition", Verb::StrategicPatch, format!("{}/status", subject.path()), body).then(event))
 }
 

@@ -20,7 +20,8 @@ pub(super) fn of_unit(index: &Index, unit: &decision::Release) -> Vec<Release> {
     let queue = index.catalog().queues.get(&unit.queue);
     let pool = queue.and_then(|queue| queue.spec.pool.as_ref());
     let nodes = queue.and_then(|queue| index.catalog().pool_of(queue)?.nodes());
-    let name = |node: &NodeKey| Some(&index.fleet().entry(*node)?.name);
+    let entry = |node: &NodeKey| index.fleet().entry(*node);
+    let name = |node: &NodeKey| Some(&entry(node)?.name);
     let of_member = |member: &decision::Member| {
         let steering = unit.steering.get(member.shape)?;
         let others = steering.prefer.iter().flatten().filter(|node| Some(**node) != member.expected);
@@ -29,6 +30,9 @@ pub(super) fn of_unit(index: &Index, unit: &decision::Release) -> Vec<Release> {
             pool: nodes,
             domain: unit.domain.as_ref(),
             avoid: steering.avoid.iter().filter_map(name).collect(),
+            pressured: steering.pressured.iter().filter_map(entry).collect(),
+            confine: steering.confine.iter().filter_map(entry).collect(),
+            tolerates_stall: steering.tolerates_stall,
             prefer: expected.into_iter().chain(others).filter_map(name).collect(),
         };
         release(&index.pod(member.pod)?.pod, unit.marks, pool, &narrowing)

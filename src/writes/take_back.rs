@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::action::{Eviction, Subject, TakeBack, Victim, Write};
+use super::{action::{Eviction, Subject, TakeBack, Victim, Write}, causes, nodes};
 use crate::{
     api::{
         count,
@@ -24,6 +24,7 @@ use crate::{
 const NAMED_CLAIMANTS: usize = 3;
 
 pub(super) fn take_back(index: &Index, decision: &decision::TakeBack) -> TakeBack {
+    let mut relieves = None;
     let (reason, why) = match &decision.cause {
         Cause::Reclaimed { pool, claimants, cost, after } => {
             let (who, whose) = name_claimants(claimants);
@@ -34,13 +35,18 @@ pub(super) fn take_back(index: &Index, decision: &decision::TakeBack) -> TakeBac
             )
         }
         Cause::StartTimeout { overdue, .. } => ("StartTimeout", format!("{} (startTimeout)", describe(overdue))),
+        Cause::Relief { node, cause } => {
+            let entry = index.fleet().entry(*node);
+            relieves = entry.and_then(|entry| Some(nodes::subject(&entry.name, entry.node.as_ref()?)));
+            ("Relief", entry.map(|entry| causes::describe(entry, cause)).unwrap_or_default())
+        }
     };
     let of_victim = |victim: &decision::Victim| {
         let pods: Vec<_> = index.pods(&victim.pods).collect();
         let job = victim.job.as_ref().and_then(|(id, terms)| suspension(index, id, terms));
         let evict = |entry: &&Entry| Eviction {
             pod: Subject::pod(&entry.pod),
-            mark: if job.is_some() { Patch::default() } else { mark(index, entry) },
+            mark: if job.is_some() { Patch::default() } else { mark(index, entry, relieves.as_ref()) },
             grace: (entry.pod.profile.grace > decision.most_grace).then(|| seconds(decision.most_grace)),
             deletes: victim.overrides_budget,
         };
@@ -49,6 +55,7 @@ pub(super) fn take_back(index: &Index, decision: &decision::TakeBack) -> TakeBac
             message: format!("{why}; {}", fate(&decision.cause, victim, &pods)),
             pods: pods.iter().map(evict).collect(),
             job,
+            relieves: relieves.clone(),
         })
     };
     TakeBack { reason, victims: decision.victims.iter().filter_map(of_victim).collect() }
@@ -91,6 +98,10 @@ fn fate(cause: &Cause, victim: &decision::Victim, pods: &[&Entry]) -> String {
         (None, Cause::StartTimeout { backoff, attempt, .. }) if backs_off => {
             format!("it queues again in {}, for attempt {attempt}", Span::about(*backoff))
         }
+        (None, Cause::Relief { .. }) if pods.iter().all(|entry| entry.pod.job().is_some()) => {
+            format!("{how}, which its Job does not count as a failure, and its replacement takes its place")
+        }
+        (None, Cause::Relief { .. }) => format!("{how}, and its replacement takes its place"),
         (None, _) if victim.job.is_some() => "it keeps its place and starts again when there is room".to_owned(),
         (None, _) if pods.iter().all(|entry| entry.pod.job().is_some()) => {
             format!("{how}, which its Job does not count as a failure, and its replacement queues as a new pod")
@@ -110,7 +121,7 @@ fn suspension(index: &Index, id: &Id, terms: &Requeue) -> Option<(Subject, Patch
 }
 
 /// Marks a pod as preempted. The same patch hides its end from the Job controller, so neither can be stored without the other.
-fn mark(index: &Index, entry: &Entry) -> Patch {
+fn mark(index: &Index, entry: &Entry, relieves: Option<&Subject>) -> Patch {
     let (pod, mut patch) = (&entry.pod, Patch::default());
     patch.test("/metadata/uid", &*pod.uid);
     if let Some(position) = pod.progress.tracking {
@@ -120,13 +131,15 @@ fn mark(index: &Index, entry: &Entry) -> Patch {
         patch.test(&finalizer, names::JOB_TRACKING);
         patch.remove(finalizer);
     }
-    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, [(names::PREEMPTED, index.now().to_string())]);
+    let moved = relieves.map(|node| (names::MOVED, node.id.name.to_string()));
+    let marks = [(names::PREEMPTED, index.now().to_string())].into_iter().chain(moved);
+    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, marks);
     patch
 }
 
 pub(super) fn unmark(entry: &Entry) -> Write {
     let pod = &entry.pod;
-    let mut metadata = json!({"uid": pod.uid, "annotations": {names::PREEMPTED: null}});
+    let mut metadata = json!({"uid": pod.uid, "annotations": {names::PREEMPTED: null, names::MOVED: null}});
     if pod.job().is_some() {
         metadata["finalizers"] = json!([names::JOB_TRACKING]);
     }

@@ -46,6 +46,12 @@ pub struct Node {
     pub reason: String,
     pub closed: bool,
     pub avoided: bool,
+    /// Until when an administrator holds it open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_until: Option<Moment>,
+    /// Its annotation for that, if it is no time.
+    #[serde(skip)]
+    pub unreadable_open_until: Option<String>,
     pub policy: Option<Name>,
     pub mode: Mode,
     pub readings: Option<Readings>,
@@ -56,7 +62,7 @@ pub struct Node {
     #[serde(skip)]
     pub kernel: String,
     #[serde(skip)]
-    cpus: Option<f64>,
+    pub cpus: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -116,8 +122,11 @@ impl Node {
         let name = meta(object).name;
         let node = state.fleet().node(&name)?;
         let (condition, (policy, rule)) = (node.condition.as_ref(), state.catalog().pressure_policy(node));
+        let open_until = object["metadata"]["annotations"][names::OPEN_UNTIL].as_str();
         Some(Self {
             name,
+            open_until: node.held_open_until(state.now()),
+            unreadable_open_until: open_until.filter(|_| node.open_until.is_none()).map(str::to_owned),
             state: node.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict),
             since: condition.and_then(|condition| condition.last_transition_time),
             reason: condition.map_or("stallgate has not judged it yet".into(), |condition| condition.message.clone()),
@@ -150,6 +159,12 @@ impl Node {
             Ok(answer) => answer.map_err(|failure| format!("the kubelet cannot be read: {failure}")),
             Err(_) => Err(format!("the kubelet gave no answer in {}s", KUBELET_TIMEOUT.as_secs())),
         }
+    }
+
+    /// The pods that are on it and have not ended, in every namespace.
+    pub async fn pods(&self, cluster: &Connection) -> Result<Vec<Value>, Failure> {
+        let selector = escape(&format!("spec.nodeName={},status.phase!=Succeeded,status.phase!=Failed", self.name));
+        cluster.list(&format!("{}?fieldSelector={selector}", path(CORE, None, "pods"))).await
     }
 
     /// Takes the readings, and gives the Summary that they came from.

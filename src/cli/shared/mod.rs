@@ -6,5 +6,6 @@ pub mod fleet;
 pub mod installed;
 pub mod json;
 pub mod output;
+pub mod requests;
 pub mod snapshot;
 pub mod target;

@@ -1,4 +1,4 @@
-//! What `why` and `release` are about, written as kubectl would take it.
+//! What a command is about, written as kubectl would take it.
 
 use std::fmt;
 
@@ -14,6 +14,17 @@ pub struct Args {
     name: Option<String>,
 }
 
+/// For a command that takes only a node.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct NodeArgs {
+    /// node/NAME. A bare name is a node
+    #[arg(value_name = "node/NAME")]
+    what: String,
+    /// The name, if the word node stands alone before it
+    name: Option<String>,
+}
+
 pub enum Target {
     Pod(String),
     Job(String),
@@ -23,12 +34,29 @@ pub enum Target {
     Node(String),
 }
 
+fn kind_and_name<'a>(what: &'a str, name: Option<&'a str>, bare_kind: &'a str) -> (&'a str, &'a str) {
+    name.map_or_else(|| what.split_once('/').unwrap_or((bare_kind, what)), |name| (what, name))
+}
+
+impl NodeArgs {
+    pub fn name(&self) -> anyhow::Result<&str> {
+        let (kind, name) = kind_and_name(&self.what, self.name.as_deref(), "node");
+        match Target::new(kind, name) {
+            Ok(Target::Node(_)) => Ok(name),
+            _ => bail!("give one node, such as node/n1"),
+        }
+    }
+}
+
 impl Args {
     pub fn target(&self) -> anyhow::Result<Target> {
-        let (kind, name) = match &self.name {
-            Some(name) => (&*self.what, &**name),
-            None => self.what.split_once('/').unwrap_or(("pod", &self.what)),
-        };
+        let (kind, name) = kind_and_name(&self.what, self.name.as_deref(), "pod");
+        Target::new(kind, name)
+    }
+}
+
+impl Target {
+    fn new(kind: &str, name: &str) -> anyhow::Result<Self> {
         // `kubectl get -o name` prints job.batch/NAME.
         let make = match kind.split('.').next().unwrap_or_default().to_lowercase().trim_end_matches('s') {
             _ if name.is_empty() || kind.contains('/') => bail!("give one object, such as job/train"),
@@ -41,9 +69,7 @@ impl Args {
         };
         Ok(make(name.to_owned()))
     }
-}
 
-impl Target {
     fn parts(&self) -> (&str, &str) {
         match self {
             Self::Pod(name) => ("pod", name),

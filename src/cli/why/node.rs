@@ -1,16 +1,20 @@
 //! Why a node is in its state: the readings, the rule, and the pods behind them.
 
+use std::cmp::Reverse;
+
 use anyhow::Context;
 use serde::Serialize;
 
 use crate::{
-    api::pressure_policy::{Mode, PressurePolicySpec},
+    api::{names, pressure_policy::{Cause, Mode, PressurePolicySpec, PressurePolicyStatus}},
     cli::{
         Common,
         shared::{
-            connection::Connection,
+            connection::{Connection, Failure, escape, path, unless},
+            json::read,
+            requests::Requests,
             fleet::{self, Node},
-            output::{self, Table, age, cell, clean, field, paint},
+            output::{self, Table, age, cell, clean, field, or_dash, paint},
         },
     },
     pressure::{
@@ -26,21 +30,49 @@ struct Report<'a> {
     #[serde(flatten)]
     node: &'a Node,
     rule: &'a PressurePolicySpec,
+    /// The likeliest first.
+    causes: Vec<Cause>,
     pods: Vec<PodReading>,
 }
 
 pub async fn run(name: &str, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
     let mut node = fleet::nodes(cluster, Some(name)).await?.pop().context("the Node cannot be read")?;
-    let mut pods = node.measure(cluster).await.and_then(|json| summary::pod_readings(&json).ok()).unwrap_or_default();
+    let summary = node.measure(cluster).await.unwrap_or_default();
+    let (mut pods, mut requests) = (summary::pod_readings(&summary).unwrap_or_default(), Requests::default());
+    let objects = unless(&[403], node.pods(cluster).await)?.unwrap_or_default();
+    objects.iter().filter_map(read).for_each(|pod| requests.add(&pod));
+    pods.iter_mut().for_each(|pod| pod.requested_bytes = requests.of(&pod.id));
+    let causes = causes(cluster, &node, &summary, &requests).await?;
+
     // In a shortage of the whole node, the pod that causes it need not stall itself; its size gives it away.
     if node.readings.as_ref().is_some_and(|readings| readings.dominant == "memory" || node.state == Verdict::Stalled) {
-        pods.sort_by_key(|pod| std::cmp::Reverse((pod.at_limit && pod.memory > 0.0, pod.memory_bytes)));
+        let rank = |pod: &PodReading| causes.iter().position(|cause| cause.pod == pod.pod).unwrap_or(usize::MAX);
+        pods.sort_by_key(|pod| (rank(pod), Reverse((pod.at_limit && pod.memory > 0.0, pod.memory_bytes))));
     } else {
         pods.sort_by(|a, b| b.cpu.max(b.io).total_cmp(&a.cpu.max(a.io)));
     }
     pods.truncate(MOST_PODS);
-    let report = Report { node: &node, rule: &node.rule, pods };
+    let report = Report { node: &node, rule: &node.rule, causes, pods };
     output::show(common.output, &report, || report.text(common))
+}
+
+/// From the live figures, or else from what the leader noted when the stall began.
+async fn causes(cluster: &Connection, node: &Node, summary: &str, requests: &Requests) -> Result<Vec<Cause>, Failure> {
+    if !is_short_of_memory(node) {
+        return Ok(Vec::new());
+    }
+    let mut live = summary::sample(summary).map(|sample| requests.causes(&sample.usage)).unwrap_or_default();
+    live.truncate(MOST_PODS);
+    let Some(policy) = node.policy.as_ref().filter(|_| live.is_empty()) else { return Ok(live) };
+    let policy = cluster.get(&format!("{}/{}", path(names::API_VERSION, None, "pressurepolicies"), escape(policy))).await;
+    let status = unless(&[403, 404], policy)?.and_then(|policy| read::<PressurePolicyStatus>(&policy["status"]));
+    let stall = status.unwrap_or_default().history.into_iter().rfind(|it| it.node == node.name && it.until.is_none());
+    Ok(stall.map(|stall| stall.causes).unwrap_or_default())
+}
+
+/// The condition's message begins with the reading that closed the node.
+fn is_short_of_memory(node: &Node) -> bool {
+    node.state == Verdict::Stalled && node.reason.starts_with("memory.")
 }
 
 impl Report<'_> {
@@ -53,7 +85,20 @@ impl Report<'_> {
         };
         let state = paint(node.state.as_str(), fleet::tone(node.state));
         let mut text = format!("node/{} has been {state}{since}, and is {door}\n", clean(&node.name));
+        match self.causes.first() {
+            Some(cause) => text += &field("cause", &format!("{cause}, the furthest over its request")),
+            None if is_short_of_memory(node) => text += &field("cause", "no pod is known to be far over its memory request"),
+            None if node.state == Verdict::Stalled => text += &field("cause", "the readings show who waits, and not who causes that"),
+            None => {}
+        }
         text += &field("reason", &node.reason);
+        if let Some(until) = node.open_until {
+            text += &field("held", &format!("open until {until}, by its annotation {}", names::OPEN_UNTIL));
+        }
+        if let Some(value) = &node.unreadable_open_until {
+            let fix = "write a time such as 2027-01-31T08:00:00Z, or use `stallgate open`";
+            text += &field("warning", &format!("its annotation {} is {value:?}, which is ignored; {fix}", names::OPEN_UNTIL));
+        }
         let policy = node.policy.as_ref().map_or("none that you can see, so the defaults", |name| name);
         let effect = match self.rule.mode {
             Mode::Audit => "only reports",
@@ -68,12 +113,16 @@ impl Report<'_> {
             text += &field("rule", &format!("Stalled at {rule}; clear at {clear}% or less for {}", gate.clear_after));
         }
         text += &field("rule", &format!("Pressured at a weighted some.avg60 above {}", self.rule.score.avoid_above.0));
+        if let Some(relief) = self.rule.relief {
+            let rule = format!("evicts the cause after {}, at most {} an hour", relief.after, relief.max_per_hour);
+            text += &field("relief", &if self.rule.mode == Mode::Enforce { rule } else { format!("in Enforce it {rule}") });
+        }
         let Some(now) = &node.readings else {
             return text + &field("readings", node.no_readings.as_deref().unwrap_or_default());
         };
         text +=
             &field("now", &format!("pressure {:.1} ({}), score {:.1} of 10", now.pressure, now.dominant, now.score));
-        if now.self_inflicted {
+        if now.self_inflicted && self.causes.is_empty() {
             let counted = if gate.ignore_self_inflicted { "does not count" } else { "counts under this policy" };
             text +=
                 &field("cause", &format!("containers at their own memory limit; that {counted}. Raise their limits"));
@@ -92,6 +141,7 @@ impl Report<'_> {
                 cell("CPU%", format!("{:.1}", pod.cpu)),
                 cell("MEMORY%", format!("{:.1}", pod.memory)),
                 cell("IO%", format!("{:.1}", pod.io)),
+                cell("ASKED", or_dash(pod.requested_bytes.map(|bytes| format!("{}Mi", bytes >> 20)))),
                 cell(
                     "USES",
                     format!("{}Mi{}", pod.memory_bytes >> 20, if pod.at_limit { ", at its limit" } else { "" }),

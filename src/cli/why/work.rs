@@ -21,7 +21,7 @@ use crate::{
         shared::{
             connection::{CORE, Connection, Failure, escape, path, unless},
             json::{meta, read, text},
-            output::{self, Tone, clean, field, paint, some_of},
+            output::{self, Tone, age, clean, field, paint, some_of},
             snapshot::Snapshot,
             target::Target,
         },
@@ -92,7 +92,10 @@ pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyh
     }
     let mut stages = BTreeMap::new();
     pods.iter().for_each(|entry| *stages.entry(stage(entry)).or_default() += 1);
-    let first_of_each = stages.keys().filter_map(|wanted| pods.iter().find(|entry| stage(entry) == *wanted));
+    // Of each stage one pod speaks for all, and one whose node stalls before any other.
+    let first_of_each = stages.keys().filter_map(|wanted| {
+        pods.iter().filter(|entry| stage(entry) == *wanted).min_by_key(|entry| !entry.pod.progress.told_of_stall)
+    });
     let mut notes: Vec<_> = first_of_each.filter_map(|entry| note(&snapshot, entry)).collect();
     if let Target::Job(name) = target {
         notes.extend(job_note(cluster, &snapshot, name, &pods).await?);
@@ -115,7 +118,14 @@ fn stage(entry: &Entry) -> &'static str {
 
 fn note(snapshot: &Snapshot, entry: &Entry) -> Option<String> {
     let object = snapshot.object(entry);
-    let scheduler = || Some(read::<Pod>(object)?.status.conditions.of("PodScheduled")?.message.clone());
+    let conditions = read::<Pod>(object).unwrap_or_default().status.conditions;
+    let scheduler = || Some(conditions.of("PodScheduled")?.message.clone());
+    let stall = conditions.of(names::NODE_STALLED_CONDITION).filter(|condition| condition.status == "True");
+    if let Some(stall) = stall.filter(|_| matches!(stage(entry), "started" | "unscheduled")) {
+        let place = entry.pod.node.as_ref().map_or("has no node".into(), |node| format!("is on node {node}"));
+        let told = stall.last_transition_time.map(|at| format!(" for {}", age(at))).unwrap_or_default();
+        return Some(format!("pod/{} {place}, and has been affected{told}: {}", entry.pod.id.name, stall.message));
+    }
     let note = match stage(entry) {
         "waiting" if entry.standing.role == Role::OptedOut => {
             "is gated in a namespace that is no longer enabled; a running leader lifts that, as does `stallgate release`".into()

@@ -137,6 +137,10 @@ impl Fleet {
         self.entries.values().filter_map(|entry| Some((&entry.name, entry.node.as_ref()?, &**entry)))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = NodeKey> {
+        self.entries.keys()
+    }
+
     pub fn key(&self, name: &str) -> Option<NodeKey> {
         self.keys.get(name).copied()
     }
@@ -152,6 +156,12 @@ impl Fleet {
     /// Quicker than [`Self::node`] for the many that are open.
     pub fn closed_node(&self, name: &str) -> Option<&Node> {
         self.node(self.closed.get(name)?)
+    }
+
+    /// The nodes that have our closing taint, and would take pods without it.
+    pub fn closed_by_stall(&self) -> impl Iterator<Item = (NodeKey, &NodeEntry)> {
+        let closed = self.closed.iter().filter_map(|name| self.key(name)).map(|key| (key, &*self.entries[key]));
+        closed.filter(|(_, entry)| entry.is_schedulable())
     }
 
     /// The nodes of a pool that has a `nodeSelector`.
@@ -204,6 +214,9 @@ impl Fleet {
         let old = self.entries[key].node.as_ref();
         let differs = |same: fn(&Node, &Node) -> bool| !old.zip(node.as_ref()).is_some_and(|(a, b)| same(a, b));
         let (offers_other, is_another) = (differs(Node::offers_the_same), differs(|a, b| a.uid == b.uid));
+        if offers_other || differs(|a, b| (&a.condition, a.open_until) == (&b.condition, b.open_until)) {
+            changes.push(Change::Pressure(key));
+        }
         self.roster += u64::from(differs(|a, b| a.kubelet == b.kubelet));
         if node.as_ref().is_some_and(|node| node.closing_taint().is_some()) {
             self.closed.insert(name.clone());

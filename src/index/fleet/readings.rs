@@ -6,9 +6,9 @@ use crate::{
         fingerprint,
         time::{Moment, Span},
     },
-    index::{catalog::Catalog, event::Change, records::Node, scoreboard::Rating},
+    index::{Index, catalog::Catalog, event::Change, records::Node, scoreboard::Rating},
     pressure::{
-        summary::{Sample, Unusable},
+        summary::{Sample, Unusable, Wanted},
         tracker::{Tracker, Verdict},
     },
 };
@@ -39,6 +39,15 @@ impl NodeEntry {
     }
 }
 
+impl Index {
+    /// How much of the node's next Summary must be read.
+    pub fn wanted_of_summary(&self, node: &str) -> Wanted {
+        let Some(node) = self.fleet.node(node) else { return Wanted::default() };
+        let is_troubled = node.is(Verdict::Pressured) || node.is(Verdict::Stalled);
+        Wanted::under(self.catalog.pressure_policy(node).1, is_troubled)
+    }
+}
+
 impl Fleet {
     pub(in crate::index) fn observe(
         &mut self,
@@ -48,7 +57,7 @@ impl Fleet {
         now: Moment,
         changes: &mut Vec<Change>,
     ) {
-        let Some(entry) = self.key(name).map(|key| &mut self.entries[key]) else { return };
+        let Some((key, entry)) = self.key(name).map(|key| (key, &mut self.entries[key])) else { return };
         let Some(node) = &entry.node else { return };
         let (policy, cpus) = (catalog.pressure_policy(node).1, node.cpus);
         let tracker = entry.tracker(now);
@@ -62,6 +71,7 @@ impl Fleet {
         if tracker.verdict().map(fingerprint) != before {
             changes.push(Change::Verdict);
         }
+        changes.push(Change::Pressure(key));
         self.scores.set(name, entry.rating(self.stale_after));
     }
 
@@ -94,7 +104,7 @@ mod tests {
     use super::*;
     use crate::{
         api::kind::Kind,
-        index::{Index, event::Event, object::Decoder},
+        index::{event::Event, object::Decoder},
         pressure::score::MIDDLING,
     };
 

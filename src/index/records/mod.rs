@@ -6,6 +6,7 @@ mod node;
 mod ours;
 mod pod;
 mod recorder;
+mod volume;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
@@ -13,10 +14,11 @@ use serde_json::Value;
 pub use self::{
     disruption_budget::DisruptionBudget,
     job::Job,
-    node::{Endpoint, HELD_OPEN, Node},
+    node::{Endpoint, HELD_OPEN, HELD_OPEN_BY_HAND, Node},
     ours::{Custom, Pool, Queue, WorkloadPolicy},
     pod::{Constraints, Phase, PodRecord, Released, Wanted},
     recorder::Recorder,
+    volume::{Volume, VolumeClaim},
 };
 use crate::{
     api::{
@@ -59,12 +61,11 @@ impl Namespace {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Existence {
     pub uid: Name,
-    pub deleting: bool,
 }
 
 impl Existence {
     pub(super) fn new(Parts { metadata, .. }: &Parts<IgnoredAny, IgnoredAny>) -> Self {
-        Self { uid: metadata.uid.clone(), deleting: metadata.deletion_timestamp.is_some() }
+        Self { uid: metadata.uid.clone() }
     }
 }
 

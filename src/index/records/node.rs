@@ -11,13 +11,15 @@ use crate::{
         meta::{Condition, List},
         names,
         pod::Taint,
+        time::Moment,
     },
     pressure::tracker::Verdict,
     resources::amounts::{Amounts, Key},
 };
 
-/// Ends the condition's message of a Stalled node that Enforce would close.
+/// One of these ends the condition's message of a Stalled node that Enforce would close.
 pub const HELD_OPEN: &str = "; the fleet guard holds it open";
+pub const HELD_OPEN_BY_HAND: &str = "; stallgate.dev/open-until holds it open";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -33,6 +35,8 @@ pub struct Node {
     pub schedulable: bool,
     pub kubelet: Option<Endpoint>,
     pub condition: Option<Condition>,
+    /// See [`names::OPEN_UNTIL`]. One that cannot be read counts as absent.
+    pub open_until: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,13 +99,28 @@ impl Node {
                 hostname: address("Hostname").unwrap_or_else(|| metadata.name.to_string()),
             }),
             condition: status.conditions.of(names::STALLED_CONDITION).cloned(),
+            open_until: metadata.annotation(names::OPEN_UNTIL).and_then(|time| time.trim().parse().ok()),
         }
     }
 
     /// What the leader last wrote, and why.
     pub fn verdict(&self) -> Option<(Verdict, &str)> {
         let condition = self.condition.as_ref()?;
-        Some((Verdict::named(&condition.reason)?, condition.message.trim_end_matches(HELD_OPEN)))
+        Some((Verdict::named(&condition.reason)?, condition.message.trim_end_matches(HELD_OPEN).trim_end_matches(HELD_OPEN_BY_HAND)))
+    }
+
+    pub fn is(&self, verdict: Verdict) -> bool {
+        self.condition.as_ref().is_some_and(|condition| condition.reason == verdict.as_str())
+    }
+
+    /// Since when it has had its verdict.
+    pub fn since(&self) -> Option<Moment> {
+        self.condition.as_ref()?.last_transition_time
+    }
+
+    /// Until when an administrator holds it open, if that is still to come.
+    pub fn held_open_until(&self, now: Moment) -> Option<Moment> {
+        self.open_until.filter(|until| *until > now)
     }
 
     pub fn closing_taint(&self) -> Option<&Taint> {

@@ -31,12 +31,14 @@ pub struct PodRecord {
     pub unschedulable: bool,
     /// It has the mark [`names::PREEMPTED`].
     pub preempted: bool,
+    /// It has the mark [`names::MOVED`].
+    pub moved: bool,
     pub charge: Arc<Amounts>,
     pub requests: Arc<Amounts>,
     pub profile: Arc<Profile>,
     /// The labels that tell it from the other pods of its template.
     pub own_labels: Option<Arc<Labels>>,
-    /// Dropped once it has a node.
+    /// Dropped once it has a node, unless relief could move it to another.
     pub constraints: Option<Arc<Constraints>>,
     pub details: Option<Box<Details>>,
     pub progress: Progress,
@@ -62,7 +64,7 @@ pub struct Details {
     /// The first gate that is not ours.
     pub other_gate: Option<Name>,
     pub claims: Vec<Wanted>,
-    /// The PersistentVolumeClaims that it names. Dropped once it is released.
+    /// The PersistentVolumeClaims that it names. Dropped with its constraints.
     pub volume_claims: Vec<Name>,
     pub deletion: Option<Deletion>,
     /// When its `activeDeadlineSeconds` run out.
@@ -90,6 +92,8 @@ pub struct Progress {
     /// Its phase is Running.
     pub started: bool,
     pub ready: bool,
+    /// Its condition says that its node is Stalled.
+    pub told_of_stall: bool,
     /// The position of the Job controller's finalizer.
     pub tracking: Option<u16>,
 }
@@ -124,6 +128,8 @@ pub struct Profile {
     pub is_launcher: bool,
     /// Its owner makes another if it is stopped.
     pub is_remade: bool,
+    /// See [`names::RELIEF`].
+    pub refuses_relief: bool,
     pub deadline: Option<Duration>,
     pub grace: Duration,
     pub annotated: bool,
@@ -159,6 +165,11 @@ impl PodRecord {
 
     pub fn job(&self) -> Option<&Owner> {
         self.profile.owner.as_ref().filter(|owner| owner.is_job())
+    }
+
+    /// Whether a DaemonSet or the kubelet itself claims to own it.
+    pub fn belongs_to_its_node(&self) -> bool {
+        self.profile.owner.as_ref().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
     }
 
     pub fn queue_label(&self) -> Option<&Name> {

@@ -97,6 +97,9 @@ impl Recorder {
         let released = time(meta, names::RELEASED_AT)
             .map(|at| Released { at, with: time(meta, names::RELEASED_WITH).unwrap_or(Moment::NEVER) });
         let scheduled = conditions.of("PodScheduled").filter(|_| pod.node_name().is_none());
+        let profile = self.profiles.share(profile(pod, labels));
+        let is_movable = profile.is_remade && profile.gang.is_none() && !has_ended(pod);
+        let may_need_a_node = pod.node_name().is_none() || is_movable;
         PodRecord {
             id: Id { namespace: self.names.share(meta.namespace.clone()), name: meta.name.clone() },
             uid: meta.uid.clone(),
@@ -112,20 +115,26 @@ impl Recorder {
             released,
             unschedulable: scheduled.is_some_and(|scheduled| scheduled.reason == "Unschedulable"),
             preempted: meta.annotation(names::PREEMPTED).is_some(),
+            moved: meta.annotation(names::MOVED).is_some(),
             charge: self.amounts.share(charge::charge(pod)),
             requests: self.amounts.share(charge::requests(pod)),
-            profile: self.profiles.share(profile(pod, labels)),
+            profile,
             own_labels: (!own.is_empty()).then(|| self.share_labels(own.into_iter().collect())),
-            constraints: pod.node_name().is_none().then(|| self.constraints.share(constraints())),
-            details: Some(details(pod)).filter(|details| *details != Details::default()).map(Box::new),
+            constraints: may_need_a_node.then(|| self.constraints.share(constraints())),
+            details: Some(details(pod, may_need_a_node)).filter(|details| *details != Details::default()).map(Box::new),
             progress: Progress {
                 told: conditions.of(names::ADMITTED_CONDITION).is_some_and(|admitted| admitted.status == "False"),
                 started: pod.status.phase.as_deref() == Some("Running"),
                 ready: conditions.holds("Ready"),
+                told_of_stall: conditions.holds(names::NODE_STALLED_CONDITION),
                 tracking: meta.finalizers.iter().position(|name| &**name == names::JOB_TRACKING).map(position),
             },
         }
     }
+}
+
+fn has_ended(pod: &Pod) -> bool {
+    matches!(pod.status.phase.as_deref(), Some("Succeeded" | "Failed"))
 }
 
 fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
@@ -150,6 +159,7 @@ fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
         is_service: pod.runs_for_ever(),
         is_launcher: frameworks::is_launcher(meta),
         is_remade: frameworks::is_remade(meta, pod.runs_for_ever()),
+        refuses_relief: meta.annotation(names::RELIEF).is_some_and(|value| value.trim().eq_ignore_ascii_case("off")),
         deadline: spec.active_deadline_seconds.map(Duration::from_secs),
         grace: Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS)),
         annotated: meta.annotations.is_some(),
@@ -158,10 +168,10 @@ fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
     }
 }
 
-fn details(pod: &Pod) -> Details {
+fn details(pod: &Pod, may_need_a_node: bool) -> Details {
     let (meta, spec) = (pod.meta(), &pod.spec);
     let mut gates = spec.scheduling_gates.iter().flatten().map(|gate| &gate.name);
-    let volumes = spec.volumes.iter().filter(|_| pod.gate().is_some());
+    let volumes = spec.volumes.iter().filter(|_| may_need_a_node);
     let grace = Duration::from_secs(meta.deletion_grace_period_seconds.unwrap_or(0));
     let deadline = spec.active_deadline_seconds.map(Duration::from_secs);
     Details {

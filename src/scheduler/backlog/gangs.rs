@@ -16,6 +16,7 @@ use crate::{
         pods::{Entry, PodKey},
     },
     scheduler::{
+        shape,
         steps::{self, Steps},
         unit::{Precedence, Terms, Topology, Unit},
     },
@@ -84,7 +85,7 @@ impl Gangs {
             let gang = entry.standing.gang.clone()?;
             let (record, cost) = (&entry.pod, index.cost(&[entry]));
             let digest =
-                fingerprint((&terms.order, &terms.failed_domains, cost, &record.requests, &record.constraints));
+                fingerprint((&terms.order, &terms.failed_domains, cost, shape::Shape::of(index, entry).id));
             Some(Member { gang, arrival: record.arrival, digest })
         });
         if self.members.get(&pod) == new.as_ref() {

@@ -38,7 +38,7 @@ impl Scheduler {
 
         let (alone, mut steps) = (Scope::Queue(id.clone()), Steps::unlimited());
         let pool = queue.spec.pool.clone().unwrap_or_default();
-        let Some(mut trial) = Trial::new(index, scope, &mut self.shortlists, &mut steps) else {
+        let Some(mut trial) = Trial::new(index, scope, &self.throttle, &mut self.shortlists, &mut steps) else {
             let broken = index.catalog().pools.named(&pool).and_then(|pool| Some(pool.broken.as_ref()?.to_string()));
             return match self.wait_within(index, entry, &alone) {
                 own @ (Wait::NeverFits(_) | Wait::Quota { .. }) => own,
@@ -57,6 +57,9 @@ impl Scheduler {
             return Wait::Reserved(ahead.map(|first| first.pod.work_name()));
         };
 
+        if misfit == Misfit::Nodes && trial.without_pressure(|trial| trial.fit(&unit, Horizon::Now).is_ok()) {
+            return Wait::Pressure { is_easing: trial.has_node_once_ramps_allow(&unit) };
+        }
         let wait = lacks(&mut trial, &unit, entry, misfit);
         let unmet = self.reclaims.get(&pool).and_then(|reclaim| reclaim.unmet.get(id));
         let protected = unmet.filter(|(claim, protected)| *claim == unit.order && !protected.is_empty());

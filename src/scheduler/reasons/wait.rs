@@ -53,6 +53,10 @@ pub enum Wait {
         key: Name,
         ever: bool,
     },
+    /// It is batch work, and fits only on nodes that pressure keeps it from. `is_easing`: one of them is on a ramp.
+    Pressure {
+        is_easing: bool,
+    },
     /// It fits, and the room is kept for this work of its own queue, or else for another queue.
     Reserved(Option<String>),
     /// No node has room, and kube-scheduler would make some at another queue's cost.
@@ -118,6 +122,7 @@ impl Wait {
             Self::PoolFull { .. } => "PoolFull",
             Self::NoNode { .. } | Self::WouldPreempt => "NoNode",
             Self::NoDomain { .. } => "NoDomain",
+            Self::Pressure { .. } => "Pressure",
             Self::Reserved(_) => "Reserved",
             Self::Behind { is_deadlock: true, .. } => "Deadlock",
             Self::Protected { blockers, .. } if blockers.iter().any(Blocker::has_budget) => "DisruptionBudget",
@@ -241,6 +246,12 @@ impl fmt::Display for Wait {
             Self::NoDomain { key, ever: false } => {
                 write!(f, "no {key} has room for the whole gang, even without this queue's pods; check that nodes have that label, or shrink the gang")
             }
+            Self::Pressure { is_easing: false } => f.write_str(
+                "every node with room for it is stalled, or is under pressure and runs a service; it starts when one has calmed down, and if it is guaranteed, the Pool's maxPressureWait bounds that",
+            ),
+            Self::Pressure { is_easing: true } => f.write_str(
+                "the nodes with room for it have just been under pressure, and take batch work a few pods at a time; it starts when one of those ends, or as the readings stay calm",
+            ),
             Self::Reserved(Some(work)) => write!(f, "it fits, but the free room is reserved for {work}, which is ahead of it"),
             Self::Reserved(None) => f.write_str("it fits, but the free room is reserved for work that is ahead of it in the pool"),
         }

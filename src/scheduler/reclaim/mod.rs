@@ -82,7 +82,7 @@ impl Scheduler {
         let (scope, now) = (Scope::Pool(pool.clone()), index.now());
         let wake = Wake::Reclaim(pool.clone());
         let trial =
-            Trial::new(index, &scope, &mut self.shortlists, steps).filter(|_| self.backlog.has_units_in(&scope));
+            Trial::new(index, &scope, &self.throttle, &mut self.shortlists, steps).filter(|_| self.backlog.has_units_in(&scope));
         let Some((spec, mut trial)) = trial.and_then(|trial| Some((&trial.pool?.pool.spec, trial))) else {
             return self.stop_reclaiming(pool);
         };
@@ -216,7 +216,8 @@ fn let_leave(trial: &mut Trial<'_>, most_grace: Duration) -> Vec<PodKey> {
 
 fn fits_once_stalls_clear(trial: &mut Trial<'_>, unit: &Unit) -> bool {
     let start = trial.checkpoint();
-    let fits = trial.reopen_stalled_nodes() && trial.fit(unit, Horizon::Now).is_ok();
+    trial.reopen(trial.stalled_nodes().collect());
+    let fits = trial.without_pressure(|trial| trial.fit(unit, Horizon::Now).is_ok());
     trial.roll_back(start);
     fits
 }

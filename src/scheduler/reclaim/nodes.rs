@@ -19,8 +19,9 @@ use crate::{
     scheduler::{
         order::NodeHarm,
         protection::Protection,
-        trial::{Horizon, Placement, reservation::Reservation},
-        unit::{Shape, Topology, Unit},
+        trial::{Heeds, Horizon, Placement, reservation::Reservation},
+        shape::Shape,
+        unit::{Topology, Unit},
     },
 };
 
@@ -38,9 +39,9 @@ struct Scan {
     protected: Vec<(PodKey, Protection)>,
 }
 
-/// By claimant, shape, and whether PodDisruptionBudgets are overridden.
+/// By claimant, shape, the pressure that it heeds, and whether PodDisruptionBudgets are overridden.
 #[derive(Debug, Default)]
-pub(super) struct Scans(HashMap<(Id, u64, bool), Scan>);
+pub(super) struct Scans(HashMap<(Id, u64, Heeds, bool), Scan>);
 
 impl<'a> Search<'a> {
     /// Makes room on nodes for every member, and takes it. `None` if that cannot be done, or not in this cycle.
@@ -84,10 +85,11 @@ impl<'a> Search<'a> {
 
     /// The nodes that can be cleared for one pod of the shape. `None` if the steps run out first.
     fn score(&mut self, unit: &Unit, shape: &Shape, scans: &mut Scans) -> Option<Scored> {
-        let scan = scans
-            .0
-            .entry((unit.queue.clone(), shape.id, self.overrides_budgets))
-            .or_insert_with(|| Scan { unscored: self.trial.open_nodes().collect(), ..Scan::default() });
+        let heeds = self.trial.heeds(unit);
+        let scan = scans.0.entry((unit.queue.clone(), shape.id, heeds, self.overrides_budgets)).or_insert_with(|| {
+            let nodes = self.trial.open_nodes().filter(|node| self.trial.admits(*node, heeds, Horizon::Now));
+            Scan { unscored: nodes.collect(), ..Scan::default() }
+        });
         std::mem::take(&mut scan.protected).into_iter().for_each(|protected| self.name(protected));
         while !scan.unscored.is_empty() && self.trial.steps.allow_search() {
             for node in scan.unscored.drain(scan.unscored.len().saturating_sub(AT_A_TIME)..) {

@@ -8,7 +8,7 @@ use super::{nodes::Loaded, shortlists::Strategy};
 use crate::{
     index::fleet::{NodeKey, emptiness},
     resources::amounts::Key,
-    scheduler::unit::Shape,
+    scheduler::shape::Shape,
 };
 
 /// Packing unlike pods is a hard problem. A search gives up after so many tries more than there are members.

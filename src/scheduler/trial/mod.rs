@@ -5,27 +5,32 @@
 mod assign;
 mod nodes;
 mod placement;
+mod pressure;
 pub mod reservation;
 mod shortlists;
+mod steering;
 mod sums;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashSet;
 
-use self::reservation::Reservation;
+use self::{pressure::Pressure, reservation::Reservation};
 pub use self::{
-    placement::{Placement, Steering},
+    placement::Placement,
+    pressure::Heeds,
+    steering::Steering,
     shortlists::Shortlists,
     sums::Misfit,
 };
 use super::{
     scope::{Scope, rules_of, usage_of},
     steps::Steps,
+    throttle::Throttle,
     unit::Unit,
 };
 use crate::{
-    api::meta::Id,
+    api::{meta::Id, pool::MAX_PRESSURE_WAIT, time::Moment},
     checks::capacity::PoolRoom,
     index::{
         Index,
@@ -70,6 +75,8 @@ pub struct Trial<'a> {
     pub pool: Option<PoolRoom<'a>>,
     pub steps: &'a mut Steps,
     shortlists: &'a mut Shortlists,
+    pressure: Option<Pressure<'a>>,
+    next_lapse: Option<Moment>,
     queues: BTreeMap<Id, Delta>,
     /// Against the pool's `capacity`. What is taken counts against the sum of its open nodes too.
     capacity: Delta,
@@ -87,6 +94,7 @@ impl<'a> Trial<'a> {
     pub fn new(
         index: &'a Index,
         scope: &'a Scope,
+        throttle: &'a Throttle,
         shortlists: &'a mut Shortlists,
         steps: &'a mut Steps,
     ) -> Option<Self> {
@@ -94,12 +102,15 @@ impl<'a> Trial<'a> {
             Scope::Pool(name) => Some(PoolRoom::of(index, name)?),
             Scope::Queue(_) => None,
         };
+        let most_wait = pool.and_then(|pool| pool.pool.spec.max_pressure_wait).unwrap_or(MAX_PRESSURE_WAIT);
         Some(Self {
             index,
             scope,
             pool,
             steps,
             shortlists,
+            pressure: Pressure::new(throttle, scope, most_wait.0),
+            next_lapse: None,
             queues: BTreeMap::new(),
             capacity: Delta::default(),
             freed_on_open_nodes: Amounts::default(),
@@ -165,16 +176,9 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// The pool's nodes that only a stall keeps closed take pods again. Says whether there are any.
-    pub fn reopen_stalled_nodes(&mut self) -> bool {
-        let closed = self.pool.and_then(|pool| pool.nodes).into_iter().flat_map(|nodes| &nodes.closed);
-        let fleet = self.index.fleet();
-        let is_stalled =
-            |key: &&NodeKey| fleet.entry(**key).and_then(|it| it.node.as_ref()).is_some_and(|it| it.schedulable);
-        for key in closed.filter(is_stalled) {
-            self.record(Step::Reopened(*key));
-        }
-        !self.reopened.is_empty()
+    /// These closed nodes take pods again.
+    pub fn reopen(&mut self, nodes: Vec<NodeKey>) {
+        nodes.into_iter().for_each(|node| self.record(Step::Reopened(node)));
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

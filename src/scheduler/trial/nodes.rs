@@ -1,19 +1,18 @@
-//! Whether one node takes one pod: by free resources, taints, and required node affinity.
+//! The nodes of a scope, and the load on each.
 
 use std::borrow::Cow;
 
-use super::{Horizon, Trial};
+use super::{Horizon, Trial, pressure::Pressure};
 use crate::{
-    api::{names, pod::NodeTerm},
     index::{
         Index,
         fleet::{NodeEntry, NodeKey},
         node_group::NodeGroup,
         pods::Role,
-        records::{Constraints, Node},
+        records::Node,
     },
     resources::{amounts::Amounts, quantity::Quantity},
-    scheduler::{scope::Scope, unit::Shape},
+    scheduler::{scope::Scope, shape::{Shape, has_room}},
 };
 
 /// A node under some load.
@@ -27,10 +26,7 @@ pub(super) struct Loaded<'a> {
 
 impl Loaded<'_> {
     pub(super) fn holds(&self, requests: &Amounts) -> bool {
-        requests.iter().all(|(key, need)| match self.node.allocatable.stated(key) {
-            Some(all) => need <= all.minus(self.load.get(key)),
-            None => need == Quantity::ZERO || self.index.catalog().aliases.is_device(key),
-        })
+        has_room(self.index, self.node, &self.load, requests)
     }
 
     /// By how much it falls short of these requests.
@@ -50,11 +46,21 @@ pub(super) struct Nodes<'a> {
     pub(super) scope: &'a Scope,
     /// The pool's own, if it has a `nodeSelector`.
     own: Option<&'a NodeGroup>,
+    /// What keeps the pod in question from some of them.
+    pub(super) pressure: Option<Pressure<'a>>,
 }
 
 impl<'a> Nodes<'a> {
     pub(super) fn group(&self) -> &'a NodeGroup {
         self.own.unwrap_or(self.index.fleet().everything())
+    }
+
+    /// Whether the node is one of them, open or not.
+    pub(super) fn has(&self, entry: &NodeEntry) -> bool {
+        match (self.scope, self.own) {
+            (Scope::Pool(pool), Some(_)) => entry.pools.contains(pool),
+            _ => true,
+        }
     }
 
     pub(super) fn is_open(&self, entry: &NodeEntry) -> bool {
@@ -86,13 +92,8 @@ impl<'a> Nodes<'a> {
 
     /// Whether the node would take such a pod if it were empty.
     pub(super) fn suits(&self, key: NodeKey, shape: &Shape, is_reopened: bool) -> bool {
-        let Some((entry, node)) = self.index.fleet().entry(key).and_then(|it| Some((it, it.node.as_ref()?))) else {
-            return false;
-        };
-        let empty = Loaded { key, node, load: Cow::Owned(Amounts::default()), index: self.index };
-        (is_reopened || self.is_open(entry))
-            && empty.holds(&shape.requests)
-            && accepts(&entry.name, node, &shape.constraints, is_reopened)
+        let usable = self.index.fleet().entry(key).filter(|entry| is_reopened || self.is_open(entry));
+        usable.is_some_and(|entry| shape.suits(self.index, entry, is_reopened))
     }
 
     /// The steps that it takes to work out a node's load.
@@ -102,23 +103,9 @@ impl<'a> Nodes<'a> {
     }
 }
 
-fn accepts(name: &str, node: &Node, wants: &Constraints, is_reopened: bool) -> bool {
-    let labels = &node.labels;
-    let holds = |term: &NodeTerm| {
-        term.match_expressions.len() + term.match_fields.len() > 0
-            && term.match_expressions.iter().all(|requirement| requirement.holds(labels.text(&requirement.key)))
-            && term.match_fields.iter().all(|requirement| requirement.holds(Some(name)))
-    };
-    let mut taints = node.taints.iter().filter(|taint| taint.repels());
-    wants.selector.iter().flat_map(|selector| selector.iter()).all(|(key, value)| labels.get(key) == Some(value))
-        && (wants.terms().is_empty() || wants.terms().iter().any(holds))
-        && taints
-            .all(|taint| (is_reopened && taint.key == names::STALLED_TAINT) || taint.tolerated_by(&wants.tolerations))
-}
-
 impl<'a> Trial<'a> {
     pub(super) fn node_set(&self) -> Nodes<'a> {
-        Nodes { index: self.index, scope: self.scope, own: self.pool.and_then(|pool| pool.nodes) }
+        Nodes { index: self.index, scope: self.scope, own: self.pool.and_then(|pool| pool.nodes), pressure: None }
     }
 
     pub(super) fn is_usable(&self, key: NodeKey) -> bool {
@@ -129,6 +116,13 @@ impl<'a> Trial<'a> {
     /// The open nodes of the scope, the emptiest first.
     pub fn open_nodes(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
         self.node_set().group().open.iter().map(|(_, key)| *key)
+    }
+
+    /// The pool's own nodes that only a stall keeps closed.
+    pub fn stalled_nodes(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
+        let (fleet, nodes) = (self.index.fleet(), self.node_set());
+        let closed = nodes.own.into_iter().flat_map(|_| fleet.closed_by_stall());
+        closed.filter(move |(_, entry)| nodes.has(entry)).map(|(key, _)| key)
     }
 
     /// Whether the node would take such a pod if it were empty.

@@ -2,18 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Horizon, Trial, assign::assign, nodes::Loaded, reservation::Reservation, shortlists::Strategy};
+use super::{Heeds, Horizon, Trial, assign::assign, nodes::Loaded, reservation::Reservation, shortlists::Strategy};
 use crate::{
     api::{Name, pool::Pack},
     index::fleet::NodeKey,
     resources::{amounts::Key, quantity::Quantity},
-    scheduler::unit::{Shape, Topology, Unit},
+    scheduler::{shape::Shape, unit::{Topology, Unit}},
 };
 
 /// So many of the emptiest nodes may turn a pod down before it gets a shortlist.
 const QUICK_LOOK: usize = 32;
-/// How many nodes a release prefers. kube-scheduler scores only a sample of a large cluster, which could miss a single one.
-const MOST_PREFERRED: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
@@ -21,15 +19,6 @@ pub struct Placement {
     pub nodes: Vec<NodeKey>,
     /// The topology key and value to add to the members' `nodeSelector`.
     pub domain: Option<(Name, Name)>,
-}
-
-/// What a release tells kube-scheduler, so that pods of one shape land where they should.
-#[derive(Debug, Default)]
-pub struct Steering {
-    /// Nodes whose room is meant for other pods, those that matter most first.
-    pub avoid: Vec<NodeKey>,
-    /// With packing, partly used nodes that would do as well as the one that is expected.
-    pub prefer: Option<Vec<NodeKey>>,
 }
 
 impl<'a> Trial<'a> {
@@ -54,7 +43,7 @@ impl<'a> Trial<'a> {
         outranks && unit.shapes.iter().any(|shape| self.open_nodes().any(|node| self.suits(node, shape)))
     }
 
-    fn strategy(&self, unit: &Unit) -> Strategy {
+    pub(super) fn strategy(&self, unit: &Unit) -> Strategy {
         let asks_for_devices =
             |shape: &Shape| shape.requests.iter().any(|(key, n)| key.is_device() && n > Quantity::ZERO);
         match self.pool.map(|pool| pool.pool.spec.pack.unwrap_or_default()) {
@@ -70,6 +59,9 @@ impl<'a> Trial<'a> {
         if self.needs_nodes(unit) {
             self.looked_at_nodes = true;
             self.find_nodes(unit, horizon, strategy)
+        } else if self.meets_pressure(unit) {
+            let found = self.find_nodes(unit, horizon, strategy);
+            found.or_else(|| self.may_go_unplaced(unit, horizon).then(Placement::default))
         } else if strategy == Strategy::Pack {
             Some(self.find_nodes(unit, horizon, strategy).unwrap_or_default())
         } else {
@@ -77,17 +69,30 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// In a pool without nodes of its own, a unit needs no room to go. It waits only for what pressure keeps it from.
+    fn may_go_unplaced(&mut self, unit: &Unit, horizon: Horizon) -> bool {
+        if self.pool.is_some_and(|pool| pool.pool.spec.elastic) {
+            return true;
+        }
+        let heeds = self.heeds(unit);
+        let has_calm_node =
+            |shape: &Shape| self.open_nodes().any(|node| self.admits(node, heeds, horizon) && self.suits(node, shape));
+        unit.shapes.iter().all(has_calm_node)
+            && self.without_pressure(|trial| trial.find_nodes(unit, horizon, Strategy::Spread)).is_none()
+    }
+
     /// Whether the nodes of an earlier placement would still take the unit.
     pub fn still_fits(&mut self, unit: &Unit, placement: &Placement, horizon: Horizon) -> bool {
         if !self.needs_nodes(unit) {
-            return placement.nodes.is_empty();
+            return placement.nodes.is_empty() && !self.meets_pressure(unit);
         }
         self.looked_at_nodes = true;
+        let heeds = self.heeds(unit);
         let mut suited = unit.member_shapes().zip(&placement.nodes);
         let has_room =
             |(node, requests): &(NodeKey, _)| self.loaded(*node, horizon).is_some_and(|it| it.holds(requests));
         placement.nodes.len() == unit.len()
-            && suited.all(|(shape, node)| self.suits(*node, shape))
+            && suited.all(|(shape, node)| self.suits(*node, shape) && self.admits(*node, heeds, horizon))
             && Reservation::whole(unit, placement).nodes.iter().all(has_room)
     }
 
@@ -96,9 +101,9 @@ impl<'a> Trial<'a> {
         let topology = Topology::of(self.index, first);
         // With as many nodes as the unit has members, a shape is sure to find an untouched one.
         let enough = if topology.is_some() { usize::MAX } else { unit.len() };
-        let mut candidates = Vec::new();
+        let (heeds, mut candidates) = (self.heeds(unit), Vec::new());
         for shape in &unit.shapes {
-            candidates.push(Some(self.candidates(shape, horizon, strategy, enough)).filter(|found| !found.is_empty())?);
+            candidates.push(Some(self.candidates(shape, horizon, strategy, heeds, enough)).filter(|found| !found.is_empty())?);
         }
         let Some(topology) = topology else {
             return Some(Placement { nodes: assign(&unit.shapes, candidates, strategy)?, domain: None });
@@ -150,8 +155,10 @@ impl<'a> Trial<'a> {
     }
 
     /// Up to `enough` nodes that have room for one pod of the shape, the most preferred first.
-    fn candidates(&mut self, shape: &Shape, horizon: Horizon, strategy: Strategy, enough: usize) -> Vec<Loaded<'a>> {
-        let nodes = self.node_set();
+    pub(super) fn candidates(&mut self, shape: &Shape, horizon: Horizon, strategy: Strategy, heeds: Heeds, enough: usize) -> Vec<Loaded<'a>> {
+        let mut nodes = self.node_set();
+        nodes.pressure = self.pressure.filter(|_| heeds != Heeds::Nothing && horizon != Horizon::AllEnded);
+        let is_calm = |key| !nodes.pressure.is_some_and(|pressure| pressure.blocks(key, horizon));
         let with_room = |trial: &Self, key| trial.loaded(key, horizon).filter(|loaded| loaded.holds(&shape.requests));
         let mut found = Vec::new();
         let is_small = nodes.group().open.len() <= QUICK_LOOK;
@@ -163,7 +170,7 @@ impl<'a> Trial<'a> {
                 break;
             }
             self.steps.spend(nodes.steps(key, horizon));
-            found.extend(self.suits(key, shape).then(|| with_room(self, key)).flatten());
+            found.extend((is_calm(key) && self.suits(key, shape)).then(|| with_room(self, key)).flatten());
         }
         if needs_shortlist && found.len() < enough {
             self.shortlists.update(nodes, shape, horizon, strategy, self.steps);
@@ -171,63 +178,21 @@ impl<'a> Trial<'a> {
             found = listed.filter_map(|key| with_room(self, key)).take(enough).collect();
             self.steps.spend(found.iter().map(|loaded| nodes.steps(loaded.key, horizon)).sum());
         }
-        // Neither way knows of the room that this trial has made.
-        if horizon == Horizon::Now && found.len() < enough {
-            let freed = self.nodes.iter().filter(|(_, delta)| !delta.freed.is_empty()).map(|(key, _)| key);
-            let mut more: BTreeSet<_> = freed.chain(&self.reopened).copied().collect();
+        if found.len() < enough {
+            // Neither way knows of the room that this trial has made, or of pressure that has lapsed.
+            let mut more = BTreeSet::new();
+            if horizon == Horizon::Now {
+                more.extend(self.nodes.iter().filter(|(_, delta)| !delta.freed.is_empty()).map(|(key, _)| *key));
+                more.extend(&self.reopened);
+            }
+            if heeds == Heeds::RecentOrOwn {
+                more.extend(self.blocked_nodes(shape, false));
+            }
             found.iter().for_each(|loaded| _ = more.remove(&loaded.key));
             self.steps.spend(more.len());
-            found.extend(more.into_iter().filter(|key| self.suits(*key, shape)).filter_map(|key| with_room(self, key)));
+            more.retain(|key| self.admits(*key, heeds, horizon) && self.suits(*key, shape));
+            found.extend(more.into_iter().filter_map(|key| with_room(self, key)));
         }
         found
-    }
-
-    /// How to steer each shape of a unit that is about to be released.
-    pub fn steer(&mut self, unit: &Unit, placement: &Placement) -> Vec<Steering> {
-        let mut first = 0;
-        let mut steer_shape = |shape: &Shape| {
-            let own = placement.nodes.get(first..first + shape.pods.len())?;
-            first += own.len();
-            let avoid = self.nodes_to_avoid(unit, placement, shape, own);
-            let prefer = (self.strategy(unit) == Strategy::Pack).then(|| self.partly_used_nodes(shape));
-            Some(Steering { avoid, prefer })
-        };
-        unit.shapes.iter().map(|shape| steer_shape(shape).unwrap_or_default()).collect()
-    }
-
-    /// The nodes on which these members would take room that the unit's other members need, or that is reserved.
-    fn nodes_to_avoid(&mut self, unit: &Unit, placement: &Placement, shape: &Shape, own: &[NodeKey]) -> Vec<NodeKey> {
-        if !self.needs_nodes(unit) {
-            return Vec::new();
-        }
-        let (mut avoid, own) = (Vec::new(), own.iter().collect::<BTreeSet<_>>());
-        if unit.shapes.len() > 1 {
-            let all = shape.requests.times(u32::try_from(shape.pods.len()).unwrap_or(u32::MAX));
-            for (node, planned) in Reservation::whole(unit, placement).nodes {
-                let has_room = self.loaded(node, Horizon::Now).is_some_and(|it| it.holds(&planned.plus(&all)));
-                avoid.extend((!own.contains(&node) && !has_room && self.suits(node, shape)).then_some(node));
-            }
-        }
-        let holds = |loaded: Option<Loaded<'_>>| loaded.is_some_and(|loaded| loaded.holds(&shape.requests));
-        let reserved = self.nodes.iter().filter(|(_, delta)| !delta.taken.is_empty()).map(|(node, _)| *node);
-        let mut reserved: Vec<_> = reserved
-            .filter(|node| {
-                !avoid.contains(node) && self.suits(*node, shape) && !holds(self.loaded(*node, Horizon::Now))
-            })
-            .collect();
-        // A release can name only so many, and kube-scheduler chooses among those that have room now.
-        reserved.sort_by_key(|node| !holds(self.node_set().at(*node, Horizon::Now)));
-        avoid.extend(reserved);
-        avoid
-    }
-
-    fn partly_used_nodes(&mut self, shape: &Shape) -> Vec<NodeKey> {
-        let devices: Vec<_> = shape.requests.iter().map(|(key, _)| key).filter(|key| key.is_device()).collect();
-        let is_used = |loaded: &Loaded<'_>| match devices[..] {
-            [] => !loaded.load.is_empty(),
-            _ => devices.iter().any(|key| loaded.load.get(key) > Quantity::ZERO),
-        };
-        let fullest = self.candidates(shape, Horizon::Now, Strategy::Pack, MOST_PREFERRED);
-        fullest.iter().filter(|loaded| is_used(loaded)).map(|loaded| loaded.key).collect()
     }
 }

@@ -11,7 +11,7 @@ use super::{Horizon, nodes::Nodes};
 use crate::{
     index::{fleet::NodeKey, node_group::Emptiness},
     resources::quantity::Quantity,
-    scheduler::{scope::Scope, steps::Steps, unit::Shape},
+    scheduler::{scope::Scope, shape::Shape, steps::Steps},
 };
 
 /// A list that is further behind than so many changes is made anew.
@@ -35,6 +35,7 @@ struct Question {
     shape: u64,
     horizon: Horizon,
     strategy: Strategy,
+    heeds_pressure: bool,
 }
 
 type Preference = (u64, Emptiness);
@@ -59,13 +60,13 @@ pub struct Shortlists {
 
 impl Question {
     fn new(nodes: Nodes<'_>, shape: &Shape, horizon: Horizon, strategy: Strategy) -> Self {
-        Self { scope: nodes.scope.clone(), shape: shape.id, horizon, strategy }
+        Self { scope: nodes.scope.clone(), shape: shape.id, horizon, strategy, heeds_pressure: nodes.pressure.is_some() }
     }
 
     /// `None` if the node has no room for such a pod.
     fn preference(&self, nodes: Nodes<'_>, shape: &Shape, key: NodeKey, steps: &mut Steps) -> Option<Preference> {
         steps.spend(1);
-        if !nodes.suits(key, shape, false) {
+        if !nodes.suits(key, shape, false) || nodes.pressure.is_some_and(|it| it.blocks(key, self.horizon)) {
             return None;
         }
         steps.spend(nodes.steps(key, self.horizon));

@@ -7,7 +7,7 @@ use crate::{
         Name,
         meta::Id,
         pool::{Member, PoolStatus},
-        pressure_policy::PressurePolicyStatus,
+        pressure_policy::{PressurePolicyStatus, Stall},
         queue::{Head, QueueStatus, Recent},
         workload_policy::WorkloadPolicyStatus,
     },
@@ -106,12 +106,15 @@ pub(super) fn pool(index: &Index, name: &Name, pool: &Pool) -> PoolStatus {
 
 pub(super) fn pressure_policy(
     index: &Index,
+    scheduler: &Scheduler,
     id: &Id,
     [stalls, stalled_seconds]: [u64; 2],
+    history: Vec<Stall>,
 ) -> Option<PressurePolicyStatus> {
     let catalog = index.catalog();
     let warnings = texts(advice::pressure_policy(index, catalog.pressure_policies.get(id)?));
-    let mut status = PressurePolicyStatus { stalls, stalled_seconds, warnings, ..PressurePolicyStatus::default() };
+    let evictions = scheduler.evictions(index, id);
+    let mut status = PressurePolicyStatus { stalls, stalled_seconds, warnings, history, evictions, ..PressurePolicyStatus::default() };
     for (_, node, _) in index.fleet().nodes().filter(|(_, node, _)| catalog.pressure_policy(node).0 == Some(id)) {
         status.nodes += 1;
         status.closed += u64::from(node.closing_taint().is_some());

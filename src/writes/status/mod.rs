@@ -1,5 +1,6 @@
 //! The status of our four kinds, written only on change and at most every five seconds.
 
+mod history;
 mod kinds;
 mod recent;
 
@@ -12,7 +13,7 @@ use std::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::recent::Releases;
+use self::{history::History, recent::Releases};
 use super::{action::Write, notes::Narrator, throttle::Throttle};
 use crate::{
     api::{Name, kind::Kind, meta::Id, patch::Patch, time::Moment, verb::Verb},
@@ -39,6 +40,7 @@ pub struct Reporter {
     /// The counters last sent, in case a write is lost.
     sent: HashMap<Report, [u64; 2]>,
     releases: HashMap<Id, Releases>,
+    pub(super) history: History,
 }
 
 impl Default for Reporter {
@@ -51,6 +53,7 @@ impl Default for Reporter {
             uncounted: HashMap::new(),
             sent: HashMap::new(),
             releases: HashMap::new(),
+            history: History::default(),
         }
     }
 }
@@ -68,7 +71,7 @@ impl Reporter {
                 self.stale_kinds.extend([Kind::Pool, Kind::WorkloadPolicy])
             }
             Change::Object(Kind::PriorityClass, _) => drop(self.stale_kinds.insert(Kind::WorkloadPolicy)),
-            Change::Verdict => drop(self.stale_kinds.insert(Kind::PressurePolicy)),
+            Change::Verdict => self.pressure_changed(),
             _ => {}
         }
     }
@@ -82,6 +85,10 @@ impl Reporter {
             self.stale.insert((Kind::Queue, queue.clone()));
         }
         usage.pool.iter().for_each(|pool| self.pool_changed(pool));
+    }
+
+    pub fn pressure_changed(&mut self) {
+        self.stale_kinds.insert(Kind::PressurePolicy);
     }
 
     fn pool_changed(&mut self, pool: &Name) {
@@ -153,9 +160,9 @@ impl Reporter {
             }
             Kind::Pool => catalog.pools.get(id).and_then(|it| differs(kinds::pool(index, &id.name, it), &it.status)),
             Kind::PressurePolicy => {
-                let policy = catalog.pressure_policies.get(id);
+                let (policy, history) = (catalog.pressure_policies.get(id), self.history.current(index, id));
                 let counters = self.total(report, policy.map(|it| [it.status.stalls, it.status.stalled_seconds]))?;
-                differs(kinds::pressure_policy(index, id, counters)?, &policy?.status)
+                differs(kinds::pressure_policy(index, scheduler, id, counters, history?)?, &policy?.status)
             }
             _ => {
                 catalog.workload_policies.get(id).and_then(|it| differs(kinds::workload_policy(index, it), &it.status))

@@ -2,6 +2,7 @@
 {{- define "cel.ours" }}k.startsWith('stallgate.dev/'){{ end }}
 {{- define "cel.bookkeeping" }}'managedFields', 'resourceVersion', 'generation'{{ end }}
 {{- $enabled := "namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'" }}
+{{- $ofTenant := printf "!(request.namespace in ['kube-system', '%s'])" .Release.Namespace }}
 {{- $marks := printf "%s && !%s" (include "cel.preempted" "object") (include "cel.preempted" "oldObject") }}
 {{- $untracks := printf "%s && !%s" (include "cel.tracked" "oldObject") (include "cel.tracked" "object") }}
 {{- $preempts := printf "(%s) || (%s)" $marks $untracks }}
@@ -14,8 +15,9 @@
   - expression: >-
       !({{ $preempts }})
       || {{ $enabled }}
+      || (object.metadata.?annotations[?'stallgate.dev/moved'].hasValue() && {{ $ofTenant }})
     reason: Forbidden
-    message: stallgate may mark pods as preempted only in enabled namespaces
+    message: stallgate may mark pods as preempted only in enabled namespaces, or to relieve a node
 {{- define "validations.own-pods" }}
 - expression: >-
     {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['labels', 'annotations', 'finalizers', %s]" (include "cel.bookkeeping" .))) }}
@@ -36,10 +38,13 @@
     removes that mark
 # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
 - expression: >-
-    {{ include "cel.onlyKeys" (list "spec" (printf "k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && %s)" (include "cel.gated" "oldObject"))) }}
+    {{ include "cel.onlyKeys" (list "spec" (printf "k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity'] && %s)" (include "cel.gated" "oldObject"))) }}
     && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
+    && {{ include "cel.onlyItems" (list "spec.?tolerations" "i.?key.orValue('') == 'stallgate.dev/stalled'") }}
   reason: Forbidden
-  message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+  message: >-
+    of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it; and it may add
+    a toleration of its own taint
 - expression: >-
     {{ include "cel.preferences" "object" }} == {{ include "cel.preferences" "oldObject" }}
     || (!{{ include "cel.gated" "object" }}
@@ -58,7 +63,7 @@
 - expression: >-
     {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" (include "cel.bookkeeping" .))) }}
     && {{ include "cel.onlyKeys" (list "status" (printf "k == 'conditions' || (k in ['phase', 'reason', 'message'] && %s)" $fails)) }}
-    && {{ include "cel.onlyItems" (list "status.?conditions" (printf "i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && %s)" $fails)) }}
+    && {{ include "cel.onlyItems" (list "status.?conditions" (printf "i.type in ['stallgate.dev/Admitted', 'stallgate.dev/NodeStalled'] || (i.type == 'PodScheduled' && %s)" $fails)) }}
   reason: Forbidden
   message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
 {{- end }}
@@ -107,9 +112,12 @@
     - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
   {{- include "stallgate.onlyServer" . | nindent 2 }}
   validations:
-  - expression: request.kind.kind != 'Eviction' || {{ $enabled }}
+  - expression: >-
+      request.kind.kind != 'Eviction'
+      || {{ $enabled }}
+      || (object.metadata.?annotations[?'stallgate.dev/relief'].hasValue() && {{ $ofTenant }})
     reason: Forbidden
-    message: stallgate may evict pods only in enabled namespaces
+    message: stallgate may evict pods only in enabled namespaces, or to relieve a node
   # For a pod whose PodDisruptionBudget has been overridden, and would refuse an eviction.
   - expression: >-
       request.kind.kind != 'Pod'

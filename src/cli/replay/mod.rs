@@ -1,10 +1,13 @@
 //! `stallgate replay`: recorded Summaries through the same tracker that the leader runs.
 
-use std::{collections::BTreeSet, path::PathBuf};
+mod recording;
 
-use anyhow::{anyhow, bail};
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
+use anyhow::bail;
+use serde::Serialize;
+
+use self::recording::Poll;
 use super::{
     Common,
     shared::{
@@ -17,25 +20,27 @@ use crate::{
     api::{
         count,
         meta::Specified,
-        pressure_policy::PressurePolicySpec,
-        time::{Moment, Span},
+        pressure_policy::{Cause, PressurePolicySpec},
+        time::Span,
     },
-    pressure::{
-        summary::{self, Sample, Unusable},
-        tracker::{STALE_AFTER, Tracker, Verdict},
-    },
+    pressure::tracker::{STALE_AFTER, Tracker, Verdict},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   # Record a node, then see what the default policy would have done
+  stallgate record node/n1 --for 10m > n1.json
+  stallgate replay n1.json
+
+  # The same with plain Summaries
   while sleep 10; do kubectl get --raw /api/v1/nodes/n1/proxy/stats/summary; done > n1.json
-  stallgate replay n1.json --cpus 16
+  kubectl get pods -A --field-selector spec.nodeName=n1 -o json > pods.json
+  stallgate replay n1.json --cpus 16 --pods pods.json
 
   # Try another policy
   stallgate replay n1.json --policy strict.yaml -o json")]
 pub struct Args {
-    /// Kubelet Summaries: one a line, one after another, or in an array. - is standard input
+    /// What `stallgate record` wrote, or kubelet Summaries: one a line, one after another, or in an array. - is standard input
     file: PathBuf,
     /// A file with the PressurePolicy to try, in place of the default
     #[arg(long, value_name = "FILE")]
@@ -43,6 +48,9 @@ pub struct Args {
     /// The node's CPUs, which a Summary does not give. Without it, CPU pressure is left out
     #[arg(long, value_name = "N", value_parser = positive)]
     cpus: Option<f64>,
+    /// The node's pods, whose requests tell the cause of a stall. A file from `stallgate record` has them already
+    #[arg(long, value_name = "FILE")]
+    pods: Option<PathBuf>,
     /// The node to replay, if the file has several
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -60,11 +68,22 @@ struct Interval {
 }
 
 #[derive(Serialize)]
+struct Closed {
+    #[serde(flatten)]
+    interval: Interval,
+    /// As namespace/pod, the likeliest first. Absent if the pods' requests are not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    causes: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
 struct Period {
     #[serde(flatten)]
     interval: Interval,
     state: Verdict,
     reason: String,
+    #[serde(skip)]
+    causes: Vec<Cause>,
 }
 
 #[derive(Default, Serialize)]
@@ -74,37 +93,18 @@ struct Report {
     samples: usize,
     seconds: u64,
     /// When it was Stalled, and so closed under Enforce unless the fleet guard kept it open.
-    closed: Vec<Interval>,
+    closed: Vec<Closed>,
     states: Vec<Period>,
     peak_stall: f64,
     peak_pressure: f64,
     notes: Vec<String>,
 }
 
-/// What a Summary says even when it has no PSI.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Heading {
-    node_name: String,
-    cpu: Option<Dated>,
-    memory: Option<Dated>,
-}
-
-#[derive(Deserialize)]
-struct Dated {
-    time: Option<Moment>,
-}
-
-struct Poll {
-    node: String,
-    time: Option<Moment>,
-    sample: Result<Sample, Unusable>,
-}
-
 pub fn run(args: &Args, common: &Common) -> anyhow::Result<()> {
     let policy = args.policy.as_deref().map(|path| policy(&Source::read(path)?)).transpose()?.unwrap_or_default();
-    let polls = polls(&Source::read(&args.file)?, args.node.as_deref())?;
-    let report = replay(&polls, &policy, args.cpus);
+    let requests = args.pods.as_deref().map(|path| recording::requests(&Source::read(path)?)).transpose()?;
+    let recording = recording::read(&Source::read(&args.file)?, args.node.as_deref(), &policy, requests)?;
+    let report = replay(&recording.polls, &policy, args.cpus.or(recording.cpus));
     output::show(common.output, &report, || report.text(common))
 }
 
@@ -116,33 +116,6 @@ fn policy(source: &Source) -> anyhow::Result<PressurePolicySpec> {
     };
     schema::validate(document)?;
     Ok(document.decode::<Specified<PressurePolicySpec>>()?.spec)
-}
-
-fn polls(source: &Source, node: Option<&str>) -> anyhow::Result<Vec<Poll>> {
-    #[derive(Default, Deserialize)]
-    struct Summary {
-        node: Heading,
-    }
-    let poll = |json| match summary::sample(json) {
-        Err(Unusable::Garbage(why)) => Err(anyhow!("{}: not a kubelet's Summary: {why}", source.place(json))),
-        sample => {
-            let heading = serde_json::from_str::<Summary>(json).unwrap_or_default().node;
-            let time = [heading.memory, heading.cpu].into_iter().find_map(|block| block?.time);
-            Ok(Poll { node: heading.node_name, time, sample })
-        }
-    };
-    let mut polls = source.json_values()?.into_iter().map(poll).collect::<anyhow::Result<Vec<_>>>()?;
-    let nodes: BTreeSet<_> = polls.iter().map(|poll| poll.node.clone()).collect();
-    let listed = nodes.iter().cloned().collect::<Vec<_>>().join(", ");
-    polls.retain(|poll| node.is_none_or(|node| poll.node == node));
-    match node {
-        _ if nodes.is_empty() => {
-            bail!("{} has no Summaries; `stallgate replay --help` shows how to record some", source.name)
-        }
-        None if nodes.len() > 1 => bail!("{} has several nodes; pick one of {listed} with --node", source.name),
-        Some(node) if polls.is_empty() => bail!("{} has no node {node:?}, only {listed}", source.name),
-        _ => Ok(polls),
-    }
 }
 
 fn replay(polls: &[Poll], policy: &PressurePolicySpec, cpus: Option<f64>) -> Report {
@@ -163,10 +136,22 @@ fn replay(polls: &[Poll], policy: &PressurePolicySpec, cpus: Option<f64>) -> Rep
             Err(why) => tracker.forget(why.to_string()),
         }
         report.note(&tracker, now.since(start).as_secs());
+        // As in a policy's history, the causes are those of the first reading that shows any.
+        if let Some((period, usage)) = report.states.last_mut().zip(tracker.shortage())
+            && period.state == Verdict::Stalled
+            && period.causes.is_empty()
+        {
+            period.causes = poll.requests.causes(usage);
+        }
         report.node.clone_from(&poll.node);
     }
     let stalled = report.states.iter().filter(|period| period.state == Verdict::Stalled);
-    report.closed = stalled.map(|period| period.interval).collect();
+    let knows_pods = polls.iter().any(|poll| !poll.requests.is_empty());
+    let names = |period: &Period| knows_pods.then(|| period.causes.iter().map(|cause| cause.pod.clone()).collect());
+    report.closed = stalled.map(|period| Closed { interval: period.interval, causes: names(period) }).collect();
+    if !knows_pods && !report.closed.is_empty() {
+        report.notes.push("no cause is named, as that takes the pods' requests; give them with --pods".into());
+    }
     if cpus.is_none() {
         report.notes.push("CPU pressure is left out, as it cannot be told from throttling without --cpus".into());
     }
@@ -196,6 +181,7 @@ impl Report {
             interval: Interval { from: seconds, until: None },
             state,
             reason: reason.to_owned(),
+            causes: Vec::new(),
         });
     }
 
@@ -210,12 +196,14 @@ impl Report {
             ]
         });
         let closed: Vec<_> =
-            self.closed.iter().map(|span| format!("from {}s until {}", span.from, until(span))).collect();
+            self.closed.iter().map(|it| format!("from {}s until {}", it.interval.from, until(&it.interval))).collect();
+        let cause = |period: &Period| Some(format!("cause at {}s: {}\n", period.interval.from, clean(&period.causes.first()?.to_string())));
         let verdict =
             if closed.is_empty() { "never closed".into() } else { format!("closed {}", closed.join(", and ")) };
         format!(
-            "{}: {verdict}\n{} over {}s; stall peaked at {:.1}%, pressure at {:.1}\n\n{}{}",
+            "{}: {verdict}\n{}{} over {}s; stall peaked at {:.1}%, pressure at {:.1}\n\n{}{}",
             clean(&self.node),
+            self.states.iter().filter_map(cause).collect::<String>(),
             count(self.samples, "sample"),
             self.seconds,
             self.peak_stall,

@@ -1,5 +1,7 @@
 //! `stallgate nodes`.
 
+mod history;
+
 use std::time::Duration;
 
 use super::{
@@ -18,22 +20,31 @@ percent. They need the right to get nodes/proxy.
 
 Examples:
   stallgate nodes --watch
+  stallgate nodes --history
   stallgate nodes -o json | jq -r '.[] | select(.closed).name'"
 )]
 pub struct Args {
     /// Keep running, and show each change
     #[arg(short, long)]
     watch: bool,
+    /// Show the last stalls and their causes, in place of the present state
+    #[arg(long)]
+    history: bool,
 }
 
 pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
     cluster.require_install().await?;
+    let pace = args.watch.then_some(Duration::from_secs(5));
+    if args.history {
+        let fetch = async || history::fetch(cluster).await;
+        return output::follow(common.output, pace, fetch, |rows| history::text(rows, common)).await;
+    }
     let fetch = async || {
         let mut nodes = fleet::nodes(cluster, None).await?;
         fleet::measure(cluster, &mut nodes).await;
         Ok(nodes)
     };
-    output::follow(common.output, args.watch.then_some(Duration::from_secs(5)), fetch, |nodes| text(nodes, common))
+    output::follow(common.output, pace, fetch, |nodes| text(nodes, common))
         .await
 }
 

@@ -1,0 +1,71 @@
+//! What a pod needs of a node, whatever else runs there.
+
+use std::sync::Arc;
+
+use crate::{
+    api::{
+        fingerprint, names,
+        pod::{NodeTerm, NodeTerms},
+    },
+    index::{
+        Index,
+        fleet::{NodeEntry, NodeKey},
+        pods::{Entry, PodKey},
+        records::{Constraints, Node},
+    },
+    resources::{amounts::Amounts, quantity::Quantity},
+};
+
+/// The members of a unit that the same nodes would take.
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    pub id: u64,
+    pub requests: Arc<Amounts>,
+    pub constraints: Arc<Constraints>,
+    /// For each volume that only some nodes can reach, those nodes.
+    volumes: Box<[Arc<NodeTerms>]>,
+    pub pods: Vec<PodKey>,
+}
+
+/// Whether a node under this load has room for these requests.
+pub(super) fn has_room(index: &Index, node: &Node, load: &Amounts, requests: &Amounts) -> bool {
+    requests.iter().all(|(key, need)| match node.allocatable.stated(key) {
+        Some(all) => need <= all.minus(load.get(key)),
+        None => need == Quantity::ZERO || index.catalog().aliases.is_device(key),
+    })
+}
+
+impl Shape {
+    pub fn of(index: &Index, Entry { key, pod, .. }: &Entry) -> Self {
+        let volumes = index.catalog().volume_nodes(pod);
+        Self {
+            id: fingerprint((&pod.requests, &pod.constraints, &volumes)),
+            requests: pod.requests.clone(),
+            constraints: pod.constraints.clone().unwrap_or_default(),
+            volumes,
+            pods: vec![*key],
+        }
+    }
+
+    /// Whether the node would take such a pod if it were empty: by size, taints, required node affinity and volumes.
+    pub(super) fn suits(&self, index: &Index, entry: &NodeEntry, despite_stall: bool) -> bool {
+        let (Some(node), wants) = (&entry.node, &self.constraints) else { return false };
+        let has_a_term = |terms: &[NodeTerm]| terms.iter().any(|term| term.matches(&entry.name, &node.labels));
+        let mut selector = wants.selector.iter().flat_map(|selector| selector.iter());
+        let mut taints = node.taints.iter().filter(|taint| taint.repels());
+        has_room(index, node, &Amounts::default(), &self.requests)
+            && selector.all(|(key, value)| node.labels.get(key) == Some(value))
+            && (wants.terms().is_empty() || has_a_term(wants.terms()))
+            && self.volumes.iter().all(|volume| has_a_term(&volume.node_selector_terms))
+            && taints.all(|it| (despite_stall && it.key == names::STALLED_TAINT) || it.tolerated_by(&wants.tolerations))
+    }
+
+    /// A node that only our closing taint keeps such a pod from, if it can run on no other.
+    pub fn locked_out_of(&self, index: &Index) -> Option<NodeKey> {
+        let fleet = index.fleet();
+        let closed = fleet.closed_by_stall().filter(|(_, entry)| self.suits(index, entry, true));
+        let (first, _) = closed.min_by_key(|(_, entry)| &entry.name)?;
+        let mut schedulable = fleet.everything().open.iter().filter_map(|(_, key)| fleet.entry(*key));
+        (!schedulable.any(|entry| self.suits(index, entry, false))).then_some(first)
+    }
+}

@@ -1,0 +1,152 @@
+//! Which nodes pressure keeps a unit from, and when it stops doing so.
+
+use std::time::Duration;
+
+use super::{Horizon, Placement, Trial};
+use crate::{
+    api::{Name, time::Moment},
+    index::{fleet::NodeKey, pods::Role},
+    scheduler::{
+        order::is_guaranteed,
+        scope::{Scope, rules_of},
+        shape::Shape,
+        throttle::Throttle,
+        unit::Unit,
+    },
+};
+
+/// A pool's view of the throttle. There is none outside a pool, with `maxPressureWait: 0s`, or while all nodes are calm.
+#[derive(Clone, Copy)]
+pub(super) struct Pressure<'a> {
+    throttle: &'a Throttle,
+    pool: &'a Name,
+    most_wait: Duration,
+}
+
+/// What pressure a unit must stay away from.
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub enum Heeds {
+    /// It is a service, or no pressure holds its pool back.
+    Nothing,
+    /// It is guaranteed, and has waited its pool's `maxPressureWait`.
+    RecentOrOwn,
+    All,
+}
+
+impl<'a> Pressure<'a> {
+    pub(super) fn new(throttle: &'a Throttle, scope: &'a Scope, most_wait: Duration) -> Option<Self> {
+        let Scope::Pool(pool) = scope else { return None };
+        (!throttle.is_empty() && !most_wait.is_zero()).then_some(Self { throttle, pool, most_wait })
+    }
+
+    /// A ramp counts only now: it lets another pod in whenever one has ended.
+    pub(super) fn blocks(&self, node: NodeKey, horizon: Horizon) -> bool {
+        match horizon {
+            Horizon::Now => self.throttle.is_blocked(node),
+            Horizon::BatchEnded => self.throttle.is_held(node),
+            Horizon::AllEnded => false,
+        }
+    }
+
+    pub(super) fn blocked(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
+        self.throttle.blocked()
+    }
+
+    /// When the node's pressure will have held guaranteed work for as long as it may.
+    fn lapses_at(&self, node: NodeKey) -> Option<Moment> {
+        Some(self.throttle.blameless_since(node, self.pool)? + self.most_wait)
+    }
+}
+
+impl Trial<'_> {
+    pub fn heeds(&mut self, unit: &Unit) -> Heeds {
+        let (index, Some(pressure)) = (self.index, self.pressure) else { return Heeds::Nothing };
+        if !unit.first(index).is_some_and(|it| !it.pod.profile.is_service && it.standing.role == Role::Waiting) {
+            return Heeds::Nothing;
+        }
+        let guarantee = &rules_of(index, &unit.queue).guarantee;
+        let with_it = || self.queue_usage(&unit.queue, Horizon::Now, true).plus(&unit.cost);
+        if guarantee.0.is_empty() || !is_guaranteed(guarantee, &with_it(), &unit.cost) {
+            return Heeds::All;
+        }
+        let overdue_at = unit.since + pressure.most_wait;
+        if overdue_at > index.now() {
+            self.look_again_at(overdue_at);
+            return Heeds::All;
+        }
+        let lapses = pressure.blocked().filter_map(|node| pressure.lapses_at(node));
+        lapses.filter(|at| *at > index.now()).min().into_iter().for_each(|at| self.look_again_at(at));
+        Heeds::RecentOrOwn
+    }
+
+    fn look_again_at(&mut self, at: Moment) {
+        self.next_lapse = Some(self.next_lapse.map_or(at, |known| known.min(at)));
+    }
+
+    /// When time alone may let a unit go that pressure has held in this trial.
+    pub fn next_lapse(&self) -> Option<Moment> {
+        self.next_lapse
+    }
+
+    /// Whether pressure lets such a unit onto the node.
+    pub fn admits(&self, node: NodeKey, heeds: Heeds, horizon: Horizon) -> bool {
+        let Some(pressure) = self.pressure.filter(|pressure| pressure.blocks(node, horizon)) else { return true };
+        match heeds {
+            Heeds::Nothing => true,
+            Heeds::RecentOrOwn => pressure.lapses_at(node).is_some_and(|at| at <= self.index.now()),
+            Heeds::All => false,
+        }
+    }
+
+    /// The nodes that would take such a pod, if pressure did not keep batch work from them.
+    pub(super) fn blocked_nodes(&self, shape: &Shape, despite_stall: bool) -> impl Iterator<Item = NodeKey> {
+        let suits = move |node: &NodeKey| {
+            let entry = self.index.fleet().entry(*node).filter(|entry| self.node_set().has(entry));
+            entry.is_some_and(|entry| shape.suits(self.index, entry, despite_stall))
+        };
+        self.pressure.into_iter().flat_map(|pressure| pressure.blocked()).filter(suits)
+    }
+
+    /// Whether the unit must stay off a node that it could otherwise land on.
+    pub(super) fn meets_pressure(&mut self, unit: &Unit) -> bool {
+        let meets = self.heeds(unit) != Heeds::Nothing
+            && unit.shapes.iter().any(|shape| self.blocked_nodes(shape, false).next().is_some());
+        self.looked_at_nodes |= meets;
+        meets
+    }
+
+    /// Whether a node that could take the unit is on a ramp, and no longer held.
+    pub fn has_node_once_ramps_allow(&self, unit: &Unit) -> bool {
+        let is_on_ramp = |node| self.admits(node, Heeds::All, Horizon::BatchEnded);
+        unit.shapes.iter().any(|shape| self.blocked_nodes(shape, false).any(is_on_ramp))
+    }
+
+    /// Asks a question as if no pressure held batch work back. Closed nodes stay closed.
+    pub fn without_pressure<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
+        let pressure = self.pressure.take();
+        let answer = ask(self);
+        self.pressure = pressure;
+        answer
+    }
+
+    /// Where the unit could start with closed nodes open, if it may go there: a service that can run on no other, or
+    /// guaranteed work that pressure has held for too long. After `Some`, those nodes stay open in this trial.
+    pub fn fit_on_closed_nodes(&mut self, unit: &Unit) -> Option<Placement> {
+        let (index, heeds, start) = (self.index, self.heeds(unit), self.checkpoint());
+        let is_locked_out = |shape: &Shape| {
+            self.stalled_nodes().any(|node| self.node_set().suits(node, shape, true))
+                && !self.open_nodes().any(|node| self.suits(node, shape))
+        };
+        let is_service = unit.first(index)?.pod.profile.is_service;
+        if heeds != Heeds::RecentOrOwn && !(is_service && unit.shapes.iter().any(is_locked_out)) {
+            return None;
+        }
+        let nodes: Vec<_> = self.stalled_nodes().filter(|node| self.admits(*node, heeds, Horizon::Now)).collect();
+        self.reopen(nodes);
+        let placement = self.fit(unit, Horizon::Now).ok();
+        if placement.is_none() {
+            self.roll_back(start);
+        }
+        placement
+    }
+}
