@@ -51,10 +51,20 @@ fn a_real_shortage_closes_the_node_and_its_end_reopens_it() {
 
 #[test]
 fn nothing_else_closes_it() {
-    let names = ["pod-at-own-limit", "memory-qos-burst", "decay-after-shortage", "cpu-throttled", "cpu-oversubscribed"];
+    let names = ["pod-at-own-limit", "memory-qos-burst", "decay-after-shortage", "cpu-throttled", "cpu-oversubscribed", "streaming-read"];
     for (name, input) in names.map(|name| (name, series(name))).into_iter().chain([("blip", blip())]) {
         assert_eq!(replay(input, &["--cpus", "2"])["closed"], json!([]), "{name}");
     }
+}
+
+#[test]
+fn a_leak_is_named_if_the_pods_are_known() {
+    let pods = ["--pods", "tests/data/kubelet/series/leak.pods.json"];
+    assert_eq!(replay(series("leak"), &pods)["closed"][0]["causes"], json!(["LEAK"]));
+    assert_says(&run(&[&["replay", "-"], &pods[..]].concat(), series("leak")).out, &["asked for 64Mi and uses 9"]);
+    assert_says(&run(&["replay", "-"], series("leak")).out, &["closed from", "give them with --pods"]);
+    let no_pods = run(&["replay", "tests/data/kubelet/summary.json", "--pods", "-"], "{\"kind\": \"List\", \"items\": []}");
+    assert_says(no_pods.failure(2), &["<stdin> has no pods", "kubectl get pods"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod kubelets;
 mod lifetime;
 mod modes;
+mod relief;
 mod steering;
 
 use lab::{Lab, Node, NodeSpec, Value, build, build::Edit, json};

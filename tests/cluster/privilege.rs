@@ -1,6 +1,6 @@
 //! What the API server lets stallgate's own account do. No replica runs: the test speaks as that account.
 
-use lab::{Api, Lab, NAMESPACE, Reply, Value, assert_says, build, build::Edit, json, text};
+use lab::{Api, Lab, NAMESPACE, Reply, Value, assert_says, build, build::Edit, items, json, text};
 
 use crate::{
     harness::{eventually, roomy_node, scenarios},
@@ -21,7 +21,7 @@ fn our_account_changes_only_what_is_ours() {
     server(&lab).create(&lease.merge(json!({"spec": {"holderIdentity": HOLDER}}))).ok();
     scenarios!(
         lab,
-        [pods, preferences, preemptions, pod_status, nodes, jobs, objects, the_backstop, our_pods_are_restricted]
+        [pods, preferences, preemptions, relief, pod_status, nodes, jobs, objects, the_backstop, our_pods_are_restricted]
     );
     the_fence(&lab);
 }
@@ -133,6 +133,29 @@ fn preemptions(lab: &Lab) {
     judge(team, "Pod", marked, &[spare], &[add(JOB_TRACKING), both(add("example.com/other"), &unmark)]);
 }
 
+/// Relief and the way onto a closed node also reach namespaces that are not enabled.
+fn relief(lab: &Lab) {
+    let (team, system) = (two_pods(lab, "relief"), Team { lab, ns: "kube-system" });
+    let tolerating = |toleration: Value| {
+        let mut all = items(&team.get("Pod", "free")["spec"]["tolerations"]).to_vec();
+        all.push(toleration.merge(json!({"operator": "Exists"})));
+        json!({"spec": {"tolerations": all}})
+    };
+    let moved = json!({"metadata": {"annotations": {PREEMPTED: "2030-01-01T00:00:00Z", "stallgate.dev/moved": "roomy"}}});
+    let allowed = [tolerating(json!({"key": "stallgate.dev/stalled", "effect": "NoSchedule"})), moved.clone()];
+    judge(team, "Pod", "free", &allowed, &[tolerating(json!({"key": "example.com/theirs"})), tolerating(json!({}))]);
+    system.run(&system.pod("free", "1"));
+    judge(system, "Pod", "free", &[], &[moved]);
+
+    let evict = |team: Team| {
+        let relieves = json!({"metadata": {"annotations": {"stallgate.dev/relief": "roomy"}}});
+        let eviction = build::object("policy/v1", "Eviction", team.ns, "free").merge(relieves);
+        server(lab).dry_run().post("Pod", team.ns, "free/eviction", &eviction)
+    };
+    evict(team).ok();
+    assert_says(&evict(system).refused(403), &["stallgate-own-"]);
+}
+
 fn condition(kind: &str) -> Value {
     json!({"status": {"conditions": [{"type": kind, "status": "False", "reason": "Because"}]}})
 }
@@ -144,7 +167,7 @@ fn pod_status(lab: &Lab) {
     let relabelled = json!({"metadata": {"labels": {"app": "other"}}});
     let refused = [condition("Ready"), json!({"status": {"phase": "Succeeded"}}), relabelled];
     judge(team, "Pod", "waiting/status", &[ours.clone(), failed.clone()], &refused);
-    judge(team, "Pod", "free/status", &[ours], &[failed, json!({"status": {"podIP": "127.0.0.2"}})]);
+    judge(team, "Pod", "free/status", &[ours, condition("stallgate.dev/NodeStalled")], &[failed, json!({"status": {"podIP": "127.0.0.2"}})]);
 }
 
 fn nodes(lab: &Lab) {

@@ -15,6 +15,8 @@ pub struct Cluster {
     pub now: Duration,
     /// Every action but releases and Events, oldest first. None of them has been carried out.
     pub actions: Vec<Value>,
+    /// The Events that were asked for, oldest first.
+    pub events: Vec<Value>,
     objects: BTreeMap<(String, String), Value>,
     served: Option<&'static str>,
     uids: u32,
@@ -28,7 +30,7 @@ impl Cluster {
     /// An enabled namespace with no Queue.
     pub fn serving(served: Option<&'static str>) -> Self {
         let (core, objects) = (Core::default(), BTreeMap::new());
-        let mut cluster = Self { core, now: wire::START, actions: Vec::new(), objects, served, uids: 0 };
+        let mut cluster = Self { core, now: wire::START, actions: Vec::new(), events: Vec::new(), objects, served, uids: 0 };
         cluster.put(wire::namespace("true"));
         cluster.restart();
         cluster
@@ -74,13 +76,13 @@ impl Cluster {
     }
 
     fn identify(&self, object: &mut Value) {
-        let global = ["Namespace", "Node", "Pool", "PriorityClass", "DeviceClass", "WorkloadPolicy"];
+        let global = ["Namespace", "Node", "Pool", "PriorityClass", "DeviceClass", "WorkloadPolicy", "PressurePolicy", "PersistentVolume"];
         let namespaced = !global.iter().any(|kind| object["kind"] == *kind);
         let metadata = object["metadata"].as_object_mut().unwrap();
         metadata.entry("uid").or_insert(format!("uid-{}", self.uids).into());
         metadata.entry("creationTimestamp").or_insert(timestamp(self.now).into());
         if namespaced {
-            metadata.insert("namespace".into(), NAMESPACE.into());
+            metadata.entry("namespace").or_insert(NAMESPACE.into());
         }
     }
 
@@ -152,7 +154,9 @@ impl Cluster {
     pub fn plan(&mut self) -> Vec<Value> {
         let (releases, rest): (_, Vec<_>) =
             self.core.plan(self.now).into_iter().partition(|a| a["action"] == "release");
-        self.actions.extend(rest.into_iter().filter(|action| action["body"]["kind"] != "Event"));
+        let (events, rest): (Vec<_>, Vec<_>) = rest.into_iter().partition(|action| action["body"]["kind"] == "Event");
+        self.events.extend(events.into_iter().map(|mut action| action["body"].take()));
+        self.actions.extend(rest);
         releases
     }
 

@@ -11,6 +11,7 @@ mod patches;
 mod placement;
 mod pools;
 mod preemption;
+mod pressure;
 mod progress;
 mod purity;
 mod recorded;

@@ -112,6 +112,9 @@ impl Report<'_> {
             let rule = format!("{resource}.full.{} above {above}% for {}", gate.window, gate.grace);
             text += &field("rule", &format!("Stalled at {rule}; clear at {clear}% or less for {}", gate.clear_after));
         }
+        if gate.full.corroborate && gate.full.memory.is_some() {
+            text += &field("rule", "streaming through files does not count; with a pod starved of memory, any reading over the clear level does");
+        }
         text += &field("rule", &format!("Pressured at a weighted some.avg60 above {}", self.rule.score.avoid_above.0));
         if let Some(relief) = self.rule.relief {
             let rule = format!("evicts the cause after {}, at most {} an hour", relief.after, relief.max_per_hour);
