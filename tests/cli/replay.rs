@@ -60,7 +60,7 @@ fn nothing_else_closes_it() {
 #[test]
 fn a_leak_is_named_if_the_pods_are_known() {
     let pods = ["--pods", "tests/data/kubelet/series/leak.pods.json"];
-    assert_eq!(replay(series("leak"), &pods)["closed"][0]["causes"], json!(["LEAK"]));
+    assert_eq!(replay(series("leak"), &pods)["closed"][0]["causes"], json!(["default/report"]));
     assert_says(&run(&[&["replay", "-"], &pods[..]].concat(), series("leak")).out, &["asked for 64Mi and uses 9"]);
     assert_says(&run(&["replay", "-"], series("leak")).out, &["closed from", "give them with --pods"]);
     let no_pods = run(&["replay", "tests/data/kubelet/summary.json", "--pods", "-"], "{\"kind\": \"List\", \"items\": []}");
