@@ -35,7 +35,11 @@ pub fn requests(pod: &Pod) -> Amounts {
 
 /// What the pod is charged, in quota keys, before its claims.
 pub fn charge(pod: &Pod) -> Amounts {
-    let mut total = requests(pod);
+    with_limits(pod, requests(pod))
+}
+
+/// The same, from its [`requests`].
+pub fn with_limits(pod: &Pod, mut total: Amounts) -> Amounts {
     for (key, limit) in effective(pod, Side::Limits).iter() {
         // Overhead cannot make a limit out of none.
         let overhead = if limit == Quantity::ZERO { limit } else { pod.spec.overhead.get(key) };

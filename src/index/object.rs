@@ -46,6 +46,8 @@ impl Object {
 #[derive(Debug, Default)]
 pub struct Decoder {
     recorder: Recorder,
+    /// Kept to save an allocation for each object that is printed.
+    buffer: Vec<u8>,
 }
 
 impl Decoder {
@@ -61,6 +63,17 @@ impl Decoder {
             _ => super::catalog::global(&meta.name),
         };
         (Object { kind, id, uid: meta.uid, record }, meta.resource_version)
+    }
+
+    /// For an object that did not come from a watch. It is printed first, so that it is read in just the same way.
+    pub fn decode_value(&mut self, kind: Kind, value: &Value) -> Object {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.clear();
+        // Writing plain data to memory cannot fail, and gives UTF-8.
+        let _ = serde_json::to_writer(&mut buffer, value);
+        let (object, _) = self.decode(kind, str::from_utf8(&buffer).unwrap_or_default());
+        self.buffer = buffer;
+        object
     }
 
     fn record(&mut self, kind: Kind, json: &str) -> Result<(Meta, Record), Undecodable> {

@@ -54,7 +54,7 @@ impl Core {
 
     fn read(&mut self, object: &Value) -> Option<Object> {
         let Type { group, kind, .. } = type_of(object);
-        Some(self.decoder.decode(Kind::find(&group, &kind)?, &object.to_string()).0)
+        Some(self.decoder.decode_value(Kind::find(&group, &kind)?, object))
     }
 
     /// Adds or changes an object, as a watch would. Kinds that stallgate does not watch are ignored.
@@ -74,7 +74,7 @@ impl Core {
     /// Swaps in a complete list of one kind.
     pub fn relist(&mut self, kind: &str, objects: &[Value], now: Duration) {
         if let Some(kind) = Kind::all().find(|known| known.name() == kind) {
-            let objects = objects.iter().map(|object| self.decoder.decode(kind, &object.to_string()).0).collect();
+            let objects = objects.iter().map(|object| self.decoder.decode_value(kind, object)).collect();
             self.planner.observe(Event::Listed(kind, objects), moment(now));
         }
     }

@@ -134,16 +134,7 @@ impl Pass {
     }
 
     fn next_in_line(&mut self, trial: &mut Trial<'_>, inputs: &mut Inputs<'_>) -> Option<Pick> {
-        // Ranking and reserving look at nodes, which a full pool need not.
-        let has_room = |(id, lines): (&Id, &Lines)| {
-            let room = trial.room(id, Horizon::Now);
-            lines.line.find(|cost| room.admits(cost), Some).is_some() && !is_paused(trial.index, id)
-        };
-        let someone_has_room = match &self.ranked {
-            Some(ranked) => ranked.iter().filter_map(|(_, id)| Some((id, inputs.backlog.lines(id)?))).any(has_room),
-            None => inputs.backlog.queues_of(trial.scope).any(has_room),
-        };
-        if !someone_has_room {
+        if !self.something_fits(trial, inputs.backlog) {
             return None;
         }
         let whole = trial.pool.map(|pool| pool.whole()).unwrap_or_default();
@@ -170,6 +161,21 @@ impl Pass {
             head.keeps_turn = true;
         }
         None
+    }
+
+    /// Order and reservations only choose among units that fit. In a full pool none does, and they need not be worked out.
+    fn something_fits(&self, trial: &mut Trial<'_>, backlog: &Backlog) -> bool {
+        let (index, scope) = (trial.index, trial.scope);
+        let mut has_fitting_unit = |id: &Id, asks_nodes: bool| {
+            let (Some(lines), room) = (backlog.lines(id), trial.room(id, Horizon::Now)) else { return false };
+            let has_nodes = |unit: &Arc<Unit>| (!asks_nodes || trial.has_node_for_each_shape(unit)).then_some(());
+            !is_paused(index, id) && lines.line.find(|cost| room.admits(cost), has_nodes).is_some()
+        };
+        match &self.ranked {
+            // After a release there is most often room for another, so asking the nodes twice would not pay.
+            Some(ranked) => ranked.iter().any(|(_, id)| has_fitting_unit(id, false)),
+            None => backlog.queues_of(scope).any(|(id, _)| has_fitting_unit(id, true)),
+        }
     }
 
     fn rank(&mut self, trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, whole: &Limits) -> &mut Vec<(Rank, Id)> {

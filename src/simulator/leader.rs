@@ -1,6 +1,8 @@
 //! One replica of stallgate: the engine, and the decoder that its watches would use.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
+
+use serde_json::Value;
 
 use super::cluster::{Change, Cluster};
 use crate::{
@@ -24,8 +26,8 @@ pub struct Leader {
     decoder: Decoder,
     /// The resourceVersion of the Lease at its takeover.
     term: u64,
-    /// Kept to save an allocation for each event.
-    buffer: Vec<u8>,
+    /// The last change, and its record. A deletion that follows brings the same object again.
+    last: Option<(Rc<Value>, Object)>,
 }
 
 /// On virtual time the two clocks agree.
@@ -37,7 +39,7 @@ impl Default for Leader {
     fn default() -> Self {
         let mut engine = Engine::default();
         engine.set_reporting(false);
-        Self { engine, decoder: Decoder::default(), term: 0, buffer: Vec::new() }
+        Self { engine, decoder: Decoder::default(), term: 0, last: None }
     }
 }
 
@@ -74,7 +76,7 @@ impl Leader {
     /// Reads one kind afresh, as after a watch that has lost its place.
     pub fn list(&mut self, kind: Kind, cluster: &Cluster) {
         let now = clocks(cluster.now);
-        let objects: Vec<_> = cluster.list(kind, "").iter().map(|object| self.decode(kind, object)).collect();
+        let objects: Vec<_> = cluster.list(kind, "").iter().map(|it| self.decoder.decode_value(kind, it)).collect();
         if kind != Kind::Pod {
             return self.engine.observe(Event::Listed(kind, objects), now);
         }
@@ -83,15 +85,13 @@ impl Leader {
         self.engine.observe(Event::PodListEnded, now);
     }
 
-    fn decode(&mut self, kind: Kind, object: &serde_json::Value) -> Object {
-        self.buffer.clear();
-        // Writing plain data to memory cannot fail, and gives UTF-8.
-        let _ = serde_json::to_writer(&mut self.buffer, object);
-        self.decoder.decode(kind, str::from_utf8(&self.buffer).unwrap_or_default()).0
-    }
-
     pub fn observe(&mut self, change: &Change, now: Moment) {
-        let object = self.decode(change.kind, &change.object);
+        let known = self.last.take().filter(|(last, _)| Rc::ptr_eq(last, &change.object));
+        let object = known.map_or_else(|| self.decoder.decode_value(change.kind, &change.object), |(_, object)| object);
+        // Holding on to an object that will change again would cost the cluster a copy of it.
+        if change.object["status"]["phase"] == "Succeeded" {
+            self.last = Some((change.object.clone(), object.clone()));
+        }
         self.engine.observe(if change.deleted { Event::Deleted(object) } else { Event::Put(object) }, clocks(now));
     }
 
@@ -107,7 +107,7 @@ impl Leader {
     }
 
     /// What a queue is charged, by quota key.
-    pub fn used(&self, queue: &Id) -> serde_json::Value {
+    pub fn used(&self, queue: &Id) -> Value {
         let used = self.index().read().usage(queue).map(|usage| usage.totals.used.without_zeros());
         serde_json::json!(used.unwrap_or_default())
     }

@@ -130,6 +130,6 @@ impl Cluster {
         } else {
             Vec::from_iter(self.get(*kind, id).cloned())
         };
-        found.iter().map(|object| Decoder::default().decode(*kind, &object.to_string()).0).collect()
+        found.iter().map(|object| Decoder::default().decode_value(*kind, object)).collect()
     }
 }

@@ -97,6 +97,7 @@ impl Recorder {
         let released = time(meta, names::RELEASED_AT)
             .map(|at| Released { at, with: time(meta, names::RELEASED_WITH).unwrap_or(Moment::NEVER) });
         let scheduled = conditions.of("PodScheduled").filter(|_| pod.node_name().is_none());
+        let requests = charge::requests(pod);
         PodRecord {
             id: Id { namespace: self.names.share(meta.namespace.clone()), name: meta.name.clone() },
             uid: meta.uid.clone(),
@@ -112,8 +113,8 @@ impl Recorder {
             released,
             unschedulable: scheduled.is_some_and(|scheduled| scheduled.reason == "Unschedulable"),
             preempted: meta.annotation(names::PREEMPTED).is_some(),
-            charge: self.amounts.share(charge::charge(pod)),
-            requests: self.amounts.share(charge::requests(pod)),
+            charge: self.amounts.share(charge::with_limits(pod, requests.clone())),
+            requests: self.amounts.share(requests),
             profile: self.profiles.share(profile(pod, labels)),
             own_labels: (!own.is_empty()).then(|| self.share_labels(own.into_iter().collect())),
             constraints: pod.node_name().is_none().then(|| self.constraints.share(constraints())),

@@ -77,6 +77,16 @@ impl<'a> Trial<'a> {
         }
     }
 
+    /// A quick test that every unit passes which can be placed now.
+    pub fn has_node_for_each_shape(&mut self, unit: &Unit) -> bool {
+        if !self.needs_nodes(unit) {
+            return true;
+        }
+        self.looked_at_nodes = true;
+        let strategy = self.strategy(unit);
+        unit.shapes.iter().all(|shape| !self.candidates(shape, Horizon::Now, strategy, 1).is_empty())
+    }
+
     /// Whether the nodes of an earlier placement would still take the unit.
     pub fn still_fits(&mut self, unit: &Unit, placement: &Placement, horizon: Horizon) -> bool {
         if !self.needs_nodes(unit) {

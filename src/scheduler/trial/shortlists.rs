@@ -3,7 +3,7 @@
 //! Most pods fit one of the emptiest few nodes, and need none of this. It is for those that few nodes take, or none: without
 //! it, each event would look at every node for as long as one of them waits.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 
@@ -49,7 +49,7 @@ struct Shortlist {
 
 #[derive(Debug, Default)]
 pub struct Shortlists {
-    lists: HashMap<Question, Shortlist>,
+    lists: FxHashMap<Question, Shortlist>,
     /// The nodes whose room changed last, and how many changes came before those.
     changes: VecDeque<NodeKey>,
     forgotten: usize,
