@@ -31,8 +31,8 @@ use kube::CustomResourceExt;
 
 pub use self::text::{count, one_line};
 
-/// A name or uid. Cloning one copies no text.
-pub type Name = std::sync::Arc<str>;
+/// A name or uid. Cloning one copies no text, and it is half the size of an `Arc<str>`.
+pub type Name = arcstr::ArcStr;
 
 /// A hash that is the same in every replica. Stored names are made from it.
 pub fn fingerprint(value: impl Hash) -> u64 {

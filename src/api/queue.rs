@@ -61,6 +61,7 @@ pub struct QueueSpec {
     /// The Pool whose capacity this queue shares.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
+    #[schemars(with = "Option<String>")]
     pub pool: Option<Name>,
     /// The part of the pool that this queue gets first, and may reclaim.
     #[serde(skip_serializing_if = "Quota::is_empty")]

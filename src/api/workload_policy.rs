@@ -37,6 +37,7 @@ pub struct WorkloadPolicySpec {
         length(max = 317),
         regex(pattern = r"^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
     )]
+    #[schemars(with = "Option<String>")]
     pub topology_key: Option<Name>,
     /// Whether the scheduler preempts a native gang pod by pod, or whole.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,12 +85,15 @@ pub enum Disruption {
 pub struct ClaimDefault {
     /// The name by which containers refer to the claim.
     #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    #[schemars(with = "String")]
     pub name: Name,
     /// An existing ResourceClaim in the workload's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub resource_claim_name: Option<Name>,
     /// A ResourceClaimTemplate in the workload's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub resource_claim_template_name: Option<Name>,
     /// Pod gives each pod a claim. Group gives all members one.
     #[serde(default)]

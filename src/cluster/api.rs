@@ -18,7 +18,7 @@ use crate::{
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_ERROR: usize = 1 << 20;
 /// A page is held whole while it is read, so its length follows the size of the items so far.
-const PAGE_BYTES: usize = 2 << 20;
+const PAGE_BYTES: usize = 3 << 19;
 const PAGE_ITEMS: (usize, usize) = (20, 500);
 const FIRST_PAGE: usize = 100;
 
@@ -113,6 +113,17 @@ impl Api {
         tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(CallError::TimedOut))
     }
 
+    async fn read_into(&self, path: &str, buffer: &mut Vec<u8>) -> Result<(), CallError> {
+        let mut body = self.open(None, path, Vec::new()).await?.into_body();
+        buffer.clear();
+        while let Some(frame) = body.frame().await {
+            if let Ok(data) = frame.map_err(|error| CallError::Transport(error.into()))?.into_data() {
+                buffer.extend_from_slice(&data);
+            }
+        }
+        Ok(())
+    }
+
     /// Shows `each` every page of one consistent list, and gives that list's resourceVersion. `collection` may carry a query.
     pub async fn pages(
         &self,
@@ -121,10 +132,12 @@ impl Api {
         mut each: impl FnMut(&Page<'_>),
     ) -> Result<String, CallError> {
         let join = if collection.contains('?') { '&' } else { '?' };
-        let (mut rest, mut limit) = (String::new(), FIRST_PAGE);
+        // All pages share one buffer, since the allocator is slow to give large blocks back.
+        let (mut rest, mut limit, mut buffer) = (String::new(), FIRST_PAGE, Vec::new());
         loop {
-            let reply = self.call(None, &format!("{collection}{join}limit={limit}{rest}"), Vec::new(), timeout).await?;
-            let text = str::from_utf8(&reply.body).map_err(|error| CallError::Transport(error.into()))?;
+            let path = format!("{collection}{join}limit={limit}{rest}");
+            tokio::time::timeout(timeout, self.read_into(&path, &mut buffer)).await.or(Err(CallError::TimedOut))??;
+            let text = str::from_utf8(&buffer).map_err(|error| CallError::Transport(error.into()))?;
             let page: Page<'_> = serde_json::from_str(text).map_err(CallError::Unreadable)?;
             each(&page);
             if page.metadata.r#continue.is_empty() {

@@ -23,27 +23,44 @@ const DEFAULT_GRACE_SECONDS: u64 = 30;
 const OWN_LABELS: [&str; 3] =
     ["batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"];
 
+/// A value whose clones share one allocation.
+trait Counted: Clone + Eq + Hash {
+    fn has_clones(&self) -> bool;
+}
+
+impl<T: Eq + Hash> Counted for Arc<T> {
+    fn has_clones(&self) -> bool {
+        Arc::strong_count(self) > 1
+    }
+}
+
+impl Counted for Name {
+    fn has_clones(&self) -> bool {
+        Name::strong_count(self).is_some_and(|count| count > 1)
+    }
+}
+
 /// Lets equal values share one allocation.
 #[derive(Debug)]
-struct Shared<T: ?Sized> {
-    values: HashSet<Arc<T>>,
+struct Shared<T> {
+    values: HashSet<T>,
     sweep_at: usize,
 }
 
-impl<T: ?Sized> Default for Shared<T> {
+impl<T> Default for Shared<T> {
     fn default() -> Self {
         Self { values: HashSet::new(), sweep_at: 0 }
     }
 }
 
-impl<T: ?Sized + Eq + Hash> Shared<T> {
-    fn share(&mut self, value: impl Into<Arc<T>>) -> Arc<T> {
+impl<T: Counted> Shared<T> {
+    fn share(&mut self, value: impl Into<T>) -> T {
         let value = value.into();
         if let Some(known) = self.values.get(&value) {
             return known.clone();
         }
         if self.values.len() >= self.sweep_at {
-            self.values.retain(|value| Arc::strong_count(value) > 1);
+            self.values.retain(T::has_clones);
             self.sweep_at = self.values.len() * 2 + 64;
         }
         self.values.insert(value.clone());
@@ -53,11 +70,11 @@ impl<T: ?Sized + Eq + Hash> Shared<T> {
 
 #[derive(Debug, Default)]
 pub struct Recorder {
-    names: Shared<str>,
-    labels: Shared<Labels>,
-    amounts: Shared<Amounts>,
-    profiles: Shared<Profile>,
-    constraints: Shared<Constraints>,
+    names: Shared<Name>,
+    labels: Shared<Arc<Labels>>,
+    amounts: Shared<Arc<Amounts>>,
+    profiles: Shared<Arc<Profile>>,
+    constraints: Shared<Arc<Constraints>>,
 }
 
 fn time(meta: &Meta, key: &str) -> Option<Moment> {
