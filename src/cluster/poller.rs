@@ -19,8 +19,8 @@ use crate::{
 };
 
 /// An interval is cut into so many slots, and each node is polled in one. Polls that go together find the caches warm and the
-/// thread awake.
-const SLOTS: u32 = 100;
+/// thread awake, but each holds a Summary in memory.
+const SLOTS: u32 = 500;
 const ROLL_CALL: Duration = Duration::from_millis(200);
 /// A follower polls for this long after a scheduler last asked it for scores.
 const ASKED_SECONDS: i64 = 300;

@@ -3,7 +3,7 @@
 //! kube's own watcher needs a typed object for each event, cannot be told to list again, and takes five minutes to notice a
 //! silent connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use http_body_util::BodyExt;
 use serde::Deserialize;
@@ -112,19 +112,22 @@ impl Watcher {
     }
 
     async fn list(&mut self, path: &str, epoch: u64) -> Result<(), Failure> {
-        let (hub, in_place, mut objects) = (self.hub.clone(), self.kind == Kind::Pod, Vec::new());
-        if in_place {
+        let (hub, is_pods, mut ids) = (self.hub.clone(), self.kind == Kind::Pod, HashSet::new());
+        if is_pods {
             hub.observe(Event::PodListBegan);
         }
         let each = |json: &str| {
             let (object, _) = self.decode(json);
-            if in_place { hub.observe(Event::Put(object)) } else { objects.push(object) }
+            if !is_pods {
+                ids.insert(object.id.clone());
+            }
+            hub.observe(Event::Put(object));
         };
         let version = hub.api.list(path, each).await?;
         if version.is_empty() {
             return Err(Failure::Unknown("the list has no resourceVersion".into()));
         }
-        hub.observe(if in_place { Event::PodListEnded } else { Event::Listed(self.kind, objects) });
+        hub.observe(if is_pods { Event::PodListEnded } else { Event::ListEnded(self.kind, ids) });
         hub.set_listed(self.kind, epoch);
         self.version = version;
         Ok(())

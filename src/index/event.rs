@@ -1,5 +1,7 @@
 //! What changes the index, and what it reports of each change.
 
+use std::collections::HashSet;
+
 use super::{
     fleet::{NodeKey, Poll},
     gangs::GangKey,
@@ -17,7 +19,9 @@ pub enum Event {
     Deleted(Object),
     /// A complete list of one kind.
     Listed(Kind, Vec<Object>),
-    /// Pods are too many to hold twice, so a list of them comes as this, a `Put` for each, and `PodListEnded`.
+    /// Ends a list that came as a `Put` for each object, so that none was held twice. Only these exist.
+    ListEnded(Kind, HashSet<Id>),
+    /// Pods are too many even for that, so a list of them comes as this, a `Put` for each, and `PodListEnded`.
     /// Nothing may be planned in between.
     PodListBegan,
     PodListEnded,

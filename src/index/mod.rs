@@ -100,6 +100,7 @@ impl Index {
             Event::Put(object) => self.put(object),
             Event::Deleted(object) => self.delete(object),
             Event::Listed(kind, objects) => self.replace(kind, objects),
+            Event::ListEnded(kind, listed) => self.keep_only(kind, &listed),
             Event::PodListBegan => self.begin_pod_list(),
             Event::PodListEnded => self.end_pod_list(),
             Event::WorkloadApi(native) => {

@@ -45,13 +45,17 @@ impl Index {
             objects.into_iter().for_each(|object| self.put(object));
             return self.end_pod_list();
         }
-        let listed: HashSet<&Id> = objects.iter().map(|object| &object.id).collect();
+        let listed = objects.iter().map(|object| object.id.clone()).collect();
+        objects.into_iter().for_each(|object| self.put(object));
+        self.keep_only(kind, &listed);
+    }
+
+    pub(super) fn keep_only(&mut self, kind: Kind, listed: &HashSet<Id>) {
         let nodes = || self.fleet.nodes().map(|(name, ..)| global(name)).collect();
         let known = if kind == Kind::Node { nodes() } else { self.catalog.ids(kind) };
         for id in known.iter().filter(|id| !listed.contains(id)) {
             self.store(kind, id, None);
         }
-        objects.into_iter().for_each(|object| self.put(object));
     }
 
     fn store(&mut self, kind: Kind, id: &Id, new: Option<Record>) {

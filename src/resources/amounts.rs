@@ -4,9 +4,9 @@ use std::{
     borrow::{Borrow, Cow},
     fmt,
     iter::Sum,
-    sync::Arc,
 };
 
+use arcstr::ArcStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -23,7 +23,7 @@ pub enum Key {
     Pods,
     LimitsCpu,
     LimitsMemory,
-    Other(Arc<str>),
+    Other(ArcStr),
 }
 
 impl Key {
