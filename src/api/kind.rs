@@ -92,7 +92,10 @@ impl Kind {
 
     pub fn is_namespaced(self) -> bool {
         use Kind::*;
-        !matches!(self, Node | Namespace | Pool | PressurePolicy | WorkloadPolicy | PriorityClass | DeviceClass | PersistentVolume)
+        !matches!(
+            self,
+            Node | Namespace | Pool | PressurePolicy | WorkloadPolicy | PriorityClass | DeviceClass | PersistentVolume
+        )
     }
 
     pub fn api_version(self, native: Option<Native>) -> String {

@@ -269,6 +269,7 @@ pub struct PressurePolicyStatus {
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Stall {
     /// The node that stalled.
+    #[schemars(with = "String")]
     pub node: Name,
     /// When it became Stalled.
     pub from: Moment,
@@ -314,6 +315,7 @@ pub struct Eviction {
     /// When it was evicted.
     pub at: Moment,
     /// The node that it was evicted from.
+    #[schemars(with = "String")]
     pub node: Name,
     /// The pod, as namespace/name.
     pub pod: String,

@@ -10,8 +10,7 @@ use super::shared::{
     connection::Connection,
     fleet::{self, Node},
     json::{meta, read},
-    output,
-    target,
+    output, target,
 };
 use crate::{
     api::{charge, count, pod::Pod, time::Span},
@@ -21,12 +20,14 @@ use crate::{
 const SHORTEST_INTERVAL: Span = Span(Duration::from_millis(100));
 
 #[derive(clap::Args)]
-#[command(after_help = "It prints one JSON document a line: the node's CPUs, its pods whenever they change, and each Summary.
+#[command(
+    after_help = "It prints one JSON document a line: the node's CPUs, its pods whenever they change, and each Summary.
 Of a pod it keeps the name and the memory request. It needs the rights to get nodes/proxy, and to list pods everywhere.
 
 Examples:
   stallgate record node/n1 --for 10m > n1.jsonl
-  stallgate replay n1.jsonl --policy strict.yaml")]
+  stallgate replay n1.jsonl --policy strict.yaml"
+)]
 pub struct Args {
     #[command(flatten)]
     node: target::NodeArgs,
@@ -77,7 +78,8 @@ impl Recording<'_> {
         let (pods, mut lines) = (json!({"apiVersion": "v1", "kind": "List", "items": items}), String::new());
         if self.samples == 0 {
             let status = json!({"capacity": {"cpu": self.node.cpus.map(|cpus| cpus.to_string())}});
-            let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.node.name}, "status": status});
+            let node =
+                json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.node.name}, "status": status});
             lines += &format!("{node}\n");
         }
         if pods != self.pods {

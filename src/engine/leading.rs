@@ -69,7 +69,10 @@ impl Leading {
     /// When a lane wants its next batch, on the steady clock.
     pub fn refill_at(&self, planner: &Planner, reporting: bool, now: Now) -> Option<Duration> {
         if reporting {
-            return [&self.reasons, &self.statuses, &self.verdicts, &self.notices].into_iter().filter_map(Lane::refill_at).min();
+            return [&self.reasons, &self.statuses, &self.verdicts, &self.notices]
+                .into_iter()
+                .filter_map(Lane::refill_at)
+                .min();
         }
         let next_expiry = now.steady + planner.next_expiry()?.since(now.wall);
         Some(self.reasons.refill_at()?.max(next_expiry))

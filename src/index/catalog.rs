@@ -1,6 +1,9 @@
 //! The watched objects by name, other than pods and nodes.
 
-use std::{collections::BTreeMap, sync::{Arc, LazyLock}};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use crate::{
     api::{

@@ -30,7 +30,12 @@ pub fn pressure(sample: &Sample, policy: &PressurePolicySpec, cpus: Option<f64>)
 }
 
 /// The same, for a caller that knows better whether the memory reading is the node's trouble.
-pub(super) fn weighted(sample: &Sample, policy: &PressurePolicySpec, cpus: Option<f64>, counts_memory: bool) -> Pressure {
+pub(super) fn weighted(
+    sample: &Sample,
+    policy: &PressurePolicySpec,
+    cpus: Option<f64>,
+    counts_memory: bool,
+) -> Pressure {
     let weights = &policy.score.weights;
     let busy = sample.usage.cores.zip(cpus.filter(|cpus| *cpus > 0.0)).map_or(0.0, |(used, cpus)| used / cpus);
     let fade = ((busy - CPU_FADE.0) / (CPU_FADE.1 - CPU_FADE.0)).clamp(0.0, 1.0);

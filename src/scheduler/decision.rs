@@ -27,7 +27,12 @@ pub enum Decision {
     /// Work is overdue, and nothing would recreate it.
     LeaveOverdue(PodKey, Overdue),
     /// Says which pod causes a node's stall, and what is done about it short of an eviction.
-    ReportCause { node: NodeKey, pod: PodKey, cause: pressure_policy::Cause, finding: Finding },
+    ReportCause {
+        node: NodeKey,
+        pod: PodKey,
+        cause: pressure_policy::Cause,
+        finding: Finding,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

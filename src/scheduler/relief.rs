@@ -114,7 +114,8 @@ impl Relief {
         let policies = index.catalog().pressure_policies.iter();
         let stored = policies.flat_map(|(id, policy)| policy.status.evictions.iter().map(move |it| (id, it)));
         let all = stored.chain(self.evictions.iter().map(|(id, eviction)| (id, eviction)));
-        let wanted = all.filter(|(id, it)| policy.is_none_or(|policy| policy == *id) && it.at + REMEMBERED > index.now());
+        let wanted =
+            all.filter(|(id, it)| policy.is_none_or(|policy| policy == *id) && it.at + REMEMBERED > index.now());
         wanted.map(|(_, eviction)| eviction).collect()
     }
 
@@ -193,11 +194,16 @@ impl Scheduler {
             return self.report(key, pod, &cause, Finding::WouldEvict);
         }
 
-        let record =
-            Eviction { at: now.whole_seconds(), node: entry.name.clone(), pod: cause.pod.clone(), workload: workload_of(pod) };
+        let record = Eviction {
+            at: now.whole_seconds(),
+            node: entry.name.clone(),
+            pod: cause.pod.clone(),
+            workload: workload_of(pod),
+        };
         // The readings show that the pod is gone only after a while.
         let recovery = rules.after.max(policy.gate.clear_after).0;
-        self.relief.moving = Some(Move { pod: pod.key, node: key, unconfirmed: Some((policy_id?.clone(), record)), recovery });
+        self.relief.moving =
+            Some(Move { pod: pod.key, node: key, unconfirmed: Some((policy_id?.clone(), record)), recovery });
         Some(Decision::TakeBack(TakeBack {
             cause: Cause::Relief { node: key, cause },
             victims: vec![Victim { job: None, pods: vec![pod.key], overrides_budget: false }],
@@ -236,7 +242,13 @@ impl Scheduler {
     }
 
     /// `None` if that has been said in this stall.
-    fn report(&mut self, node: NodeKey, pod: &Entry, cause: &pressure_policy::Cause, finding: Finding) -> Option<Decision> {
+    fn report(
+        &mut self,
+        node: NodeKey,
+        pod: &Entry,
+        cause: &pressure_policy::Cause,
+        finding: Finding,
+    ) -> Option<Decision> {
         let (told, news) = (&mut self.relief.stalls.get_mut(&node)?.told, (pod.key, finding.clone()));
         if told.contains(&news) || told.len() >= MOST_FINDINGS {
             return None;

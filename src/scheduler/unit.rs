@@ -89,7 +89,8 @@ impl Unit {
             index.gang_of(first).is_some_and(|gang| !gang.running.is_empty()) || !failed_domains.is_empty();
         let topology = Topology::of(index, first).map(|it| (it, first.standing.gang.as_ref().filter(|_| has_history)));
         let profile = &first.pod.profile;
-        let kind = (precedence, surges, profile.is_service, profile.is_launcher, profile.preempts.then_some(profile.priority));
+        let kind =
+            (precedence, surges, profile.is_service, profile.is_launcher, profile.preempts.then_some(profile.priority));
         Some(Self {
             order,
             queue: first.standing.queue.clone(),

@@ -34,7 +34,9 @@ fn withheld(why: &Withheld) -> String {
         Withheld::GangMember => "it is a member of a gang".to_owned(),
         Withheld::NotRemade => "nothing would make it again".to_owned(),
         Withheld::MovedBefore(node) => {
-            format!("its workload has stalled node {node} too, and was evicted there; raise its memory request, or give it a limit")
+            format!(
+                "its workload has stalled node {node} too, and was evicted there; raise its memory request, or give it a limit"
+            )
         }
         Withheld::HourlyLimit(most) => format!("relief has used its maxPerHour of {most}"),
         Withheld::DisruptionBudget(budget) => format!("PodDisruptionBudget {budget} does not allow that"),

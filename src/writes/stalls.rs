@@ -53,7 +53,10 @@ pub struct Notices {
 
 fn is_unplaced(entry: &Entry) -> bool {
     let pod = &entry.pod;
-    entry.standing.role == Role::Running && pod.node.is_none() && pod.gate.is_none() && pod.details().other_gate.is_none()
+    entry.standing.role == Role::Running
+        && pod.node.is_none()
+        && pod.gate.is_none()
+        && pod.details().other_gate.is_none()
 }
 
 impl Notices {
@@ -75,7 +78,8 @@ impl Notices {
         self.unplaced.remove(&pod);
         self.urgent.remove(&pod);
         let is_on_stalled_node = |entry: &Entry| {
-            !self.stalled_nodes.is_empty() && index.node_of(entry).is_some_and(|node| self.stalled_nodes.contains(&node))
+            !self.stalled_nodes.is_empty()
+                && index.node_of(entry).is_some_and(|node| self.stalled_nodes.contains(&node))
         };
         if entry.is_some_and(|entry| entry.pod.progress.told_of_stall || is_on_stalled_node(entry)) {
             self.stale.insert(pod);
@@ -110,7 +114,9 @@ impl Notices {
         }
         for _ in 0..MOST_LOOKS {
             let Some(pod) = self.urgent.pop_first().or_else(|| self.stale.pop_first()) else { break };
-            let Some((entry, notice)) = index.pod(pod).and_then(|it| Some((it, self.due(index, it)?))) else { continue };
+            let Some((entry, notice)) = index.pod(pod).and_then(|it| Some((it, self.due(index, it)?))) else {
+                continue;
+            };
             self.retries.set(&pod, Some(now + RETRY));
             if self.sent.take_turn(&(pod, notice), now, now + RETRY) {
                 writes.extend(write(index, entry, notice));
@@ -146,7 +152,8 @@ impl Notices {
 
 /// It names no pod, since those may be other tenants'.
 fn stall_of(node: &NodeEntry) -> String {
-    let reading = node.node.as_ref().and_then(|node| node.verdict()).filter(|(verdict, _)| *verdict == Verdict::Stalled);
+    let reading =
+        node.node.as_ref().and_then(|node| node.verdict()).filter(|(verdict, _)| *verdict == Verdict::Stalled);
     format!("node {} is stalled: {}", node.name, reading.map_or("it carries the taint", |(_, reading)| reading))
 }
 
@@ -162,7 +169,9 @@ fn write(index: &Index, entry: &Entry, notice: Notice) -> Option<Write> {
             let stall = stall_of(index.fleet().entry(node)?);
             let message = match pod.node {
                 Some(_) => format!("{stall}; the pod may run slowly until that ends"),
-                None => format!("{stall}; it is closed, and the pod can run on no open node, so it waits until that ends"),
+                None => {
+                    format!("{stall}; it is closed, and the pod can run on no open node, so it waits until that ends")
+                }
             };
             tell(true, "NodeStalled", &message).then(Some(subject.event(true, "NodeStalled", &message, now)))
         }
@@ -175,7 +184,8 @@ fn write(index: &Index, entry: &Entry, notice: Notice) -> Option<Write> {
             }
             tolerate_stall(pod.constraints.as_ref()?, &mut patch);
             let stall = stall_of(index.fleet().entry(node)?);
-            let message = format!("{stall}; the pod is a service that can run on no open node, so it is let on all the same");
+            let message =
+                format!("{stall}; the pod is a service that can run on no open node, so it is let on all the same");
             let event = subject.event(true, "LetOntoClosedNode", &message, now);
             Write::new("tolerate", Verb::JsonPatch, subject.path(), patch).then(Some(event))
         }

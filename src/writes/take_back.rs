@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::{action::{Eviction, Subject, TakeBack, Victim, Write}, causes, nodes};
+use super::{
+    action::{Eviction, Subject, TakeBack, Victim, Write},
+    causes, nodes,
+};
 use crate::{
     api::{
         count,

@@ -21,7 +21,18 @@ fn our_account_changes_only_what_is_ours() {
     server(&lab).create(&lease.merge(json!({"spec": {"holderIdentity": HOLDER}}))).ok();
     scenarios!(
         lab,
-        [pods, preferences, preemptions, relief, pod_status, nodes, jobs, objects, the_backstop, our_pods_are_restricted]
+        [
+            pods,
+            preferences,
+            preemptions,
+            relief,
+            pod_status,
+            nodes,
+            jobs,
+            objects,
+            the_backstop,
+            our_pods_are_restricted
+        ]
     );
     the_fence(&lab);
 }
@@ -141,7 +152,8 @@ fn relief(lab: &Lab) {
         all.push(toleration.merge(json!({"operator": "Exists"})));
         json!({"spec": {"tolerations": all}})
     };
-    let moved = json!({"metadata": {"annotations": {PREEMPTED: "2030-01-01T00:00:00Z", "stallgate.dev/moved": "roomy"}}});
+    let moved =
+        json!({"metadata": {"annotations": {PREEMPTED: "2030-01-01T00:00:00Z", "stallgate.dev/moved": "roomy"}}});
     let allowed = [tolerating(json!({"key": "stallgate.dev/stalled", "effect": "NoSchedule"})), moved.clone()];
     judge(team, "Pod", "free", &allowed, &[tolerating(json!({"key": "example.com/theirs"})), tolerating(json!({}))]);
     system.run(&system.pod("free", "1"));
@@ -167,7 +179,13 @@ fn pod_status(lab: &Lab) {
     let relabelled = json!({"metadata": {"labels": {"app": "other"}}});
     let refused = [condition("Ready"), json!({"status": {"phase": "Succeeded"}}), relabelled];
     judge(team, "Pod", "waiting/status", &[ours.clone(), failed.clone()], &refused);
-    judge(team, "Pod", "free/status", &[ours, condition("stallgate.dev/NodeStalled")], &[failed, json!({"status": {"podIP": "127.0.0.2"}})]);
+    judge(
+        team,
+        "Pod",
+        "free/status",
+        &[ours, condition("stallgate.dev/NodeStalled")],
+        &[failed, json!({"status": {"podIP": "127.0.0.2"}})],
+    );
 }
 
 fn nodes(lab: &Lab) {

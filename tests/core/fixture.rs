@@ -30,7 +30,8 @@ impl Cluster {
     /// An enabled namespace with no Queue.
     pub fn serving(served: Option<&'static str>) -> Self {
         let (core, objects) = (Core::default(), BTreeMap::new());
-        let mut cluster = Self { core, now: wire::START, actions: Vec::new(), events: Vec::new(), objects, served, uids: 0 };
+        let mut cluster =
+            Self { core, now: wire::START, actions: Vec::new(), events: Vec::new(), objects, served, uids: 0 };
         cluster.put(wire::namespace("true"));
         cluster.restart();
         cluster
@@ -76,7 +77,16 @@ impl Cluster {
     }
 
     fn identify(&self, object: &mut Value) {
-        let global = ["Namespace", "Node", "Pool", "PriorityClass", "DeviceClass", "WorkloadPolicy", "PressurePolicy", "PersistentVolume"];
+        let global = [
+            "Namespace",
+            "Node",
+            "Pool",
+            "PriorityClass",
+            "DeviceClass",
+            "WorkloadPolicy",
+            "PressurePolicy",
+            "PersistentVolume",
+        ];
         let namespaced = !global.iter().any(|kind| object["kind"] == *kind);
         let metadata = object["metadata"].as_object_mut().unwrap();
         metadata.entry("uid").or_insert(format!("uid-{}", self.uids).into());

@@ -35,7 +35,9 @@ pub(super) async fn fetch(cluster: &Connection) -> anyhow::Result<Vec<Row>> {
         let status: PressurePolicyStatus = read(&policy["status"]).unwrap_or_default();
         for stall in status.history {
             let during = status.evictions.iter().filter(|eviction| {
-                eviction.node == stall.node && stall.from <= eviction.at && stall.until.is_none_or(|end| eviction.at <= end)
+                eviction.node == stall.node
+                    && stall.from <= eviction.at
+                    && stall.until.is_none_or(|end| eviction.at <= end)
             });
             let evicted = during.map(|eviction| eviction.pod.clone()).collect();
             rows.push(Row { policy: meta(&policy).name, stall, evicted });
@@ -51,9 +53,10 @@ pub(super) fn text(rows: &[Row], common: &Common) -> String {
     }
     let length = |stall: &Stall| stall.until.unwrap_or_else(now).since(stall.from);
     let row = |Row { policy, stall, evicted }: &Row| {
-        let cause = stall.causes.first().map(|cause| {
-            format!("{} ({}Mi of {}Mi)", cause.pod, cause.used_bytes >> 20, cause.requested_bytes >> 20)
-        });
+        let cause = stall
+            .causes
+            .first()
+            .map(|cause| format!("{} ({}Mi of {}Mi)", cause.pod, cause.used_bytes >> 20, cause.requested_bytes >> 20));
         let so_far = if stall.until.is_none() { " so far" } else { "" };
         vec![
             cell("NODE", &stall.node),
@@ -66,5 +69,9 @@ pub(super) fn text(rows: &[Row], common: &Common) -> String {
         ]
     };
     let total = Span::about(rows.iter().map(|row| length(&row.stall)).sum());
-    format!("{}{}, {total} in all\n", Table::new(common.output, rows.iter().map(row)).render(), count(rows.len(), "stall"))
+    format!(
+        "{}{}, {total} in all\n",
+        Table::new(common.output, rows.iter().map(row)).render(),
+        count(rows.len(), "stall")
+    )
 }

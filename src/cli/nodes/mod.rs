@@ -44,8 +44,7 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
         fleet::measure(cluster, &mut nodes).await;
         Ok(nodes)
     };
-    output::follow(common.output, pace, fetch, |nodes| text(nodes, common))
-        .await
+    output::follow(common.output, pace, fetch, |nodes| text(nodes, common)).await
 }
 
 fn text(nodes: &[Node], common: &Common) -> String {

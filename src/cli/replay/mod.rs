@@ -197,7 +197,9 @@ impl Report {
         });
         let closed: Vec<_> =
             self.closed.iter().map(|it| format!("from {}s until {}", it.interval.from, until(&it.interval))).collect();
-        let cause = |period: &Period| Some(format!("cause at {}s: {}\n", period.interval.from, clean(&period.causes.first()?.to_string())));
+        let cause = |period: &Period| {
+            Some(format!("cause at {}s: {}\n", period.interval.from, clean(&period.causes.first()?.to_string())))
+        };
         let verdict =
             if closed.is_empty() { "never closed".into() } else { format!("closed {}", closed.join(", and ")) };
         format!(

@@ -66,7 +66,10 @@ pub(super) fn requests(source: &Source) -> anyhow::Result<Requests> {
         requests.add(&document.decode()?);
     }
     if requests.is_empty() {
-        bail!("{} has no pods; write it with `kubectl get pods -A --field-selector spec.nodeName=NODE -o json`", source.name);
+        bail!(
+            "{} has no pods; write it with `kubectl get pods -A --field-selector spec.nodeName=NODE -o json`",
+            source.name
+        );
     }
     Ok(requests)
 }
@@ -86,7 +89,8 @@ pub(super) fn read(
             "Node" => cpus = Quantity::deserialize(&outline.status["capacity"]["cpu"]).ok().map(Quantity::as_f64),
             "List" | "PodList" if is_given => {}
             "List" | "PodList" => {
-                let pods: Pods = decode(json).map_err(|why| anyhow!("{}: not a list of pods: {why}", source.place(json)))?;
+                let pods: Pods =
+                    decode(json).map_err(|why| anyhow!("{}: not a list of pods: {why}", source.place(json)))?;
                 pods.items.iter().for_each(|pod| Rc::make_mut(&mut requests).add(pod));
             }
             _ => {

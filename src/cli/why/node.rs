@@ -6,15 +6,18 @@ use anyhow::Context;
 use serde::Serialize;
 
 use crate::{
-    api::{names, pressure_policy::{Cause, Mode, PressurePolicySpec, PressurePolicyStatus}},
+    api::{
+        names,
+        pressure_policy::{Cause, Mode, PressurePolicySpec, PressurePolicyStatus},
+    },
     cli::{
         Common,
         shared::{
             connection::{Connection, Failure, escape, path, unless},
-            json::read,
-            requests::Requests,
             fleet::{self, Node},
+            json::read,
             output::{self, Table, age, cell, clean, field, or_dash, paint},
+            requests::Requests,
         },
     },
     pressure::{
@@ -64,7 +67,8 @@ async fn causes(cluster: &Connection, node: &Node, summary: &str, requests: &Req
     let mut live = summary::sample(summary).map(|sample| requests.causes(&sample.usage)).unwrap_or_default();
     live.truncate(MOST_PODS);
     let Some(policy) = node.policy.as_ref().filter(|_| live.is_empty()) else { return Ok(live) };
-    let policy = cluster.get(&format!("{}/{}", path(names::API_VERSION, None, "pressurepolicies"), escape(policy))).await;
+    let policy =
+        cluster.get(&format!("{}/{}", path(names::API_VERSION, None, "pressurepolicies"), escape(policy))).await;
     let status = unless(&[403, 404], policy)?.and_then(|policy| read::<PressurePolicyStatus>(&policy["status"]));
     let stall = status.unwrap_or_default().history.into_iter().rfind(|it| it.node == node.name && it.until.is_none());
     Ok(stall.map(|stall| stall.causes).unwrap_or_default())
@@ -87,8 +91,12 @@ impl Report<'_> {
         let mut text = format!("node/{} has been {state}{since}, and is {door}\n", clean(&node.name));
         match self.causes.first() {
             Some(cause) => text += &field("cause", &format!("{cause}, the furthest over its request")),
-            None if is_short_of_memory(node) => text += &field("cause", "no pod is known to be far over its memory request"),
-            None if node.state == Verdict::Stalled => text += &field("cause", "the readings show who waits, and not who causes that"),
+            None if is_short_of_memory(node) => {
+                text += &field("cause", "no pod is known to be far over its memory request")
+            }
+            None if node.state == Verdict::Stalled => {
+                text += &field("cause", "the readings show who waits, and not who causes that")
+            }
             None => {}
         }
         text += &field("reason", &node.reason);
@@ -97,7 +105,10 @@ impl Report<'_> {
         }
         if let Some(value) = &node.unreadable_open_until {
             let fix = "write a time such as 2027-01-31T08:00:00Z, or use `stallgate open`";
-            text += &field("warning", &format!("its annotation {} is {value:?}, which is ignored; {fix}", names::OPEN_UNTIL));
+            text += &field(
+                "warning",
+                &format!("its annotation {} is {value:?}, which is ignored; {fix}", names::OPEN_UNTIL),
+            );
         }
         let policy = node.policy.as_ref().map_or("none that you can see, so the defaults", |name| name);
         let effect = match self.rule.mode {
@@ -113,12 +124,16 @@ impl Report<'_> {
             text += &field("rule", &format!("Stalled at {rule}; clear at {clear}% or less for {}", gate.clear_after));
         }
         if gate.full.corroborate && gate.full.memory.is_some() {
-            text += &field("rule", "streaming through files does not count; with a pod starved of memory, any reading over the clear level does");
+            text += &field(
+                "rule",
+                "streaming through files does not count; with a pod starved of memory, any reading over the clear level does",
+            );
         }
         text += &field("rule", &format!("Pressured at a weighted some.avg60 above {}", self.rule.score.avoid_above.0));
         if let Some(relief) = self.rule.relief {
             let rule = format!("evicts the cause after {}, at most {} an hour", relief.after, relief.max_per_hour);
-            text += &field("relief", &if self.rule.mode == Mode::Enforce { rule } else { format!("in Enforce it {rule}") });
+            text +=
+                &field("relief", &if self.rule.mode == Mode::Enforce { rule } else { format!("in Enforce it {rule}") });
         }
         let Some(now) = &node.readings else {
             return text + &field("readings", node.no_readings.as_deref().unwrap_or_default());

@@ -106,7 +106,10 @@ impl Node {
     /// What the leader last wrote, and why.
     pub fn verdict(&self) -> Option<(Verdict, &str)> {
         let condition = self.condition.as_ref()?;
-        Some((Verdict::named(&condition.reason)?, condition.message.trim_end_matches(HELD_OPEN).trim_end_matches(HELD_OPEN_BY_HAND)))
+        Some((
+            Verdict::named(&condition.reason)?,
+            condition.message.trim_end_matches(HELD_OPEN).trim_end_matches(HELD_OPEN_BY_HAND),
+        ))
     }
 
     pub fn is(&self, verdict: Verdict) -> bool {

@@ -84,8 +84,7 @@ impl Gangs {
         let new = ready.and_then(|(entry, terms)| {
             let gang = entry.standing.gang.clone()?;
             let (record, cost) = (&entry.pod, index.cost(&[entry]));
-            let digest =
-                fingerprint((&terms.order, &terms.failed_domains, cost, shape::Shape::of(index, entry).id));
+            let digest = fingerprint((&terms.order, &terms.failed_domains, cost, shape::Shape::of(index, entry).id));
             Some(Member { gang, arrival: record.arrival, digest })
         });
         if self.members.get(&pod) == new.as_ref() {

@@ -81,8 +81,8 @@ impl Scheduler {
     pub(super) fn reclaim(&mut self, index: &Index, pool: &Name, steps: &mut Steps) -> bool {
         let (scope, now) = (Scope::Pool(pool.clone()), index.now());
         let wake = Wake::Reclaim(pool.clone());
-        let trial =
-            Trial::new(index, &scope, &self.throttle, &mut self.shortlists, steps).filter(|_| self.backlog.has_units_in(&scope));
+        let trial = Trial::new(index, &scope, &self.throttle, &mut self.shortlists, steps)
+            .filter(|_| self.backlog.has_units_in(&scope));
         let Some((spec, mut trial)) = trial.and_then(|trial| Some((&trial.pool?.pool.spec, trial))) else {
             return self.stop_reclaiming(pool);
         };

@@ -19,8 +19,8 @@ use crate::{
     scheduler::{
         order::NodeHarm,
         protection::Protection,
-        trial::{Heeds, Horizon, Placement, reservation::Reservation},
         shape::Shape,
+        trial::{Heeds, Horizon, Placement, reservation::Reservation},
         unit::{Topology, Unit},
     },
 };

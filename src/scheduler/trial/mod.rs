@@ -15,14 +15,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rustc_hash::FxHashSet;
 
+pub use self::{placement::Placement, pressure::Heeds, shortlists::Shortlists, steering::Steering, sums::Misfit};
 use self::{pressure::Pressure, reservation::Reservation};
-pub use self::{
-    placement::Placement,
-    pressure::Heeds,
-    steering::Steering,
-    shortlists::Shortlists,
-    sums::Misfit,
-};
 use super::{
     scope::{Scope, rules_of, usage_of},
     steps::Steps,

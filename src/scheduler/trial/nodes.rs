@@ -12,7 +12,10 @@ use crate::{
         records::Node,
     },
     resources::{amounts::Amounts, quantity::Quantity},
-    scheduler::{scope::Scope, shape::{Shape, has_room}},
+    scheduler::{
+        scope::Scope,
+        shape::{Shape, has_room},
+    },
 };
 
 /// A node under some load.

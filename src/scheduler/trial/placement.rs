@@ -7,7 +7,10 @@ use crate::{
     api::{Name, pool::Pack},
     index::fleet::NodeKey,
     resources::{amounts::Key, quantity::Quantity},
-    scheduler::{shape::Shape, unit::{Topology, Unit}},
+    scheduler::{
+        shape::Shape,
+        unit::{Topology, Unit},
+    },
 };
 
 /// So many of the emptiest nodes may turn a pod down before it gets a shortlist.
@@ -81,6 +84,16 @@ impl<'a> Trial<'a> {
             && self.without_pressure(|trial| trial.find_nodes(unit, horizon, Strategy::Spread)).is_none()
     }
 
+    /// A quick test that every unit passes which can be placed now.
+    pub fn has_node_for_each_shape(&mut self, unit: &Unit) -> bool {
+        if !self.needs_nodes(unit) {
+            return true;
+        }
+        self.looked_at_nodes = true;
+        let (strategy, heeds) = (self.strategy(unit), self.heeds(unit));
+        unit.shapes.iter().all(|shape| !self.candidates(shape, Horizon::Now, strategy, heeds, 1).is_empty())
+    }
+
     /// Whether the nodes of an earlier placement would still take the unit.
     pub fn still_fits(&mut self, unit: &Unit, placement: &Placement, horizon: Horizon) -> bool {
         if !self.needs_nodes(unit) {
@@ -103,7 +116,9 @@ impl<'a> Trial<'a> {
         let enough = if topology.is_some() { usize::MAX } else { unit.len() };
         let (heeds, mut candidates) = (self.heeds(unit), Vec::new());
         for shape in &unit.shapes {
-            candidates.push(Some(self.candidates(shape, horizon, strategy, heeds, enough)).filter(|found| !found.is_empty())?);
+            candidates.push(
+                Some(self.candidates(shape, horizon, strategy, heeds, enough)).filter(|found| !found.is_empty())?,
+            );
         }
         let Some(topology) = topology else {
             return Some(Placement { nodes: assign(&unit.shapes, candidates, strategy)?, domain: None });
@@ -155,7 +170,14 @@ impl<'a> Trial<'a> {
     }
 
     /// Up to `enough` nodes that have room for one pod of the shape, the most preferred first.
-    pub(super) fn candidates(&mut self, shape: &Shape, horizon: Horizon, strategy: Strategy, heeds: Heeds, enough: usize) -> Vec<Loaded<'a>> {
+    pub(super) fn candidates(
+        &mut self,
+        shape: &Shape,
+        horizon: Horizon,
+        strategy: Strategy,
+        heeds: Heeds,
+        enough: usize,
+    ) -> Vec<Loaded<'a>> {
         let mut nodes = self.node_set();
         nodes.pressure = self.pressure.filter(|_| heeds != Heeds::Nothing && horizon != Horizon::AllEnded);
         let is_calm = |key| !nodes.pressure.is_some_and(|pressure| pressure.blocks(key, horizon));

@@ -3,7 +3,7 @@
 //! Most pods fit one of the emptiest few nodes, and need none of this. It is for those that few nodes take, or none: without
 //! it, each event would look at every node for as long as one of them waits.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 
@@ -50,7 +50,7 @@ struct Shortlist {
 
 #[derive(Debug, Default)]
 pub struct Shortlists {
-    lists: HashMap<Question, Shortlist>,
+    lists: FxHashMap<Question, Shortlist>,
     /// The nodes whose room changed last, and how many changes came before those.
     changes: VecDeque<NodeKey>,
     forgotten: usize,
@@ -60,7 +60,13 @@ pub struct Shortlists {
 
 impl Question {
     fn new(nodes: Nodes<'_>, shape: &Shape, horizon: Horizon, strategy: Strategy) -> Self {
-        Self { scope: nodes.scope.clone(), shape: shape.id, horizon, strategy, heeds_pressure: nodes.pressure.is_some() }
+        Self {
+            scope: nodes.scope.clone(),
+            shape: shape.id,
+            horizon,
+            strategy,
+            heeds_pressure: nodes.pressure.is_some(),
+        }
     }
 
     /// `None` if the node has no room for such a pod.

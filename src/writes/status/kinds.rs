@@ -114,7 +114,14 @@ pub(super) fn pressure_policy(
     let catalog = index.catalog();
     let warnings = texts(advice::pressure_policy(index, catalog.pressure_policies.get(id)?));
     let evictions = scheduler.evictions(index, id);
-    let mut status = PressurePolicyStatus { stalls, stalled_seconds, warnings, history, evictions, ..PressurePolicyStatus::default() };
+    let mut status = PressurePolicyStatus {
+        stalls,
+        stalled_seconds,
+        warnings,
+        history,
+        evictions,
+        ..PressurePolicyStatus::default()
+    };
     for (_, node, _) in index.fleet().nodes().filter(|(_, node, _)| catalog.pressure_policy(node).0 == Some(id)) {
         status.nodes += 1;
         status.closed += u64::from(node.closing_taint().is_some());

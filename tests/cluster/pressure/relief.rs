@@ -69,7 +69,8 @@ fn builds_wait_for_a_calm_node(lab: &Lab) {
 fn a_database_is_told_and_can_restart_on_its_closed_node(lab: &Lab) {
     let fleet = Fleet::new(lab, "local", hasty("Enforce"));
     let (home, _other, team) = (fleet.node("home", "4"), fleet.node("other", "4"), team(&fleet));
-    let here = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [home.name]}]});
+    let here =
+        json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [home.name]}]});
     let (size, modes) = (json!({"storage": "1Gi"}), ["ReadWriteOnce"]);
     let volume = json!({"capacity": size, "accessModes": modes, "local": {"path": "/data"},
         "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}, "claimRef": {"namespace": team.ns, "name": "data"}});

@@ -16,7 +16,8 @@ fn on_hosts(hosts: &[&str]) -> Value {
 /// `n0` is closed, and the claim `data` is bound to a volume that only these nodes can reach.
 fn with_volume_on(hosts: &[&str]) -> Fleet {
     let mut fleet = Fleet::enforcing(2);
-    let volume = json!({"claimRef": {"namespace": "ml", "name": "data"}, "nodeAffinity": {"required": on_hosts(hosts)}});
+    let volume =
+        json!({"claimRef": {"namespace": "ml", "name": "data"}, "nodeAffinity": {"required": on_hosts(hosts)}});
     fleet.cluster.put(object("v1", "PersistentVolume", "local", volume));
     fleet.cluster.put(object("v1", "PersistentVolumeClaim", "data", json!({"volumeName": "local"})));
     fleet.turn(1, Reading::stalled());

@@ -53,7 +53,8 @@ impl Reading {
     }
 
     fn summary(&self, time: Duration) -> String {
-        let line = |[avg10, avg60, avg300]: [f64; 3]| json!({"avg10": avg10, "avg60": avg60, "avg300": avg300, "total": 1});
+        let line =
+            |[avg10, avg60, avg300]: [f64; 3]| json!({"avg10": avg10, "avg60": avg60, "avg300": avg300, "total": 1});
         let block = |some, full| json!({"time": timestamp(time), "psi": {"some": line(some), "full": line(full)}});
         let node = json!({
             "cpu": block(self.cpu_some, [0.0; 3]).with(json!({"usageNanoCores": (self.cores * 1e9) as u64})),
@@ -185,7 +186,8 @@ impl Fleet {
 
     /// The messages of an object's Events with this reason.
     fn events(&self, about: &str, reason: &str) -> Vec<&str> {
-        let wanted = self.cluster.events.iter().filter(|it| it["involvedObject"]["name"] == about && it["reason"] == reason);
+        let wanted =
+            self.cluster.events.iter().filter(|it| it["involvedObject"]["name"] == about && it["reason"] == reason);
         wanted.map(|event| event["message"].as_str().unwrap()).collect()
     }
 

@@ -107,7 +107,8 @@ fn only_enforce_with_relief_evicts() {
 fn an_eviction_waits_for_whatever_stands_in_its_way() {
     fn budget(allowed: u32) -> Value {
         let spec = json!({"selector": {"matchLabels": {"pod-template-hash": "1"}}});
-        let status = json!({"disruptionsAllowed": allowed, "currentHealthy": 3, "desiredHealthy": 3, "observedGeneration": 1});
+        let status =
+            json!({"disruptionsAllowed": allowed, "currentHealthy": 3, "desiredHealthy": 3, "observedGeneration": 1});
         object("policy/v1", "PodDisruptionBudget", "careful", spec).with(json!({"status": status}))
     }
     fn cordon(fleet: &mut Fleet, on: bool) {
@@ -115,7 +116,9 @@ fn an_eviction_waits_for_whatever_stands_in_its_way() {
     }
     let obstacles: [(&str, fn(&mut Fleet, bool)); 3] = [
         ("PodDisruptionBudget careful", |fleet, on| fleet.cluster.put(budget(u32::from(!on)))),
-        ("most nodes are stalled", |fleet, on| fleet.readings[1] = if on { Reading::stalled() } else { Reading::calm() }),
+        ("most nodes are stalled", |fleet, on| {
+            fleet.readings[1] = if on { Reading::stalled() } else { Reading::calm() }
+        }),
         ("no other node", cordon),
     ];
     for (why, set) in obstacles {
@@ -190,7 +193,9 @@ fn a_moved_pod_keeps_its_place_in_its_queue() {
 fn a_policy_keeps_its_last_hundred_stalls() {
     let mut fleet = Fleet::new(1, json!({}), json!({"mode": "Audit", "gate": {"grace": "0s", "clearAfter": "0s"}}));
     for stall in 0..105 {
-        for reading in [Reading { memory_full: [f64::from(stall) / 10.0 + 6.0, 0.0, 0.0], ..Reading::calm() }, Reading::calm()] {
+        for reading in
+            [Reading { memory_full: [f64::from(stall) / 10.0 + 6.0, 0.0, 0.0], ..Reading::calm() }, Reading::calm()]
+        {
             fleet.readings[0] = reading;
             fleet.wait(10);
         }
