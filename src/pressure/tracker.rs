@@ -81,16 +81,38 @@ struct Runs {
     evidence: Evidence,
 }
 
+/// Where a reading stands against its threshold.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Level {
+    /// Low enough for a state to clear.
+    #[default]
+    Clear,
+    Raised,
+    High,
+}
+
+impl Level {
+    fn of(reading: f64, threshold: f64) -> Self {
+        if reading > threshold {
+            Self::High
+        } else if reading > threshold * CLEAR_AT {
+            Self::Raised
+        } else {
+            Self::Clear
+        }
+    }
+}
+
 /// What the last sample showed, whether or not that has lasted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
     /// On the node's clock.
     pub time: Moment,
-    /// Some `full` reading counts toward a stall, and that of memory does.
-    pub is_stalling: bool,
+    /// The worst `full` reading that the gate counts.
+    pub stall: Level,
+    /// Its pressure over the last ten seconds.
+    pub pressure: Level,
     is_short_of_memory: bool,
-    /// Its pressure over the last ten seconds would make it Pressured.
-    pub is_pressing: bool,
 }
 
 /// One resource's `full` reading, as the gate counts it.
@@ -185,9 +207,9 @@ impl Tracker {
             .eased
             .extend(pressure.weighted <= limit * CLEAR_AT, time)
             .is_some_and(|run| run >= gate.clear_after.0);
-        let mut latest = Reading { time, is_pressing: pressure.recent > limit, ..Reading::default() };
+        let mut latest = Reading { time, pressure: Level::of(pressure.recent, limit), ..Reading::default() };
         let (stall, cleared) = self.gate(sample, gate, finding, &mut latest);
-        let is_calm = !latest.is_stalling && !latest.is_pressing && pressure.weighted <= limit * CLEAR_AT;
+        let is_calm = latest.stall.max(latest.pressure) < Level::High && pressure.weighted <= limit * CLEAR_AT;
         (self.reading, self.usage) = (Some(latest), (!is_calm).then(|| Box::new(sample.usage.clone())));
         let Pressure { resource, reading, weighted, .. } = pressure;
 
@@ -227,12 +249,11 @@ impl Tracker {
         latest.is_short_of_memory = memory.reading > memory.threshold && (!is_own || finding == Finding::Starved);
         let arms = [memory, arm("io", gate.full.io, &sample.io), arm("cpu", gate.full.cpu, &sample.cpu)];
 
-        let (mut cause, mut clear) = (None, true);
+        let mut cause = None;
         self.stall = 0.0;
         for (Arm { resource, reading, threshold, remark }, run) in arms.into_iter().zip(&mut self.runs.above) {
             self.stall = self.stall.max(reading);
-            latest.is_stalling |= reading > threshold;
-            clear &= reading <= threshold * CLEAR_AT;
+            latest.stall = latest.stall.max(Level::of(reading, threshold));
             if let Some(run) = run.extend(reading > threshold, sample.time).filter(|run| *run >= gate.grace.0) {
                 let (threshold, seconds) = ((threshold * 1000.0).round() / 1000.0, run.as_secs());
                 cause.get_or_insert_with(|| {
@@ -240,7 +261,7 @@ impl Tracker {
                 });
             }
         }
-        (cause, self.runs.clear.extend(clear, sample.time).is_some_and(|run| run >= gate.clear_after.0))
+        (cause, self.runs.clear.extend(latest.stall == Level::Clear, sample.time).is_some_and(|run| run >= gate.clear_after.0))
     }
 
     /// A poll gave no sample. A badly stalled kubelet may stop answering, so a verdict stands until it is stale.

@@ -15,14 +15,14 @@ use crate::{
         records::Node,
         timers::Timers,
     },
-    pressure::tracker::Verdict,
+    pressure::tracker::{Level, Verdict},
 };
 
 const SHORTEST_STEP: Duration = Duration::from_secs(1);
-/// After so many steps with no high reading, the limit is lifted.
-const CALM_STEPS: u32 = 20;
-/// A limit that has had to be cut stays under the load that did it for so many steps, before more is tried.
-const PROBE_AFTER: u32 = 12;
+/// A limit that has not been reached for so many steps is lifted.
+const IDLE_STEPS: u32 = 20;
+/// Near a load that has been too much, the limit grows only once in so many steps.
+const PROBE_EVERY: u32 = 6;
 
 /// The limit on one node's batch pods. It is found as TCP finds its window: grow fast, cut on a sign of overload, and then
 /// close in on the load at which that came.
@@ -33,29 +33,40 @@ struct Ramp {
     ceiling: usize,
     /// Such a sign has come while the ramp was on. The first may have had nothing to do with batch work.
     was_cut: bool,
-    calm_steps: u32,
-    is_cut_in_this_step: bool,
+    steps_at_this_limit: u32,
+    idle_steps: u32,
+    /// The highest reading in this step.
+    level: Level,
 }
 
 impl Ramp {
-    fn cut(&mut self, pods: usize) {
-        if !std::mem::replace(&mut self.is_cut_in_this_step, true) {
-            self.most = self.most.min(pods * 3 / 4).max(1);
-            (self.ceiling, self.was_cut, self.calm_steps) = (pods, true, 0);
-        }
+    fn restart(&mut self, pods: usize) {
+        *self = Self { most: pods + 1, ceiling: self.ceiling, was_cut: self.was_cut, ..Self::default() };
     }
 
-    fn step(&mut self) {
-        if std::mem::take(&mut self.is_cut_in_this_step) {
+    fn observe(&mut self, level: Level, pods: usize) {
+        if level == Level::High && self.level != Level::High {
+            self.most = self.most.min(pods * 3 / 4).max(1);
+            (self.ceiling, self.was_cut, self.steps_at_this_limit, self.idle_steps) = (pods, true, 0, 0);
+        }
+        self.level = self.level.max(level);
+    }
+
+    fn step(&mut self, pods: usize) {
+        let level = std::mem::take(&mut self.level);
+        if level == Level::High {
             return;
         }
-        self.calm_steps += 1;
-        let safe = self.ceiling.saturating_sub(1);
-        if self.most < safe {
-            self.most += self.most.min((safe - self.most).div_ceil(2));
-        } else if !self.was_cut || self.calm_steps > PROBE_AFTER {
-            self.most += (self.most - safe).max(1);
-        }
+        self.idle_steps = if pods < self.most { self.idle_steps + 1 } else { 0 };
+        self.steps_at_this_limit += 1;
+        let (half, below_ceiling) = (self.most.div_ceil(2), self.ceiling.saturating_sub(self.most + 1));
+        let growth = match level {
+            Level::Clear if below_ceiling > 0 => half.min(below_ceiling.div_ceil(2)),
+            Level::Clear if !self.was_cut => half,
+            _ if self.steps_at_this_limit >= PROBE_EVERY => (self.most / 8).max(1),
+            _ => return,
+        };
+        (self.most, self.steps_at_this_limit) = (self.most + growth, 0);
     }
 }
 
@@ -117,29 +128,29 @@ impl Throttled {
 
     fn hold(&mut self, pods: usize) {
         if self.step_began.take().is_some() {
-            self.ramp.cut(pods);
+            self.ramp.observe(Level::High, pods);
         }
     }
 
     /// Gives the end of the step by our clock, or `None` once the ramp is over.
     fn go_on(&mut self, node: &NodeEntry, tenants: &Tenants, step: Duration, now: Moment) -> Option<Moment> {
         let reading = node.tracker.as_ref().and_then(|tracker| tracker.reading());
-        let this_moment = StepStart { ours: now, nodes: reading.map(|reading| reading.time) };
+        let by_node = reading.map(|reading| reading.time);
         let Some(began) = self.step_began else {
-            self.ramp = Ramp { most: tenants.batch_pods + 1, calm_steps: 0, is_cut_in_this_step: false, ..self.ramp };
-            self.step_began = Some(this_moment);
+            self.ramp.restart(tenants.batch_pods);
+            self.step_began = Some(StepStart { ours: now, nodes: by_node });
             return Some(now + step);
         };
-        if reading.is_some_and(|it| it.is_stalling || (it.is_pressing && tenants.has_service)) {
-            self.ramp.cut(tenants.batch_pods);
-        }
-        let by_node = this_moment.nodes.zip(began.nodes).map(|(time, start)| time.since(start)).unwrap_or_default();
-        if now.since(began.ours).max(by_node) < step {
+        let level = reading.map(|it| if tenants.has_service { it.stall.max(it.pressure) } else { it.stall });
+        self.ramp.observe(level.unwrap_or_default(), tenants.batch_pods);
+        let due_by_node = began.nodes.map(|start| start + step);
+        if now < began.ours + step && by_node.zip(due_by_node).is_none_or(|(time, due)| time < due) {
             return Some(began.ours + step);
         }
-        self.ramp.step();
-        self.step_began = Some(this_moment);
-        (self.ramp.calm_steps < CALM_STEPS).then(|| now + step)
+        self.ramp.step(tenants.batch_pods);
+        // The last reading is older than this moment, and the next step must not be shorter by that.
+        self.step_began = Some(StepStart { ours: now, nodes: by_node.max(due_by_node) });
+        (self.ramp.idle_steps < IDLE_STEPS).then(|| now + step)
     }
 }
 
@@ -223,7 +234,7 @@ fn advance(
     let Some(mut easing) = known.filter(|known| known.has_stalled || tenants.has_service) else { return (None, None) };
     let step = policy.gate.clear_after.0.max(SHORTEST_STEP);
     let Some(step_ends) = easing.go_on(entry, &tenants, step, now) else { return (None, None) };
-    if easing.ramp.is_cut_in_this_step {
+    if easing.ramp.level == Level::High {
         easing.caused_by = causes::pool_behind(index, entry);
     }
     easing.is_full = tenants.batch_pods >= easing.ramp.most;

@@ -57,7 +57,7 @@ impl Scheduler {
             return Wait::Reserved(ahead.map(|first| first.pod.work_name()));
         };
 
-        if misfit == Misfit::Nodes && trial.without_pressure(|trial| trial.fit(&unit, Horizon::Now).is_ok()) {
+        if trial.waits_for_pressure_alone(&unit) {
             return Wait::Pressure { is_easing: trial.has_node_once_ramps_allow(&unit) };
         }
         let wait = lacks(&mut trial, &unit, entry, misfit);

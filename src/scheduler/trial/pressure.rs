@@ -121,6 +121,18 @@ impl Trial<'_> {
         unit.shapes.iter().any(|shape| self.blocked_nodes(shape, false).any(is_on_ramp))
     }
 
+    /// For a unit that does not fit: whether it would, if no node were closed or held back for pressure.
+    pub fn waits_for_pressure_alone(&mut self, unit: &Unit) -> bool {
+        if self.heeds(unit) == Heeds::Nothing {
+            return false;
+        }
+        let start = self.checkpoint();
+        self.reopen(self.stalled_nodes().collect());
+        let would_fit = self.without_pressure(|trial| trial.fit(unit, Horizon::Now).is_ok());
+        self.roll_back(start);
+        would_fit
+    }
+
     /// Asks a question as if no pressure held batch work back. Closed nodes stay closed.
     pub fn without_pressure<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
         let pressure = self.pressure.take();

@@ -24,7 +24,7 @@ fn batch_work_stays_off_a_pressured_node_that_runs_a_service() {
 fn batch_work_stays_off_the_stalled_nodes_that_the_guard_leaves_open() {
     let mut fleet = Fleet::enforcing(3);
     fleet.turn(3, Reading::stalled());
-    assert_eq!(["n0", "n1", "n2"].iter().filter(|node| fleet.is_closed(node)).count(), 1);
+    assert_eq!(["n0", "n1", "n2"].iter().filter(|node| fleet.is_closed(node)).count(), 2);
     assert_eq!(fleet.cluster.submit(pods("build", 20, 1)), NOTHING);
     assert_told(&mut fleet.cluster, "build0", "Pressure", false, &["stalled"]);
     fleet.fail_over();
@@ -71,7 +71,7 @@ fn releases_resume_gradually() {
         released.iter().for_each(|pod| fleet.cluster.bind(pod, "n0"));
         released.len()
     };
-    assert_eq!([(); 6].map(|()| step()), [1, 2, 4, 8, 16, 18]);
+    assert_eq!([(); 9].map(|()| step()), [1, 1, 2, 3, 4, 6, 9, 14, 9]);
 }
 
 #[test]

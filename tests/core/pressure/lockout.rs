@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Fleet, Reading, assert_once};
-use crate::{fixture::*, wire::timestamp};
+use crate::{fixture::*, wire::{self, timestamp}};
 
 const STALLED: &str = "stallgate.dev/NodeStalled";
 
@@ -48,7 +48,8 @@ fn a_service_that_can_run_on_no_other_node_is_let_onto_a_closed_one() {
         assert_eq!(queued.tolerates_stall("db-0"), is_let_on, "{case}");
 
         let mut outside = with_volume_on(hosts);
-        outside.cluster.put(pod.with(json!({"metadata": {"namespace": "not-enabled"}})));
+        outside.cluster.put(wire::namespace("no"));
+        outside.cluster.put(pod);
         outside.wait(60);
         assert_eq!(outside.tolerates_stall("db-0"), is_let_on, "{case}, outside any queue");
         assert_eq!(outside.events("db-0", "LetOntoClosedNode").len(), usize::from(is_let_on), "{case}");
@@ -60,10 +61,10 @@ fn batch_work_that_needs_a_closed_node_waits_for_it_and_is_told() {
     let mut fleet = with_volume_on(&["n0"]);
     assert_eq!(fleet.cluster.submit([mounting(pod("backup", 1))]), NOTHING);
     assert_eq!(fleet.cluster.why("backup")["reason"], "Pressure");
-    fleet.cluster.put(mounting(pod("outside", 1)).with(json!({"metadata": {"namespace": "not-enabled"}})));
+    fleet.cluster.put(mounting(pod("released", 1)));
     fleet.wait(60);
-    assert!(!fleet.tolerates_stall("outside"));
-    assert_once(fleet.events("outside", "NodeStalled"), &["node n0 is stalled", "can run on no open node"]);
+    assert!(!fleet.tolerates_stall("released"));
+    assert_once(fleet.events("released", "NodeStalled"), &["node n0 is stalled", "can run on no open node"]);
     assert_eq!(fleet.turn(1, Reading::calm()), ["backup"]);
 }
 
