@@ -103,6 +103,7 @@ spec:
                 default:
                   clearAfter: 30s
                   full:
+                    corroborate: true
                     memory: 5.0
                   grace: 1m
                   ignoreSelfInflicted: true
@@ -120,11 +121,17 @@ spec:
                     type: string
                   full:
                     default:
+                      corroborate: true
                       memory: 5.0
                     description: >-
                       Percent of time in full stall above which a resource counts. One that is left
                       out never does.
                     properties:
+                      corroborate:
+                        description: >-
+                          Holds the memory reading against the other readings, so that streaming through
+                          files does not count as a shortage.
+                        type: boolean
                       cpu:
                         description: Current kernels always report zero here for a whole node.
                         maximum: 100.0
@@ -226,6 +233,32 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              relief:
+                description: >-
+                  Evicts the pod that causes a shortage of memory. Unset evicts nothing. Outside
+                  Enforce it only reports.
+                nullable: true
+                properties:
+                  after:
+                    default: 2m
+                    description: >-
+                      How long a node must have been Stalled, and how long it gets to recover after
+                      an eviction.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  maxPerHour:
+                    default: 6
+                    description: >-
+                      No pod is evicted while the whole cluster has had this many such evictions in
+                      the last hour.
+                    format: int64
+                    maximum: 200.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               score:
                 default:
                   avoidAbove: 15.0
@@ -286,6 +319,81 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              evictions:
+                description: The pods that relief has evicted in the last day, the oldest first.
+                items:
+                  properties:
+                    at:
+                      description: When it was evicted.
+                      format: date-time
+                      type: string
+                    node:
+                      description: The node that it was evicted from.
+                      type: string
+                    pod:
+                      description: The pod, as namespace/name.
+                      type: string
+                    workload:
+                      description: Its namespace, and its Deployment or else its owner's uid.
+                      type: string
+                  required:
+                  - at
+                  - node
+                  - pod
+                  - workload
+                  type: object
+                type: array
+              history:
+                description: The last 100 stalls, the oldest first.
+                items:
+                  properties:
+                    causes:
+                      default: []
+                      description: >-
+                        The pods that were furthest over their memory requests, the likeliest cause
+                        first.
+                      items:
+                        properties:
+                          pod:
+                            description: The pod, as namespace/name.
+                            type: string
+                          requestedBytes:
+                            description: The memory that it asked for.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          usedBytes:
+                            description: Its working set.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - pod
+                        - requestedBytes
+                        - usedBytes
+                        type: object
+                      type: array
+                    from:
+                      description: When it became Stalled.
+                      format: date-time
+                      type: string
+                    node:
+                      description: The node that stalled.
+                      type: string
+                    reason:
+                      description: The reading, and the threshold that it passed.
+                      type: string
+                    until:
+                      description: When that ended. Absent while it lasts.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - from
+                  - node
+                  - reason
+                  type: object
+                type: array
               nodes:
                 default: 0
                 description: Nodes that follow this policy.
@@ -958,6 +1066,16 @@ spec:
                   An autoscaler adds nodes, so a pod of high priority is released even if no node
                   has room for it.
                 type: boolean
+              maxPressureWait:
+                description: >-
+                  The longest that pressure holds guaranteed work back, unless the pool's own
+                  batch work causes it. Unset is 15m. With 0s, pressure holds no work back.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
               maxVictimGrace:
                 description: Caps the grace period of a pod that is taken back. Unset is 10m.
                 maxLength: 40
@@ -1154,6 +1272,9 @@ rules:
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies, workloadpolicies, queues, pools]
   verbs: [get, list, watch]
+- apiGroups: [""]
+  resources: [persistentvolumes]
+  verbs: [list, watch]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
@@ -1668,7 +1789,7 @@ spec:
   matchConditions:
   - name: is-refused
     expression: >-
-      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
   validations:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
@@ -1689,10 +1810,13 @@ spec:
       removes that mark
   # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
   - expression: >-
-      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'schedulingGates' || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
+      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
       && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))
+      && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))
     reason: Forbidden
-    message: of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it
+    message: >-
+      of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it; and it may add
+      a toleration of its own taint
   - expression: >-
       object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
       || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
@@ -1703,8 +1827,9 @@ spec:
   - expression: >-
       !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]))))
       || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+      || (object.metadata.?annotations[?'stallgate.dev/moved'].hasValue() && !(request.namespace in ['kube-system', 'stallgate-system']))
     reason: Forbidden
-    message: stallgate may mark pods as preempted only in enabled namespaces
+    message: stallgate may mark pods as preempted only in enabled namespaces, or to relieve a node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -1720,12 +1845,12 @@ spec:
   matchConditions:
   - name: is-refused
     expression: >-
-      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed') || m[0][?k] == m[1][?k]))) && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed'))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed')))))
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed') || m[0][?k] == m[1][?k]))) && object.status.?conditions.orValue([]).filter(i, !(i.type in ['stallgate.dev/Admitted', 'stallgate.dev/NodeStalled'] || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed'))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type in ['stallgate.dev/Admitted', 'stallgate.dev/NodeStalled'] || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed')))))
   validations:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
       && [[dyn(object.status), dyn(oldObject.status)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'conditions' || (k in ['phase', 'reason', 'message'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed') || m[0][?k] == m[1][?k])))
-      && object.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed'))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type == 'stallgate.dev/Admitted' || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed')))
+      && object.status.?conditions.orValue([]).filter(i, !(i.type in ['stallgate.dev/Admitted', 'stallgate.dev/NodeStalled'] || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed'))) == oldObject.status.?conditions.orValue([]).filter(i, !(i.type in ['stallgate.dev/Admitted', 'stallgate.dev/NodeStalled'] || (i.type == 'PodScheduled' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.status.?phase.orValue('') == 'Failed')))
     reason: Forbidden
     message: of a pod's status, stallgate may only set its own condition, and fail a pod that has its gate
 ---
@@ -1800,9 +1925,12 @@ spec:
   - name: stallgate-asks
     expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
   validations:
-  - expression: request.kind.kind != 'Eviction' || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+  - expression: >-
+      request.kind.kind != 'Eviction'
+      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+      || (object.metadata.?annotations[?'stallgate.dev/relief'].hasValue() && !(request.namespace in ['kube-system', 'stallgate-system']))
     reason: Forbidden
-    message: stallgate may evict pods only in enabled namespaces
+    message: stallgate may evict pods only in enabled namespaces, or to relieve a node
   # For a pod whose PodDisruptionBudget has been overridden, and would refuse an eviction.
   - expression: >-
       request.kind.kind != 'Pod'

@@ -261,7 +261,13 @@ impl Tracker {
                 });
             }
         }
-        (cause, self.runs.clear.extend(latest.stall == Level::Clear, sample.time).is_some_and(|run| run >= gate.clear_after.0))
+        (
+            cause,
+            self.runs
+                .clear
+                .extend(latest.stall == Level::Clear, sample.time)
+                .is_some_and(|run| run >= gate.clear_after.0),
+        )
     }
 
     /// A poll gave no sample. A badly stalled kubelet may stop answering, so a verdict stands until it is stale.

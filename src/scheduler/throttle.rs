@@ -21,8 +21,11 @@ use crate::{
 const SHORTEST_STEP: Duration = Duration::from_secs(1);
 /// A limit that has not been reached for so many steps is lifted.
 const IDLE_STEPS: u32 = 20;
-/// Near a load that has been too much, the limit grows only once in so many steps.
+/// Near a load that has been too much, the limit grows only once in so many steps. Each cut doubles that, up to a point.
 const PROBE_EVERY: u32 = 6;
+const MOST_DOUBLINGS: u32 = 3;
+/// The readings have caught up with a new limit after so many steps.
+const SETTLED_AFTER: u32 = 3;
 
 /// The limit on one node's batch pods. It is found as TCP finds its window: grow fast, cut on a sign of overload, and then
 /// close in on the load at which that came.
@@ -31,8 +34,8 @@ struct Ramp {
     most: usize,
     /// How many batch pods the node had at the last sign of overload.
     ceiling: usize,
-    /// Such a sign has come while the ramp was on. The first may have had nothing to do with batch work.
-    was_cut: bool,
+    /// How many such signs have come while the ramp was on. The one before may have had nothing to do with batch work.
+    cuts: u32,
     steps_at_this_limit: u32,
     idle_steps: u32,
     /// The highest reading in this step.
@@ -41,13 +44,14 @@ struct Ramp {
 
 impl Ramp {
     fn restart(&mut self, pods: usize) {
-        *self = Self { most: pods + 1, ceiling: self.ceiling, was_cut: self.was_cut, ..Self::default() };
+        *self = Self { most: pods + 1, ceiling: self.ceiling, cuts: self.cuts, ..Self::default() };
     }
 
     fn observe(&mut self, level: Level, pods: usize) {
         if level == Level::High && self.level != Level::High {
             self.most = self.most.min(pods * 3 / 4).max(1);
-            (self.ceiling, self.was_cut, self.steps_at_this_limit, self.idle_steps) = (pods, true, 0, 0);
+            self.cuts = MOST_DOUBLINGS.min(self.cuts + 1);
+            (self.ceiling, self.steps_at_this_limit, self.idle_steps) = (pods, 0, 0);
         }
         self.level = self.level.max(level);
     }
@@ -59,11 +63,15 @@ impl Ramp {
         }
         self.idle_steps = if pods < self.most { self.idle_steps + 1 } else { 0 };
         self.steps_at_this_limit += 1;
+        // The load that was too much no longer is, so the work has changed.
+        if level == Level::Clear && pods >= self.ceiling && self.steps_at_this_limit >= SETTLED_AFTER {
+            self.cuts = 0;
+        }
         let (half, below_ceiling) = (self.most.div_ceil(2), self.ceiling.saturating_sub(self.most + 1));
         let growth = match level {
             Level::Clear if below_ceiling > 0 => half.min(below_ceiling.div_ceil(2)),
-            Level::Clear if !self.was_cut => half,
-            _ if self.steps_at_this_limit >= PROBE_EVERY => (self.most / 8).max(1),
+            Level::Clear if self.cuts == 0 => half,
+            _ if self.steps_at_this_limit >= PROBE_EVERY << self.cuts => (self.most / 8).max(1),
             _ => return,
         };
         (self.most, self.steps_at_this_limit) = (self.most + growth, 0);

@@ -49,6 +49,7 @@ spec:
                 default:
                   clearAfter: 30s
                   full:
+                    corroborate: true
                     memory: 5.0
                   grace: 1m
                   ignoreSelfInflicted: true
@@ -66,11 +67,17 @@ spec:
                     type: string
                   full:
                     default:
+                      corroborate: true
                       memory: 5.0
                     description: >-
                       Percent of time in full stall above which a resource counts. One that is left
                       out never does.
                     properties:
+                      corroborate:
+                        description: >-
+                          Holds the memory reading against the other readings, so that streaming through
+                          files does not count as a shortage.
+                        type: boolean
                       cpu:
                         description: Current kernels always report zero here for a whole node.
                         maximum: 100.0
@@ -172,6 +179,32 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              relief:
+                description: >-
+                  Evicts the pod that causes a shortage of memory. Unset evicts nothing. Outside
+                  Enforce it only reports.
+                nullable: true
+                properties:
+                  after:
+                    default: 2m
+                    description: >-
+                      How long a node must have been Stalled, and how long it gets to recover after
+                      an eviction.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  maxPerHour:
+                    default: 6
+                    description: >-
+                      No pod is evicted while the whole cluster has had this many such evictions in
+                      the last hour.
+                    format: int64
+                    maximum: 200.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               score:
                 default:
                   avoidAbove: 15.0
@@ -232,6 +265,81 @@ spec:
                 format: int64
                 minimum: 0.0
                 type: integer
+              evictions:
+                description: The pods that relief has evicted in the last day, the oldest first.
+                items:
+                  properties:
+                    at:
+                      description: When it was evicted.
+                      format: date-time
+                      type: string
+                    node:
+                      description: The node that it was evicted from.
+                      type: string
+                    pod:
+                      description: The pod, as namespace/name.
+                      type: string
+                    workload:
+                      description: Its namespace, and its Deployment or else its owner's uid.
+                      type: string
+                  required:
+                  - at
+                  - node
+                  - pod
+                  - workload
+                  type: object
+                type: array
+              history:
+                description: The last 100 stalls, the oldest first.
+                items:
+                  properties:
+                    causes:
+                      default: []
+                      description: >-
+                        The pods that were furthest over their memory requests, the likeliest cause
+                        first.
+                      items:
+                        properties:
+                          pod:
+                            description: The pod, as namespace/name.
+                            type: string
+                          requestedBytes:
+                            description: The memory that it asked for.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          usedBytes:
+                            description: Its working set.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - pod
+                        - requestedBytes
+                        - usedBytes
+                        type: object
+                      type: array
+                    from:
+                      description: When it became Stalled.
+                      format: date-time
+                      type: string
+                    node:
+                      description: The node that stalled.
+                      type: string
+                    reason:
+                      description: The reading, and the threshold that it passed.
+                      type: string
+                    until:
+                      description: When that ended. Absent while it lasts.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - from
+                  - node
+                  - reason
+                  type: object
+                type: array
               nodes:
                 default: 0
                 description: Nodes that follow this policy.
@@ -898,6 +1006,16 @@ spec:
                   An autoscaler adds nodes, so a pod of high priority is released even if no node
                   has room for it.
                 type: boolean
+              maxPressureWait:
+                description: >-
+                  The longest that pressure holds guaranteed work back, unless the pool's own
+                  batch work causes it. Unset is 15m. With 0s, pressure holds no work back.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
               maxVictimGrace:
                 description: Caps the grace period of a pod that is taken back. Unset is 10m.
                 maxLength: 40

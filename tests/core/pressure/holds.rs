@@ -75,6 +75,20 @@ fn releases_resume_gradually() {
 }
 
 #[test]
+fn a_limit_that_was_cut_does_not_outlast_its_cause() {
+    for (case, afterwards) in [("calm", 0.0), ("its service keeps it near the threshold", 10.0)] {
+        let mut fleet = Fleet::enforcing(1).with_services();
+        for _ in 0..4 {
+            fleet.turn(1, Reading::pressured());
+            fleet.turn(1, Reading::calm());
+        }
+        fleet.readings[0] = Reading { cpu_some: [afterwards; 3], ..Reading::pressured() };
+        assert_eq!(fleet.wait(620), NOTHING);
+        assert_eq!(fleet.cluster.submit(pods("build", 14, 1)).len(), 14, "{case}");
+    }
+}
+
+#[test]
 fn a_hold_ends_with_the_service_the_policy_or_the_readings() {
     let ends: [(&str, fn(&mut Fleet) -> Vec<String>); 4] = [
         ("the service goes", |fleet| fleet.cluster.delete("Pod", "web0")),

@@ -104,7 +104,7 @@ fn services_stall_far_less_and_the_backlog_drains_without_oscillating() {
         println!("{shortage:?}: {unheld:.1?} without holds, {held:.1?} with them");
         assert!(held.stalled < unheld.stalled / 4.0, "{shortage:?}: {held:?} against {unheld:?}");
         assert!(held.drained_after < unheld.drained_after * 1.3, "{shortage:?}: {held:?} against {unheld:?}");
-        // The first episode is the backlog's arrival on calm nodes.
-        assert!(held.episodes <= 2.0, "{shortage:?}: {held:?}");
+        // One episode is the backlog's arrival on calm nodes, and finding how much a node can take may cost two more.
+        assert!(held.episodes <= 3.0, "{shortage:?}: {held:?}");
     }
 }

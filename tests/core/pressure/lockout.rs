@@ -5,7 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Fleet, Reading, assert_once};
-use crate::{fixture::*, wire::{self, timestamp}};
+use crate::{
+    fixture::*,
+    wire::{self, timestamp},
+};
 
 const STALLED: &str = "stallgate.dev/NodeStalled";
 

@@ -107,8 +107,7 @@ fn only_enforce_with_relief_evicts() {
 fn an_eviction_waits_for_whatever_stands_in_its_way() {
     fn budget(allowed: u32) -> Value {
         let spec = json!({"selector": {"matchLabels": {"pod-template-hash": "1"}}});
-        let status =
-            json!({"disruptionsAllowed": allowed, "observedGeneration": 1});
+        let status = json!({"disruptionsAllowed": allowed, "observedGeneration": 1});
         object("policy/v1", "PodDisruptionBudget", "careful", spec).with(json!({"status": status}))
     }
     fn cordon(fleet: &mut Fleet, on: bool) {
