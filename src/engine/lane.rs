@@ -87,6 +87,7 @@ impl Lane {
     pub fn step(&mut self, out: &mut Outbox, now: Now) {
         if self.round.is_idle() && self.paused_until <= now.steady {
             self.round_began = now.steady;
+            self.batch.retain(|write| write.send_by > now.wall);
             for write in self.batch.drain(..self.batch.len().min(self.pace.at_once)) {
                 self.round.push(write);
             }

@@ -199,3 +199,17 @@ fn a_lane_slows_down_with_the_api_server() {
         assert_eq!(lane.due_at(), Some(Duration::from_millis(millis)));
     }
 }
+
+#[test]
+fn a_pod_is_not_failed_for_its_wait_once_it_may_have_been_released() {
+    for (answered_at, sends_the_rest) in [(2000, true), (40_000, false)] {
+        let mut engine = leader("true", 0, 2);
+        let spec = json!({"quota": {"cpu": 1}, "state": "Paused", "maxWait": "1s"});
+        let queue = json!({"metadata": {"namespace": "team", "name": "default"}, "spec": spec});
+        engine.observe(Event::Put(Decoder::default().decode(Kind::Queue, &queue.to_string()).0), at(0));
+        let event = only(engine.step(at(1000)), "event");
+        engine.answer(event.id, ok(&json!({})), at(answered_at));
+        let next = engine.step(at(answered_at + 1000));
+        assert_eq!(next.iter().any(|request| request.what == "expire"), sends_the_rest);
+    }
+}

@@ -143,11 +143,13 @@ impl Scheduler {
         }
     }
 
-    /// The pod is being failed. If it still waits after a while, the write was lost.
-    pub fn expired(&mut self, index: &Index, pod: PodKey) {
+    /// The pod is being failed. If it still waits after a while, the write was lost, and it may be released again. So this
+    /// gives the time after which that write must not be sent.
+    pub fn expired(&mut self, index: &Index, pod: PodKey) -> Moment {
         let retry = index.now() + RETRY_EXPIRY;
         self.hold(index, pod, Obstacle::Leaving, retry);
         self.timeouts.expiries.set(&pod, Some(retry));
+        index.now() + RETRY_EXPIRY * 2 / 3
     }
 
     /// Makes one check that is due. `None` if there is none, and `Some(None)` if nothing came of it.

@@ -121,11 +121,13 @@ pub struct Write {
     pub then: Option<Box<Write>>,
     /// Gets an Event if the API server refuses, or warns.
     pub on_behalf_of: Option<Subject>,
+    /// If it still waits for its turn in a lane by then, it is dropped.
+    pub send_by: Moment,
 }
 
 impl Write {
     pub fn new(what: &'static str, verb: Verb, path: String, body: impl Serialize) -> Self {
-        Self { what, verb, path, body: json!(body), then: None, on_behalf_of: None }
+        Self { what, verb, path, body: json!(body), then: None, on_behalf_of: None, send_by: Moment::NEVER }
     }
 
     pub fn then(self, next: Option<Self>) -> Self {

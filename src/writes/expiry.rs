@@ -21,9 +21,9 @@ pub fn fail_overdue(index: &Index, scheduler: &mut Scheduler) -> Vec<Write> {
         let conditions =
             ["PodScheduled", names::ADMITTED_CONDITION].map(|kind| condition(kind, false, REASON, &message, now));
         let status = json!({"phase": "Failed", "reason": REASON, "message": message, "conditions": conditions});
-        writes.push(Subject::pod(&entry.pod).event(true, REASON, &message, now));
-        writes.push(status_patch("expire", &entry.pod, status));
-        scheduler.expired(index, entry.key);
+        let event = Subject::pod(&entry.pod).event(true, REASON, &message, now);
+        let send_by = scheduler.expired(index, entry.key);
+        writes.extend([event, status_patch("expire", &entry.pod, status)].map(|write| Write { send_by, ..write }));
     }
     writes
 }

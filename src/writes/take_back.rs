@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     action::{Eviction, Subject, TakeBack, Victim, Write},
@@ -142,7 +142,10 @@ fn mark(index: &Index, entry: &Entry, relieves: Option<&Subject>) -> Patch {
 
 pub(super) fn unmark(entry: &Entry) -> Write {
     let pod = &entry.pod;
-    let mut metadata = json!({"uid": pod.uid, "annotations": {names::PREEMPTED: null, names::MOVED: null}});
+    let mut metadata = json!({"uid": pod.uid, "annotations": {names::PREEMPTED: null}});
+    if pod.moved {
+        metadata["annotations"][names::MOVED] = Value::Null;
+    }
     if pod.job().is_some() {
         metadata["finalizers"] = json!([names::JOB_TRACKING]);
     }

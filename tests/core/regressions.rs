@@ -1,9 +1,16 @@
-//! Faults that random histories have found, each cut down to the least that shows it. The oracle judges these too.
+//! Faults that random histories have found, each cut down to the least that shows it. The oracle judges those in a `World` too.
 
-use crate::model::{
-    Sabotage, World,
-    facts::{Claims, Owner, Queue, Size, UNLIMITED, Work},
-    seconds,
+use serde_json::{Value, json};
+
+use crate::{
+    fixture::{Cluster, Edit, NOTHING, member, pod, service},
+    model::{
+        Sabotage, World,
+        facts::{Claims, Owner, Queue, Size, UNLIMITED, Work},
+        seconds,
+    },
+    pools::{replica, victims},
+    wire::ours,
 };
 
 fn lone_queue(quota: Size) -> World {
@@ -82,4 +89,59 @@ fn a_successor_holds_nothing_for_a_finished_gang_whose_extra_member_runs() {
     world.take_over(true);
     let next = arrive(&mut world, work(Owner::Nobody, 1, 2));
     assert_eq!((world.count("finished gang runs on"), running(&world, next)), (1, 1));
+}
+
+/// The queues `default` and `owed` are guaranteed so many CPUs of a pool, and `other` none.
+fn pool_of_three(capacity: u32, default: u32, owed: u32) -> Cluster {
+    let mut cluster = Cluster::new(json!({"pool": "fleet", "guaranteed": {"cpu": default}}));
+    cluster.put(ours("Pool", "fleet", json!({"capacity": {"cpu": capacity}, "reclaimAfter": "10s"})));
+    cluster.queue("owed", json!({"pool": "fleet", "guaranteed": {"cpu": owed}}));
+    cluster.queue("other", json!({"pool": "fleet"}));
+    cluster
+}
+
+fn start_all(cluster: &mut Cluster, pods: impl IntoIterator<Item = Value>) {
+    cluster.submit(pods).iter().for_each(|pod| cluster.bind(pod, "node"));
+}
+
+fn remade_member(gang: &str, index: u32, cpus: u32) -> Value {
+    member(gang, index, 2, cpus).owned_by("apps/v1", "ReplicaSet", gang)
+}
+
+#[test]
+fn the_rest_of_a_gang_gains_no_room_from_a_hold_that_is_dropped() {
+    let mut cluster = pool_of_three(6, 4, 0);
+    start_all(&mut cluster, [remade_member("g", 0, 1), remade_member("g", 1, 3)]);
+    start_all(&mut cluster, [0, 1].map(|index| remade_member("h", index, 1).in_queue("other")));
+    cluster.edit("Pool", "fleet", json!({"spec": {"capacity": {"cpu": 4}}}));
+    cluster.delete("Pod", "g1");
+    cluster.delete("Pod", "h1");
+    assert_eq!([cluster.submit([remade_member("g", 2, 3)]), cluster.wait(11)].concat(), NOTHING);
+    assert_eq!(victims(&mut cluster), ["h0"]);
+    assert_eq!(cluster.delete("Pod", "h0"), ["g2"]);
+}
+
+#[test]
+fn a_gang_does_not_seem_to_borrow_what_is_held_for_it() {
+    let mut cluster = pool_of_three(5, 2, 1);
+    start_all(&mut cluster, [0, 1].map(|index| remade_member("g", index, 1)));
+    start_all(&mut cluster, [pod("stays", 1).in_queue("other"), pod("leaves", 2).in_queue("other")]);
+    cluster.edit("Pool", "fleet", json!({"spec": {"capacity": {"cpu": 4}}}));
+    cluster.delete("Pod", "g1");
+    cluster.terminate("leaves", 30);
+    cluster.create([remade_member("g", 2, 1), pod("claimant", 1).in_queue("owed")]);
+    assert_eq!([cluster.wait(15), victims(&mut cluster)].concat(), NOTHING);
+    assert_eq!(cluster.delete("Pod", "leaves"), ["g2", "claimant"]);
+}
+
+#[test]
+fn a_claim_does_not_count_on_the_room_of_a_guaranteed_service() {
+    let mut cluster = pool_of_three(4, 2, 2);
+    start_all(&mut cluster, [service("old", "web", "1", 2), replica("borrower", 2).in_queue("other")]);
+    cluster.submit([pod("claimant", 2).in_queue("owed")]);
+    cluster.wait(5);
+    cluster.terminate("old", 30);
+    assert_eq!([cluster.submit([service("new", "web", "1", 2)]), cluster.wait(7)].concat(), NOTHING);
+    assert_eq!(victims(&mut cluster), ["borrower"]);
+    assert_eq!(cluster.delete("Pod", "old"), ["new"]);
 }

@@ -19,8 +19,16 @@ use crate::{
 const MOST_OF_A_QUEUE: usize = 64;
 const MOST_CLAIMS: usize = 256;
 
-/// The units within their queues' guarantees that have waited for `after`, wherever they stand in line.
-pub(super) fn due(trial: &mut Trial<'_>, backlog: &Backlog, after: Duration, outcome: &mut Outcome) -> Vec<Arc<Unit>> {
+/// Units within their queues' guarantees, wherever they stand in line.
+#[derive(Default)]
+pub(super) struct Claims {
+    /// Those that take the room of a service's pod, however short their wait. No other claim may count on that room.
+    pub(super) replacements: Vec<Arc<Unit>>,
+    /// Those that have waited long enough to have victims.
+    pub(super) due: Vec<Arc<Unit>>,
+}
+
+pub(super) fn find(trial: &mut Trial<'_>, backlog: &Backlog, after: Duration, outcome: &mut Outcome) -> Claims {
     let index = trial.index;
     let mut queues: Vec<_> =
         backlog.queues_of(trial.scope).map(|(id, lines)| (id, rules_of(index, id), lines)).collect();
@@ -28,7 +36,7 @@ pub(super) fn due(trial: &mut Trial<'_>, backlog: &Backlog, after: Duration, out
     // Within a priority the longest wait comes first, so that a full round leaves no queue out for ever.
     queues.sort_by_key(|(_, rules, lines)| (Reverse(rules.spec.priority), lines.units().next().map(|unit| unit.since)));
 
-    let mut claims = Vec::new();
+    let mut claims = Claims::default();
     for (id, rules, lines) in queues {
         trial.steps.spend(steps::PER_QUEUE);
         let (usage, guarantee) = (usage_of(index, id), &rules.guarantee);
@@ -55,10 +63,13 @@ pub(super) fn due(trial: &mut Trial<'_>, backlog: &Backlog, after: Duration, out
             if is_rest_of_gang {
                 held.subtract(&unit.cost);
             }
+            if unit.precedence == Precedence::Replacement && claims.replacements.len() < MOST_CLAIMS {
+                claims.replacements.push(unit.clone());
+            }
             if unit.since + after > index.now() {
                 outcome.due_at(unit.since + after);
-            } else if claims.len() < MOST_CLAIMS {
-                claims.push(unit.clone());
+            } else if claims.due.len() < MOST_CLAIMS {
+                claims.due.push(unit.clone());
             }
         }
     }

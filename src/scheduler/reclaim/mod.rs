@@ -9,7 +9,7 @@ mod victims;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use self::{nodes::Scans, victims::Search};
+use self::{claims::Claims, nodes::Scans, victims::Search};
 use super::{
     Scheduler, Wake,
     decision::{Cause, Decision, TakeBack},
@@ -71,6 +71,10 @@ struct Outcome {
 }
 
 impl Outcome {
+    fn nominate(&mut self, unit: &Unit, placement: Placement) {
+        self.nominations.push(Nomination { queue: unit.queue.clone(), order: unit.order.clone(), placement });
+    }
+
     fn due_at(&mut self, at: Moment) {
         self.next_due = Some(self.next_due.map_or(at, |known| known.min(at)));
     }
@@ -94,9 +98,9 @@ impl Scheduler {
         }
 
         let mut outcome = Outcome::default();
-        let claims = claims::due(&mut trial, &self.backlog, after.0, &mut outcome);
+        let claims = claims::find(&mut trial, &self.backlog, after.0, &mut outcome);
         let most_grace = spec.max_victim_grace.unwrap_or(MAX_VICTIM_GRACE).0;
-        if !claims.is_empty() {
+        if !claims.due.is_empty() {
             let guard = Guard::new(index, &self.spared, spec.reclaim_bare_pods);
             make_room(trial, guard, &claims, most_grace, &mut memory.scans, &mut outcome);
         }
@@ -142,7 +146,7 @@ impl Scheduler {
 fn make_room<'a>(
     mut trial: Trial<'a>,
     guard: Guard<'a>,
-    claims: &[Arc<Unit>],
+    claims: &Claims,
     most_grace: Duration,
     scans: &mut Scans,
     outcome: &mut Outcome,
@@ -151,9 +155,17 @@ fn make_room<'a>(
     let (index, after) = (trial.index, spec.reclaim_after.unwrap_or_default().0);
     trial.drop_borrowed_holds();
     outcome.lingering = let_leave(&mut trial, most_grace);
+    let mut provided_for = Vec::new();
+    for unit in &claims.replacements {
+        if let Ok(placement) = trial.fit(unit, Horizon::Now) {
+            trial.start(unit, &placement);
+            outcome.nominate(unit, placement);
+            provided_for.push(&unit.order);
+        }
+    }
     let mut search = Search::new(trial, guard);
     let mut failed = Vec::new();
-    for unit in claims {
+    for unit in claims.due.iter().filter(|unit| !provided_for.contains(&&unit.order)) {
         // What found no room once will not find it again in this round.
         if failed.contains(&(&unit.queue, &unit.cost, unit.class)) {
             continue;
@@ -183,11 +195,7 @@ fn make_room<'a>(
         };
         match placement {
             Some(placement) => {
-                outcome.nominations.push(Nomination {
-                    queue: unit.queue.clone(),
-                    order: unit.order.clone(),
-                    placement,
-                });
+                outcome.nominate(unit, placement);
                 outcome.served.push(unit.clone());
             }
             None => failed.push((&unit.queue, &unit.cost, unit.class)),

@@ -13,7 +13,7 @@ use crate::{
         scope::{rules_of, usage_of},
         steps,
         take_back::Chosen,
-        trial::{Checkpoint, Horizon, Placement, Trial, reservation::Reservation},
+        trial::{Checkpoint, Horizon, Placement, Trial},
         unit::Unit,
     },
 };
@@ -103,11 +103,8 @@ impl<'a> Search<'a> {
     }
 
     fn clear_pool(&mut self, unit: &Unit) -> bool {
-        let (quota, mut pool) = (Some((unit.queue.clone(), (*unit.cost).clone())), (*unit.cost).clone());
-        // What is held for the rest of a gang is counted already.
-        let gang = unit.first(self.trial.index).and_then(|first| self.trial.index.gang_of(first));
-        gang.inspect(|gang| pool.subtract(gang.held()));
-        self.trial.reserve(Arc::new(Reservation { quota, pool, nodes: Vec::new() }));
+        // Its room on nodes has been taken already.
+        self.trial.start(unit, &Placement::default());
         let queues = self.trial.pool.into_iter().flat_map(|pool| &pool.usage.queues);
         self.stop_until(queues.map(|id| (id, None)).collect(), Trial::pool_deficit)
     }

@@ -48,6 +48,8 @@ pub enum Horizon {
 struct Delta {
     taken: Amounts,
     freed: Amounts,
+    /// Apart from `freed`, since a unit that ignores holds must gain nothing by it.
+    unheld: Amounts,
 }
 
 /// One change, as it is needed to take it back.
@@ -55,8 +57,10 @@ enum Step {
     Reserved(Arc<Reservation>),
     Stopped(PodKey),
     Kept(PodKey),
-    /// Room that a queue holds or was given, and gives up.
+    /// Room that a queue was given, and gives up.
     Yielded(Id, Amounts),
+    /// Room that a queue holds no more for lost pods.
+    Unheld(Id, Amounts),
     Reopened(NodeKey),
 }
 
@@ -126,9 +130,13 @@ impl<'a> Trial<'a> {
         self.looked_at_nodes
     }
 
-    /// The unit takes all that it asks for.
+    /// The unit takes all that it asks for. The rest of a gang takes what is held for it first.
     pub fn start(&mut self, unit: &Unit, placement: &Placement) {
         self.reserve(Arc::new(Reservation::whole(unit, placement)));
+        if let Some(gang) = unit.first(self.index).and_then(|first| self.index.gang_of(first)) {
+            let own = gang.held().floor(&unit.cost).floor(&self.held_by(&unit.queue));
+            self.record(Step::Unheld(unit.queue.clone(), own));
+        }
     }
 
     /// A unit that was started in this trial, on no nodes, ends.
@@ -165,7 +173,7 @@ impl<'a> Trial<'a> {
             let (totals, guarantee) = (&usage_of(self.index, id).totals, &rules_of(self.index, id).guarantee.0);
             let borrowed = totals.held.floor(&totals.taken().minus(guarantee));
             if !borrowed.is_empty() {
-                self.record(Step::Yielded(id.clone(), borrowed));
+                self.record(Step::Unheld(id.clone(), borrowed));
             }
         }
     }
@@ -210,6 +218,10 @@ impl<'a> Trial<'a> {
                 self.queues.entry(queue.clone()).or_default().freed.count(amounts, sign);
                 self.capacity.freed.count(amounts, sign);
                 self.freed_on_open_nodes.count(amounts, sign);
+            }
+            Step::Unheld(queue, amounts) => {
+                self.queues.entry(queue.clone()).or_default().unheld.count(amounts, sign);
+                self.capacity.unheld.count(amounts, sign);
             }
             Step::Reopened(key) => {
                 let Some(entry) = self.index.fleet().entry(*key) else { return };

@@ -73,7 +73,7 @@ impl Trial<'_> {
         let totals = &usage_of(self.index, queue).totals;
         match horizon {
             Horizon::Now => {
-                let used = if with_held { totals.taken() } else { totals.used.clone() };
+                let used = if with_held { self.held_by(queue).plus(&totals.used) } else { totals.used.clone() };
                 match self.queues.get(queue) {
                     Some(delta) => used.plus(&delta.taken).minus(&delta.freed),
                     None => used,
@@ -82,6 +82,19 @@ impl Trial<'_> {
             Horizon::BatchEnded => totals.lasting.clone(),
             Horizon::AllEnded => Amounts::default(),
         }
+    }
+
+    /// What the queue still holds for lost pods.
+    pub(super) fn held_by(&self, queue: &Id) -> Amounts {
+        let mut held = usage_of(self.index, queue).totals.held.clone();
+        if let Some(delta) = self.queues.get(queue) {
+            held.subtract(&delta.unheld);
+        }
+        held
+    }
+
+    fn held_in_pool(&self) -> Amounts {
+        self.pool.map(|pool| pool.totals().held.clone().minus(&self.capacity.unheld)).unwrap_or_default()
     }
 
     fn pool_room(&self, queue: &Id, horizon: Horizon, with_held: bool) -> Limits {
@@ -97,7 +110,7 @@ impl Trial<'_> {
                 }
                 let room = capacity.raised(&self.capacity.freed).less(&totals.used).and(&on_nodes);
                 let room = room.less(&self.capacity.taken);
-                if with_held { room.less(&totals.held) } else { room }
+                if with_held { room.less(&self.held_in_pool()) } else { room }
             }
             Horizon::BatchEnded => capacity.less(&totals.lasting),
             Horizon::AllEnded => capacity.clone(),
@@ -117,7 +130,7 @@ impl Trial<'_> {
     pub fn pool_deficit(&self) -> Option<Amounts> {
         let pool = self.pool.as_ref()?;
         let capacity = pool.pool.capacity.raised(&self.capacity.freed).less(&pool.totals().used);
-        let room = capacity.and(&pool.on_nodes(&self.freed_on_open_nodes)).less(&pool.totals().held);
+        let room = capacity.and(&pool.on_nodes(&self.freed_on_open_nodes)).less(&self.held_in_pool());
         room.shortfall(&self.capacity.taken).map(|short| short.missing())
     }
 }

@@ -54,6 +54,7 @@ pub struct World {
     expected: BTreeMap<usize, Duration>,
     /// Each round of a gang for which a release has been decided.
     started: BTreeSet<(usize, u32)>,
+    last_restart: Duration,
     clocks: oracle::Clocks,
     /// Whether other controllers lift their gates at once.
     is_calm: bool,
@@ -100,6 +101,7 @@ struct Progress {
     /// Its pods that the leader has evicted or deleted.
     stopped: BTreeSet<usize>,
     largest: Size,
+    was_shrunk: bool,
 }
 
 impl World {
@@ -123,6 +125,7 @@ impl World {
             refused: BTreeMap::new(),
             expected: BTreeMap::new(),
             started: BTreeSet::new(),
+            last_restart: Duration::ZERO,
             clocks: oracle::Clocks::default(),
             is_calm: false,
             sabotage,

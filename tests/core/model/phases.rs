@@ -1,7 +1,7 @@
 //! The end of every history: a calm in which take-backs must stop, and a drain in which all must run that can.
 
 use super::{
-    World,
+    Progress, World,
     facts::{Health, Owner, Pod, Size, State, UNLIMITED, Work},
     seconds,
 };
@@ -31,7 +31,10 @@ impl World {
         let changes = |world: &Self| world.count("start timeout") + world.count("expire");
         let before = (self.count("reclaim"), changes(self));
         spell(self);
-        if self.count("reclaim") > before.0 && changes(self) == before.1 {
+        // Guaranteed work that no node takes claims room again after each backoff, and times out only later.
+        let retries =
+            |it: &Progress| it.work.unplaceable && it.timed_out && self.truth.queues[it.work.queue].guaranteed > 0;
+        if self.count("reclaim") > before.0 && changes(self) == before.1 && !self.works.iter().any(retries) {
             self.judge(Err("reclaim cycle: it never ends".into()));
         }
     }

@@ -231,6 +231,7 @@ impl World {
         let progress = &mut self.works[pod.work];
         progress.heard = self.now;
         progress.seen_running = progress.seen_running.or(pod.is_running().then_some(self.now));
+        progress.was_shrunk |= pod.size.0 < progress.work.size.0;
         progress.largest = progress.largest.each(pod.size, u32::max);
         progress.has_lost_a_pod |= (is_gone || !pod.is_active()) && pod.phase != Phase::Succeeded;
     }
@@ -256,6 +257,7 @@ impl World {
         self.note(if new_process { "restart" } else { "new term" }, String::new());
         if new_process {
             self.note_finished_gangs();
+            self.last_restart = self.now;
             self.leader = Leader::default();
         }
         self.abandon_requests();

@@ -140,8 +140,10 @@ impl World {
             if self.now < progress.heard + patience || has_leavers {
                 let is_present = |pod: &Pod| pod.phase == Phase::Succeeded || (pod.is_active() && self.is_charged(pod));
                 let each = progress.largest + Size(0, 0, (work.claims != Claims::None).into());
-                // A rollout deletes a pod whose successor runs already, which looks like any other loss.
-                let present = if work.revision > 0 { 0 } else { self.shown_of(index, is_present).len() };
+                // A rollout deletes a pod whose successor runs already, which looks like any other loss. And a
+                // pod that was shrunk leaves too little room for its replacement to take over.
+                let present =
+                    if work.revision > 0 || progress.was_shrunk { 0 } else { self.shown_of(index, is_present).len() };
                 held = held + (present..size as usize + work.revision as usize).map(|_| each).sum();
             }
         }

@@ -3,7 +3,7 @@
 use super::backlog::Unit;
 use crate::model::{
     World,
-    facts::{Health, Node, Pod},
+    facts::{Health, Node, Owner, Pod},
     require,
 };
 
@@ -39,8 +39,20 @@ impl World {
         self.shown.total(|pod| self.shown.share_a_pool(queue, pod.queue) && is_arriving(pod)).0
     }
 
+    /// Whether it is a service's pod that only a stalled node is large enough for. It may be let onto that.
+    fn is_locked_out(&self, pod: &Pod) -> bool {
+        let has_one = |health| {
+            let is_of_pool = |node: &&Node| Some(node.pool) == self.shown.queues[pod.queue].pool;
+            self.shown.nodes.iter().filter(is_of_pool).any(|node| node.health == health && node.cpus >= pod.size.0)
+        };
+        self.work_of(pod).owner == Owner::Service && has_one(Health::Stalled) && !has_one(Health::Open)
+    }
+
     pub(super) fn nodes_have_room_for(&self, pod: &Pod) -> Result<(), String> {
         if !self.shown.pool_of(pod.queue).live {
+            return Ok(());
+        }
+        if self.is_locked_out(pod) {
             return Ok(());
         }
         let free: Vec<_> =

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::backlog::{Backlog, Unit};
 use crate::model::{
-    World,
+    Progress, World,
     facts::{Health, Job, Owner, Phase, Pod, Size},
     require, seconds,
 };
@@ -139,8 +139,11 @@ impl World {
         let is_owed = is_within_caps && node_is_open && is_alone && is_plain && self.shown.queues[pod.queue].releases();
         // Room that is only borrowed goes to a claim instead, which spares a victim.
         let is_borrowed = taken(pod.queue).0 > self.shown.queues[pod.queue].guaranteed;
-        let may_be_claimed = self.shown.pool_of(pod.queue).reclaim_after.is_some()
-            && !self.claimants(pod.queue, Duration::ZERO).is_empty();
+        let may_claim = |other: &Progress| {
+            let queue = other.work.queue;
+            queue != pod.queue && self.shown.share_a_pool(queue, pod.queue) && self.shown.queues[queue].guaranteed > 0
+        };
+        let may_be_claimed = self.shown.pool_of(pod.queue).reclaim_after.is_some() && self.works.iter().any(may_claim);
         let is_owed = is_owed && !(is_borrowed && may_be_claimed);
         let (before, take_backs) = (self.shown_of(pod.work, Pod::is_running).len(), self.count("reclaim"));
 
@@ -174,8 +177,8 @@ impl World {
             };
             let seen = self.shown_of(index, |pod| pod.phase == Phase::Succeeded).len();
             let done = seen.max(job.map_or(0, |job| job.succeeded as usize));
-            // A member that arrives after its gang has finished begins the next run.
-            let done = if first.arrival > progress.last_success { done % size } else { done };
+            // A member that arrives after its gang has finished begins the next run. A new process cannot tell when that was.
+            let done = if first.arrival.max(self.last_restart) > progress.last_success { done % size } else { done };
             let running = self.shown_of(index, |pod| pod.is_active() && self.is_charged(pod)).len();
             let needed = size.saturating_sub(done + running).max(1);
             if left.len() < needed || work.lacks_volume || (work.in_one_rack && running > 0) {

@@ -64,8 +64,11 @@ impl World {
         if let Some(earlier) = (0..position).find(|earlier| self.must_go(backlogs, pod.queue, *earlier)) {
             return Err(format!("out of turn: p{id} went before {:?}, which fits", backlog.units[earlier].pods));
         }
+        // This very plan may suspend the head's Job, for a pod that has found no node.
+        let may_be_timing_out = !self.shown_of(head.work, |other| other.is_unplaced()).is_empty();
         let has_reserved = self.now >= head.arrival + queue.overtake_for
             && backlog.loose == Size::default()
+            && !may_be_timing_out
             && self.is_surely_unblocked(pod.queue, head, backlogs);
         // In a live pool, only the room that is free on the head's own nodes is kept, and they could be any.
         let has_its_room = |(node, free): &(Node, u32)| *free >= node.cpus.min(head.size.0);
