@@ -47,7 +47,8 @@ fn gated_pod(name: &str) -> Value {
     let metadata =
         json!({"namespace": "team", "name": name, "uid": name, "generation": 1, "labels": {names::QUEUE: "default"}});
     let container = json!({"name": "main", "resources": {"requests": {"cpu": "1"}}});
-    json!({"metadata": metadata, "spec": {"schedulingGates": [{"name": names::GATE}], "containers": [container]}})
+    let spec = json!({"schedulingGates": [{"name": names::GATE}], "restartPolicy": "Never", "containers": [container]});
+    json!({"metadata": metadata, "spec": spec})
 }
 
 fn namespace(enabled: &str) -> Value {
