@@ -113,6 +113,8 @@ impl Index {
         let (pod, before) = (&entry.pod, entry.standing.role);
         let (gated, deleting) = (pod.gate.is_some() && entry.releasing.is_none(), pod.deleting().is_some());
         match pod.phase {
+            // Its owner makes it again, however it has ended.
+            Phase::Succeeded if pod.profile.is_service && pod.profile.is_remade && pod.job().is_none() => Role::Ended,
             // A pod that exits cleanly because it was told to stop has not done its work.
             Phase::Succeeded if before != Role::Leaving && (!deleting || before == Role::Succeeded) => Role::Succeeded,
             Phase::Succeeded | Phase::Failed => Role::Ended,

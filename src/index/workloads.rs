@@ -204,7 +204,7 @@ impl Index {
     }
 
     /// Whether a pod that has stopped running was a service's that will be replaced, and was not stopped by us.
-    fn is_lost_service(&self, entry: &Entry) -> bool {
+    pub fn is_lost_service(&self, entry: &Entry) -> bool {
         let (pod, standing) = (&entry.pod, &entry.standing);
         pod.profile.is_service
             && pod.profile.is_remade

@@ -231,6 +231,10 @@ fn next_claim(trial: &mut Trial<'_>, inputs: &Inputs<'_>) -> Option<Pick> {
                 return Some((unit.clone(), placement));
             }
         }
+        // One of its nodes may have closed since.
+        if trial.needs_nodes(unit) && !trial.still_fits(unit, placement, Horizon::AllEnded) {
+            continue;
+        }
         let reservation = Arc::new(trial.reservation_for(unit, placement));
         trial.reserve(reservation.clone());
         reservations.push(reservation);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    fixture::{Cluster, Edit, NOTHING, member, pod, service},
+    fixture::{Cluster, Edit, NOTHING, RACK, member, node, pod, service},
     model::{
         Sabotage, World,
         facts::{Claims, Owner, Queue, Size, UNLIMITED, Work},
@@ -144,4 +144,37 @@ fn a_claim_does_not_count_on_the_room_of_a_guaranteed_service() {
     assert_eq!([cluster.submit([service("new", "web", "1", 2)]), cluster.wait(7)].concat(), NOTHING);
     assert_eq!(victims(&mut cluster), ["borrower"]);
     assert_eq!(cluster.delete("Pod", "old"), ["new"]);
+}
+
+#[test]
+fn a_queues_own_claim_does_not_take_the_room_of_its_service() {
+    let mut cluster = pool_of_three(4, 2, 0);
+    start_all(&mut cluster, [service("old", "web", "1", 3), pod("batch", 1)]);
+    cluster.submit([pod("waits", 1)]);
+    cluster.wait(20);
+    cluster.terminate("old", 30);
+    assert_eq!([cluster.submit([service("new", "web", "1", 3)]), cluster.wait(5)].concat(), NOTHING);
+    assert_eq!(cluster.delete("Pod", "old"), ["new"]);
+}
+
+#[test]
+fn a_services_pod_that_succeeds_does_not_count_toward_its_gang() {
+    let mut cluster = Cluster::with_cpus(2);
+    let of_service = |index| remade_member("g", index, 1).spec(json!({"restartPolicy": "Always"}));
+    start_all(&mut cluster, [0, 1].map(of_service));
+    cluster.end("g0", "Succeeded");
+    assert_eq!(cluster.submit([pod("other", 1)]), NOTHING, "its room is held for its replacement");
+    assert_eq!(cluster.submit([of_service(2)]), ["g2"]);
+}
+
+#[test]
+fn a_victim_is_spared_if_the_claim_fits_on_the_node_of_another() {
+    let mut cluster = pool_of_three(8, 0, 4);
+    cluster.edit("Pool", "fleet", json!({"spec": {"nodeSelector": {RACK: "a"}}}));
+    ["n0", "n1"].iter().for_each(|name| cluster.put(node(name, "a", 6)));
+    cluster.start(replica("large", 4), "n0");
+    cluster.start(pod("bare", 2), "n1");
+    cluster.start(replica("small", 1), "n1");
+    assert_eq!([cluster.submit([pod("claimant", 4).in_queue("owed")]), cluster.wait(11)].concat(), NOTHING);
+    assert_eq!(victims(&mut cluster), ["large"]);
 }

@@ -42,8 +42,10 @@ pub(super) fn find(trial: &mut Trial<'_>, backlog: &Backlog, after: Duration, ou
         let (usage, guarantee) = (usage_of(index, id), &rules.guarantee);
         let leaving: Amounts = index.pods(&usage.leaving).map(|entry| &*entry.standing.charge).sum();
         let mut used = usage.totals.used.clone().minus(&leaving);
-        // What is held is for the rest of gangs, so for them it is room and for others it is usage.
-        let mut held = usage.totals.held.clone();
+        // The room of lost pods is for those that take their place, so for them it is room and for others it is usage.
+        let lost_services =
+            index.pods(&usage.leaving).filter(|entry| index.is_lost_service(entry) && !entry.standing.lasts);
+        let mut held = usage.totals.held.clone().plus(&lost_services.map(|entry| &*entry.standing.charge).sum());
         let room = guarantee.less(&used);
         let mut can_claim = |unit: &Unit| {
             guarantee.0.iter().any(|(key, _)| unit.cost.get(key) > Quantity::ZERO)
@@ -52,15 +54,15 @@ pub(super) fn find(trial: &mut Trial<'_>, backlog: &Backlog, after: Duration, ou
         let lines = [&lines.ahead, &lines.line];
         for unit in lines.map(|line| line.first_of(MOST_OF_A_QUEUE, |cost| room.admits(cost), &mut can_claim)).concat()
         {
-            let is_rest_of_gang = unit.precedence == Precedence::RestOfGang;
+            let takes_a_place = matches!(unit.precedence, Precedence::RestOfGang | Precedence::Replacement);
             let with_it = used.clone().plus(&unit.cost);
-            let counted = if is_rest_of_gang { with_it.clone() } else { with_it.clone().plus(&held) };
+            let counted = if takes_a_place { with_it.clone() } else { with_it.clone().plus(&held) };
             if !is_guaranteed(guarantee, &counted, &unit.cost) {
                 continue;
             }
             // One that is not due yet still has its part of the guarantee, before those behind it.
             used = with_it;
-            if is_rest_of_gang {
+            if takes_a_place {
                 held.subtract(&unit.cost);
             }
             if unit.precedence == Precedence::Replacement && claims.replacements.len() < MOST_CLAIMS {

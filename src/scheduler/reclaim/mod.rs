@@ -164,7 +164,7 @@ fn make_room<'a>(
         }
     }
     let mut search = Search::new(trial, guard);
-    let mut failed = Vec::new();
+    let (mut served, mut failed) = (Vec::new(), Vec::new());
     for unit in claims.due.iter().filter(|unit| !provided_for.contains(&&unit.order)) {
         // What found no room once will not find it again in this round.
         if failed.contains(&(&unit.queue, &unit.cost, unit.class)) {
@@ -194,16 +194,17 @@ fn make_room<'a>(
             }
         };
         match placement {
-            Some(placement) => {
-                outcome.nominate(unit, placement);
-                outcome.served.push(unit.clone());
-            }
+            Some(placement) => served.push((unit.clone(), placement)),
             None => failed.push((&unit.queue, &unit.cost, unit.class)),
         }
     }
-    for chosen in search.finish() {
+    for chosen in search.finish(&mut served) {
         let is_leaving = index.pods(&chosen.pods).all(|entry| entry.pod.deleting().is_some());
         if is_leaving { outcome.lingering.extend(chosen.pods) } else { outcome.victims.push(chosen) }
+    }
+    for (unit, placement) in served {
+        outcome.nominate(&unit, placement);
+        outcome.served.push(unit);
     }
 }
 

@@ -36,6 +36,8 @@ pub(super) type Offer<'a> = (&'a Id, Option<Arc<[PodKey]>>);
 
 pub(super) struct Search<'a> {
     pub(super) trial: Trial<'a>,
+    /// The trial before any claim or victim.
+    began: Checkpoint,
     guard: Guard<'a>,
     whole: Limits,
     victims: Vec<Victim<'a>>,
@@ -59,6 +61,7 @@ impl<'a> Search<'a> {
     pub(super) fn new(trial: Trial<'a>, guard: Guard<'a>) -> Self {
         Self {
             whole: trial.pool.map(|pool| pool.whole()).unwrap_or_default(),
+            began: trial.checkpoint(),
             trial,
             guard,
             victims: Vec::new(),
@@ -96,10 +99,41 @@ impl<'a> Search<'a> {
     }
 
     /// The victims of all claims. One that an early claim needed may have been made needless by those of a later one.
-    pub(super) fn finish(mut self) -> Vec<Chosen> {
+    pub(super) fn finish(mut self, served: &mut [(Arc<Unit>, Placement)]) -> Vec<Chosen> {
         self.spare_needless(Mark { trial: self.trial.checkpoint(), victims: 0 });
+        if served.iter().any(|(_, placement)| !placement.nodes.is_empty()) {
+            self.spare_by_moving(served);
+        }
         let chosen = |victim: Victim<'_>| Chosen { pods: victim.pods, overrides_budget: victim.overrides_budget };
         self.victims.into_iter().map(chosen).collect()
+    }
+
+    /// Keeps each victim that the claims can do without on other nodes, for as long as the cycle's steps last.
+    fn spare_by_moving(&mut self, served: &mut [(Arc<Unit>, Placement)]) {
+        self.trial.roll_back(self.began);
+        self.victims.iter().flat_map(|victim| &victim.pods).for_each(|pod| self.trial.stop(*pod));
+        for position in (0..self.victims.len()).rev() {
+            if self.trial.steps.are_spent() {
+                return;
+            }
+            let stopped = self.trial.checkpoint();
+            self.victims[position].pods.iter().for_each(|pod| self.trial.keep(*pod));
+            let kept = self.trial.checkpoint();
+            let start = |(unit, _): &(Arc<Unit>, Placement)| {
+                self.trial.steps.spend(unit.len() * steps::PER_VICTIM);
+                let placement = self.trial.fit(unit, Horizon::Now).ok()?;
+                self.trial.start(unit, &placement);
+                Some((unit.clone(), placement))
+            };
+            match served.iter().map(start).collect::<Option<Vec<_>>>() {
+                Some(moved) => {
+                    served.clone_from_slice(&moved);
+                    self.victims.remove(position);
+                    self.trial.roll_back(kept);
+                }
+                None => self.trial.roll_back(stopped),
+            }
+        }
     }
 
     fn clear_pool(&mut self, unit: &Unit) -> bool {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use crate::model::{
     World,
-    facts::{Claims, Owner, Phase, Pod, Size},
+    facts::{Claims, Owner, Pod, Size},
 };
 
 /// The longest that a refused release may be left alone.
@@ -138,7 +138,7 @@ impl World {
             // The time of a pod that nothing confirms as gone begins when it stops counting.
             let has_leavers = !self.shown_of(index, Pod::is_deleting).is_empty();
             if self.now < progress.heard + patience || has_leavers {
-                let is_present = |pod: &Pod| pod.phase == Phase::Succeeded || (pod.is_active() && self.is_charged(pod));
+                let is_present = |pod: &Pod| self.has_done_its_work(pod) || (pod.is_active() && self.is_charged(pod));
                 let each = progress.largest + Size(0, 0, (work.claims != Claims::None).into());
                 // A rollout deletes a pod whose successor runs already, which looks like any other loss. And a
                 // pod that was shrunk leaves too little room for its replacement to take over.

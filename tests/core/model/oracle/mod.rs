@@ -16,7 +16,7 @@ pub use self::{
 };
 use super::{
     World,
-    facts::{Owner, Pod, Size, Work},
+    facts::{Owner, Phase, Pod, Size, Work},
 };
 
 impl World {
@@ -34,6 +34,11 @@ impl World {
     fn may_be_charged(&self, pod: &Pod) -> bool {
         let is_written_off = |until| self.shown.is_on_dead_node(pod) && self.now > until + super::seconds(1);
         self.is_charged(pod) && !pod.counts_until.is_some_and(is_written_off)
+    }
+
+    /// A service's pod is made again, however it ends.
+    fn has_done_its_work(&self, pod: &Pod) -> bool {
+        pod.phase == Phase::Succeeded && self.work_of(pod).owner != Owner::Service
     }
 
     fn work_of(&self, pod: &Pod) -> &Work {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::backlog::{Backlog, Unit};
 use crate::model::{
     Progress, World,
-    facts::{Health, Job, Owner, Phase, Pod, Size},
+    facts::{Health, Job, Owner, Pod, Size},
     require, seconds,
 };
 
@@ -144,7 +144,9 @@ impl World {
             queue != pod.queue && self.shown.share_a_pool(queue, pod.queue) && self.shown.queues[queue].guaranteed > 0
         };
         let may_be_claimed = self.shown.pool_of(pod.queue).reclaim_after.is_some() && self.works.iter().any(may_claim);
-        let is_owed = is_owed && !(is_borrowed && may_be_claimed);
+        // kube-scheduler may give the node to a pod that was released long ago.
+        let has_rivals = self.shown.pool_of(pod.queue).live && !self.shown.ids(Pod::is_unplaced).is_empty();
+        let is_owed = is_owed && !(is_borrowed && may_be_claimed) && !has_rivals;
         let (before, take_backs) = (self.shown_of(pod.work, Pod::is_running).len(), self.count("reclaim"));
 
         self.note("replace", format!("p{id}"));
@@ -175,7 +177,7 @@ impl World {
                 );
                 continue;
             };
-            let seen = self.shown_of(index, |pod| pod.phase == Phase::Succeeded).len();
+            let seen = self.shown_of(index, |pod| self.has_done_its_work(pod)).len();
             let done = seen.max(job.map_or(0, |job| job.succeeded as usize));
             // A member that arrives after its gang has finished begins the next run. A new process cannot tell when that was.
             let done = if first.arrival.max(self.last_restart) > progress.last_success { done % size } else { done };

@@ -58,17 +58,19 @@ impl World {
         let Some(position) = backlog.units.iter().position(|unit| unit.pods.contains(&id)) else { return Ok(()) };
         let (head, unit) = (&backlog.units[0], &backlog.units[position]);
         let is_due = |after| self.now >= unit.arrival + after && self.may_be_owed(pod.queue, unit.size.0);
-        if pool.reclaim_after.is_some_and(is_due) {
+        // This very plan may take back a pod that has found no node, and the rest of its Job with it.
+        let may_time_out = |other: &Pod| {
+            let is_late = self.now >= other.arrival + shown.queues[other.queue].start_timeout;
+            other.queue == pod.queue && other.is_active() && self.is_charged(other) && other.node.is_none() && is_late
+        };
+        if pool.reclaim_after.is_some_and(is_due) || !shown.ids(may_time_out).is_empty() {
             return Ok(());
         }
         if let Some(earlier) = (0..position).find(|earlier| self.must_go(backlogs, pod.queue, *earlier)) {
             return Err(format!("out of turn: p{id} went before {:?}, which fits", backlog.units[earlier].pods));
         }
-        // This very plan may suspend the head's Job, for a pod that has found no node.
-        let may_be_timing_out = !self.shown_of(head.work, |other| other.is_unplaced()).is_empty();
         let has_reserved = self.now >= head.arrival + queue.overtake_for
             && backlog.loose == Size::default()
-            && !may_be_timing_out
             && self.is_surely_unblocked(pod.queue, head, backlogs);
         // In a live pool, only the room that is free on the head's own nodes is kept, and they could be any.
         let has_its_room = |(node, free): &(Node, u32)| *free >= node.cpus.min(head.size.0);
