@@ -19,7 +19,8 @@ const LEAST_LOSS: f64 = 0.02;
 const WAITS: f64 = 0.5;
 /// Streaming stalls a node only once it has filled this share of the memory.
 const FULL: f64 = 0.8;
-/// With less than this share of the memory available, a shortage is too likely to overrule the stall.
+/// With less than this share of the memory available, a shortage is too likely to overrule the stall. With more, a pod that has
+/// lost cache has lost it to a stream.
 const PLENTY: f64 = 0.33;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,12 +72,12 @@ struct PodHistory {
 }
 
 impl PodHistory {
-    fn is_starved(&mut self, pod: &PodUsage, node_bytes: u64) -> bool {
+    fn is_starved(&mut self, pod: &PodUsage, node_bytes: u64, is_full_of_files: bool) -> bool {
         self.most_cache = self.most_cache.max(pod.cache);
         let faults = self.faults.update(pod.major_faults).unwrap_or(0.0);
         let lost = (self.most_cache - pod.cache) as f64;
         let has_lost_cache = lost > (self.most_cache as f64 * (1.0 - CACHE_KEPT)).max(node_bytes as f64 * LEAST_LOSS);
-        !pod.at_limit && (faults >= MANY_FAULTS || (has_lost_cache && pod.waits >= WAITS))
+        !pod.at_limit && (faults >= MANY_FAULTS || (has_lost_cache && pod.waits >= WAITS && !is_full_of_files))
     }
 }
 
@@ -91,14 +92,14 @@ impl Evidence {
     pub fn weigh(&mut self, sample: &Sample) -> Finding {
         let (usage, mut before) = (&sample.usage, std::mem::take(&mut self.pods));
         let faults = self.faults.update(usage.major_faults.map(|count| (sample.time, count)));
+        let share = |bytes: u64| bytes as f64 / usage.capacity.max(1) as f64;
+        let is_full_of_files = share(usage.used) >= FULL && share(usage.available) >= PLENTY;
         let mut is_starved = false;
         for pod in &usage.pods {
             let mut history = before.remove(&pod.id).unwrap_or_default();
-            is_starved |= history.is_starved(pod, usage.capacity);
+            is_starved |= history.is_starved(pod, usage.capacity, is_full_of_files);
             self.pods.insert(pod.id.clone(), history);
         }
-        let share = |bytes: u64| bytes as f64 / usage.capacity.max(1) as f64;
-        let is_full_of_files = share(usage.used) >= FULL && share(usage.available) >= PLENTY;
         if is_starved {
             Finding::Starved
         } else if is_full_of_files && faults.is_some_and(|faults| faults < MANY_FAULTS) {

@@ -178,3 +178,12 @@ fn a_victim_is_spared_if_the_claim_fits_on_the_node_of_another() {
     assert_eq!([cluster.submit([pod("claimant", 4).in_queue("owed")]), cluster.wait(11)].concat(), NOTHING);
     assert_eq!(victims(&mut cluster), ["large"]);
 }
+
+#[test]
+fn a_pod_does_not_seem_borrowed_beside_one_that_is_slow_to_leave() {
+    let mut cluster = pool_of_three(5, 2, 3);
+    start_all(&mut cluster, [replica("leaves", 4), replica("stays", 1)]);
+    cluster.terminate("leaves", 3600);
+    assert_eq!([cluster.submit([pod("claimant", 1).in_queue("owed")]), cluster.wait(10)].concat(), NOTHING);
+    assert_eq!(cluster.only_action()["path"], "/api/v1/namespaces/ml/pods/leaves/eviction", "its grace is cut");
+}

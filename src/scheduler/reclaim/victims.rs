@@ -234,10 +234,9 @@ impl<'a> Search<'a> {
             let gang = index.gang_of(entry).filter(|gang| gang.is_real() && gang.running.contains(&entry.key));
             let own = self.trial.refund(entry);
             let refund = gang.map_or(&*own, |gang| &gang.running_charge);
-            let straddles = guarantee
-                .0
-                .iter()
-                .any(|(key, most)| used.get(key) > most && used.get(key).minus(refund.get(key)) < most);
+            let crosses = |(key, most)| used.get(key) > most && used.get(key).minus(refund.get(key)) < most;
+            // One that is going anyway must come first, or the pods that stay would seem to be borrowed.
+            let straddles = entry.pod.deleting().is_none() && guarantee.0.iter().any(crosses);
             if !own.overlaps(missing) || is_guaranteed(guarantee, &used, refund) || (straddles && !straddlers) {
                 continue;
             }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use crate::model::{
     World,
-    facts::{Claims, Owner, Pod, Size},
+    facts::{Claims, Owner, Pod, Size, State},
 };
 
 /// The longest that a refused release may be left alone.
@@ -13,6 +13,7 @@ const RETRY: Duration = Duration::from_secs(30);
 pub const COMEBACK: Duration = Duration::from_secs(30);
 /// How long the room of a service's pod is held for its replacement.
 const REPLACEMENT_WAIT: Duration = Duration::from_secs(10);
+const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A pod, or a whole gang that has not started.
 pub struct Unit {
@@ -127,11 +128,12 @@ impl World {
     }
 
     fn held(&self, queue: usize) -> Size {
-        let mut held = Size::default();
+        let (spec, mut held) = (&self.shown.queues[queue], Size::default());
+        let start_timeout = if spec.state == State::Deleted { DEFAULT_START_TIMEOUT } else { spec.start_timeout };
         for (index, progress) in self.works.iter().enumerate().filter(|(_, progress)| progress.work.queue == queue) {
             let work = &progress.work;
             let (size, patience) = match work.gang {
-                Some(size) if self.has_started(index) => (size, self.shown.queues[queue].start_timeout),
+                Some(size) if self.has_started(index) => (size, start_timeout),
                 None if work.owner == Owner::Service && progress.has_lost_a_pod => (work.width, REPLACEMENT_WAIT),
                 _ => continue,
             };
