@@ -141,3 +141,37 @@ fn bad_input_names_the_line_and_the_cause() {
     let misspelt = run(&["replay", "tests/data/kubelet/summary.json", "--policy", "-"], policy);
     assert_says(misspelt.failure(2), &["<stdin>:5: spec.gate.grase: unknown field", "grace"]);
 }
+
+/// The scenarios that the default rule gets wrong. `docs/pressure.md` reports the same.
+const MISSES: [&str; 0] = [];
+
+#[test]
+fn the_default_rule_closes_a_real_shortage_in_time_and_names_its_cause() {
+    let (labels, mut misses, mut count) = (recording("scenarios/labels.csv"), Vec::new(), 0);
+    for row in labels.lines().skip(1) {
+        let [name, _, shortage_from, cause, ..] = row.split(',').collect::<Vec<_>>()[..] else { panic!("{row}") };
+        let first = replay(recording(&format!("scenarios/{name}.jsonl")), &[])["closed"][0].take();
+        let is_right = match shortage_from.parse::<u64>() {
+            Ok(start) => first["from"].as_u64().is_some_and(|at| at <= start + 90) && first["causes"][0] == cause,
+            Err(_) => first.is_null(),
+        };
+        println!("{name}: short from {shortage_from:?}, closed {first}");
+        misses.extend((!is_right).then_some(name));
+        count += 1;
+    }
+    assert_eq!((count, misses), (24, MISSES.to_vec()));
+}
+
+#[test]
+fn a_policy_that_states_its_threshold_goes_by_that_alone() {
+    let stated = |full: Value, scenario: &str| {
+        let policy = json!({"apiVersion": "stallgate.dev/v1alpha1", "kind": "PressurePolicy", "spec": {"gate": {"full": full}}});
+        let path = format!("tests/data/kubelet/scenarios/{scenario}.jsonl");
+        let report = run(&["replay", &path, "--policy", "-", "-o", "json"], policy.to_string()).json();
+        report["closed"] != json!([])
+    };
+    for (scenario, is_short) in [("stream-read", false), ("leak-fast-read", true)] {
+        assert_eq!(stated(json!({"memory": 5}), scenario), !is_short, "{scenario}");
+        assert_eq!(stated(json!({"memory": 5, "corroborate": true}), scenario), is_short, "{scenario}");
+    }
+}
