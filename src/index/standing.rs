@@ -24,7 +24,8 @@ pub struct Standing {
     pub queue: Id,
     pub charge: Arc<Amounts>,
     pub gang: Option<Arc<GangKey>>,
-    /// Waiting for it to end is of no use: it is a service, a launcher that itself waits for room, or stuck in deletion.
+    /// Waiting for it to end is of no use: it is a service, a launcher that itself waits for room, or stuck in deletion or
+    /// without a node.
     pub lasts: bool,
 }
 
@@ -95,7 +96,7 @@ impl Index {
         };
         let is_endless = pod.profile.is_service && pod.profile.deadline.is_none();
         let lasts = match role {
-            Role::Running => is_endless || self.waits_for_its_pods(entry),
+            Role::Running => is_endless || placement == Placement::Overdue || self.waits_for_its_pods(entry),
             Role::Leaving => stuck_at(entry).is_some_and(|at| at <= self.now),
             _ => false,
         };

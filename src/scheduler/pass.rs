@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     backlog::{Backlog, Lines},
-    order::{Order, Rank, Standing, Tier},
+    order::{Order, Rank, Standing, Tier, is_guaranteed},
     reclaim::Nomination,
     scope::{is_paused, rules_of, usage_of},
     steps,
@@ -110,7 +110,8 @@ impl Pass {
     /// On a release, the trial is left with the reservations that the unit must be kept out of.
     pub(super) fn next(&mut self, trial: &mut Trial<'_>, inputs: &mut Inputs<'_>) -> Option<Pick> {
         let start = trial.checkpoint();
-        let pick = next_claim(trial, inputs).or_else(|| self.next_started(trial, inputs));
+        let pick = next_owed_replacement(trial, inputs).or_else(|| next_claim(trial, inputs));
+        let pick = pick.or_else(|| self.next_started(trial, inputs));
         let pick = pick.or_else(|| self.next_in_line(trial, inputs));
         let pick = pick.or_else(|| next_for_closed_node(trial, start, inputs))?;
         self.released = Some(pick.0.queue.clone());
@@ -214,6 +215,25 @@ impl Heads {
         let pool = self.returning.keys().filter(|id| is_ours(id) && !is_paused(index, id)).map(unused).sum();
         Arc::new(Reservation { pool, ..Reservation::default() })
     }
+}
+
+/// A guaranteed service's replacement, whose room a claim from before its arrival would otherwise take.
+fn next_owed_replacement(trial: &mut Trial<'_>, inputs: &Inputs<'_>) -> Option<Pick> {
+    if inputs.nominations.is_empty() {
+        return None;
+    }
+    let index = trial.index;
+    for (id, lines) in inputs.backlog.queues_of(trial.scope).filter(|(id, _)| !is_paused(index, id)) {
+        let (guarantee, used) = (&rules_of(index, id).guarantee, &usage_of(index, id).totals.used);
+        for unit in lines.ahead.iter().take(MOST_RESERVING).filter(|unit| unit.precedence == Precedence::Replacement) {
+            if is_guaranteed(guarantee, &used.clone().plus(&unit.cost), &unit.cost)
+                && let Ok(placement) = trial.fit(unit, Horizon::Now)
+            {
+                return Some((unit.clone(), placement));
+            }
+        }
+    }
+    None
 }
 
 /// A unit that the last reclaim made room for. Each that does not fit yet keeps that room.

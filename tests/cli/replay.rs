@@ -165,7 +165,8 @@ fn the_default_rule_closes_a_real_shortage_in_time_and_names_its_cause() {
 #[test]
 fn a_policy_that_states_its_threshold_goes_by_that_alone() {
     let stated = |full: Value, scenario: &str| {
-        let policy = json!({"apiVersion": "stallgate.dev/v1alpha1", "kind": "PressurePolicy", "spec": {"gate": {"full": full}}});
+        let policy =
+            json!({"apiVersion": "stallgate.dev/v1alpha1", "kind": "PressurePolicy", "spec": {"gate": {"full": full}}});
         let path = format!("tests/data/kubelet/scenarios/{scenario}.jsonl");
         let report = run(&["replay", &path, "--policy", "-", "-o", "json"], policy.to_string()).json();
         report["closed"] != json!([])

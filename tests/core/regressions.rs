@@ -10,6 +10,7 @@ use crate::{
         seconds,
     },
     pools::{replica, victims},
+    progress::assert_told,
     wire::ours,
 };
 
@@ -186,4 +187,54 @@ fn a_pod_does_not_seem_borrowed_beside_one_that_is_slow_to_leave() {
     cluster.terminate("leaves", 3600);
     assert_eq!([cluster.submit([pod("claimant", 1).in_queue("owed")]), cluster.wait(10)].concat(), NOTHING);
     assert_eq!(cluster.only_action()["path"], "/api/v1/namespaces/ml/pods/leaves/eviction", "its grace is cut");
+}
+
+#[test]
+fn nor_beside_one_whose_going_is_of_no_use_to_the_claim() {
+    let mut cluster = pool_of_three(9, 4, 3);
+    cluster.edit("Pool", "fleet", json!({"spec": {"nodeSelector": {RACK: "a"}}}));
+    for (pod, name) in [("stays", "n0"), ("leaves", "n1")] {
+        cluster.put(node(name, "a", 3));
+        cluster.start(replica(pod, 3), name);
+    }
+    cluster.edit("Node", "n1", json!({"spec": {"unschedulable": true}}));
+    cluster.terminate("leaves", 3600);
+    assert_eq!([cluster.submit([pod("claimant", 3).in_queue("owed")]), cluster.wait(60)].concat(), NOTHING);
+    assert_eq!(cluster.actions, [] as [Value; 0]);
+}
+
+#[test]
+fn a_guaranteed_replacement_goes_before_a_claim_that_was_nominated_earlier() {
+    let mut cluster = pool_of_three(4, 2, 2);
+    start_all(&mut cluster, [service("old", "web", "1", 2), replica("borrower", 2).in_queue("other")]);
+    assert_eq!([cluster.submit([pod("claimant", 2).in_queue("owed")]), cluster.wait(10)].concat(), NOTHING);
+    assert_eq!(victims(&mut cluster), ["borrower"]);
+    assert_eq!(cluster.delete("Pod", "old"), NOTHING);
+    assert_eq!(cluster.submit([service("new", "web", "1", 2)]), ["new"]);
+}
+
+#[test]
+fn nothing_is_reserved_behind_a_bare_pod_that_no_node_takes() {
+    let mut cluster = Cluster::new(json!({"quota": {"cpu": 6}, "startTimeout": "1m"}));
+    assert_eq!([cluster.submit([pod("unplaced", 4), pod("large", 4)]), cluster.wait(600)].concat(), ["unplaced"]);
+    assert_eq!(cluster.submit([pod("small", 1)]), ["small"]);
+    assert_told(&mut cluster, "large", "Quota", true, &["pod/unplaced (no node has taken it)"]);
+}
+
+#[test]
+fn a_replacement_waits_until_the_domain_of_its_gang_is_known() {
+    let mut cluster = Cluster::with_cpus(9);
+    cluster.put(node("a1", "a", 2));
+    let in_one_rack = json!({"metadata": {"annotations": {"stallgate.dev/topology-key": RACK}}});
+    let racked = |index| remade_member("g", index, 1).with(in_one_rack.clone());
+    cluster.create([0, 1].map(racked));
+    let on_their_way = cluster.plan();
+    cluster.put(node("b1", "b", 2));
+    cluster.edit("Node", "a1", json!({"spec": {"unschedulable": true}}));
+    cluster.delete("Pod", "g1");
+    assert_eq!(cluster.submit([racked(2)]), NOTHING);
+    cluster.edit("Node", "a1", json!({"spec": {"unschedulable": false}}));
+    cluster.carry_out(&on_their_way[0]);
+    assert_eq!(cluster.run(), ["g2"]);
+    assert_eq!(cluster.get("Pod", "g2")["spec"]["nodeSelector"][RACK], "a");
 }

@@ -7,7 +7,7 @@ use crate::{
     api::meta::Id,
     index::{
         Index,
-        pods::{Entry, PodKey, Role},
+        pods::{Entry, Placement, PodKey, Role},
     },
     scheduler::{
         protection::Protection,
@@ -82,6 +82,8 @@ pub(super) fn lasting(trial: &mut Trial<'_>, unit: &Unit, wait: Wait) -> Wait {
 fn hindrance(index: &Index, entry: &Entry) -> Hindrance {
     if entry.standing.role == Role::Leaving {
         Hindrance::Stuck
+    } else if entry.standing.placement == Placement::Overdue {
+        Hindrance::Unplaced
     } else if index.has_waiting_pods(entry) {
         Hindrance::WaitsForPods
     } else if entry.pod.profile.is_service {

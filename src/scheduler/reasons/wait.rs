@@ -91,6 +91,7 @@ pub enum Hindrance {
     Launcher,
     WaitsForPods,
     Stuck,
+    Unplaced,
     DisruptionBudget(Name),
     DaemonSet,
     Bare,
@@ -137,7 +138,10 @@ impl Wait {
             Self::Quota { rollout, .. } => rollout.is_some(),
             // A launcher whose pods are still to come, or can still run, does end in time.
             Self::Behind { blockers, is_deadlock, .. } => {
-                *is_deadlock || blockers.iter().all(|it| matches!(it.hindrance, Hindrance::Service | Hindrance::Stuck))
+                *is_deadlock
+                    || blockers
+                        .iter()
+                        .all(|it| matches!(it.hindrance, Hindrance::Service | Hindrance::Stuck | Hindrance::Unplaced))
             }
             Self::QueueMissing
             | Self::Protected { .. }
@@ -177,6 +181,7 @@ impl fmt::Display for Blocker {
             Hindrance::Launcher => f.write_str(" (a launcher)"),
             Hindrance::WaitsForPods => f.write_str(" (waits for its own pods)"),
             Hindrance::Stuck => f.write_str(" (stuck in deletion)"),
+            Hindrance::Unplaced => f.write_str(" (no node has taken it)"),
             Hindrance::DisruptionBudget(budget) => write!(f, " (PodDisruptionBudget {budget})"),
             Hindrance::DaemonSet => f.write_str(" (of a DaemonSet)"),
             Hindrance::Bare => f.write_str(" (nothing would recreate it)"),

@@ -49,6 +49,8 @@ pub(super) struct Search<'a> {
     all_pods: BTreeMap<&'a Id, Arc<[PodKey]>>,
     /// The charges of each queue's pods that are stuck in deletion.
     stuck: BTreeMap<&'a Id, Amounts>,
+    /// The pods that are on their way out, and will take longer than the pool allows.
+    lingering: Vec<&'a Entry>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +61,10 @@ pub(super) struct Mark {
 
 impl<'a> Search<'a> {
     pub(super) fn new(trial: Trial<'a>, guard: Guard<'a>) -> Self {
+        let (index, queues) = (trial.index, trial.pool.into_iter().flat_map(|pool| &pool.usage.queues));
+        let leaving = queues.flat_map(|id| index.pods(&usage_of(index, id).leaving));
         Self {
+            lingering: leaving.filter(|entry| !entry.standing.lasts && !trial.is_stopped(entry.key)).collect(),
             whole: trial.pool.map(|pool| pool.whole()).unwrap_or_default(),
             began: trial.checkpoint(),
             trial,
@@ -223,6 +228,9 @@ impl<'a> Search<'a> {
             return None;
         }
         let pods = pods.clone().unwrap_or_else(|| self.all_pods_of(id));
+        // A pod that stays is not borrowed just because others are slow to go.
+        let lingering = self.lingering.iter().filter(|it| it.standing.queue == **id && !self.trial.is_stopped(it.key));
+        let used_for_good = used.clone().minus(&lingering.map(|entry| &*entry.standing.charge).sum());
         let mut rejected_gang = None;
         for (entry, position) in index.pods(&pods[passed..]).zip(passed + 1..) {
             self.trial.steps.spend(steps::PER_VICTIM);
@@ -234,10 +242,11 @@ impl<'a> Search<'a> {
             let gang = index.gang_of(entry).filter(|gang| gang.is_real() && gang.running.contains(&entry.key));
             let own = self.trial.refund(entry);
             let refund = gang.map_or(&*own, |gang| &gang.running_charge);
+            let used = if entry.pod.deleting().is_some() { &used } else { &used_for_good };
             let crosses = |(key, most)| used.get(key) > most && used.get(key).minus(refund.get(key)) < most;
-            // One that is going anyway must come first, or the pods that stay would seem to be borrowed.
+            // One that is going anyway loses only grace, so it comes first.
             let straddles = entry.pod.deleting().is_none() && guarantee.0.iter().any(crosses);
-            if !own.overlaps(missing) || is_guaranteed(guarantee, &used, refund) || (straddles && !straddlers) {
+            if !own.overlaps(missing) || is_guaranteed(guarantee, used, refund) || (straddles && !straddlers) {
                 continue;
             }
             if self.try_to_stop(entry, straddles, queue_harm) {

@@ -125,6 +125,11 @@ impl<'a> Trial<'a> {
         };
 
         let pinned = topology.domain_of(self.index, first);
+        // A member whose release is on its way has a domain, which the watch has yet to show.
+        let mut members = self.index.gang_of(first).into_iter().flat_map(|gang| self.index.pods(&gang.running));
+        if pinned.is_none() && topology.ours && horizon == Horizon::Now && members.any(|it| it.releasing.is_some()) {
+            return None;
+        }
         let mut domains: BTreeMap<&Name, Vec<Vec<Loaded<'_>>>> = BTreeMap::new();
         for (shape, nodes) in candidates.into_iter().enumerate() {
             for loaded in nodes {

@@ -233,6 +233,8 @@ impl World {
             ("event", _) => victims.read_event(&request.body, &self.pod_ids),
             ("expire", Some(id)) => self.expire(id),
             ("refused", Some(id)) => self.confirm_refusal(id),
+            // The claim of a Job that has ended.
+            ("delete", None) => {}
             _ if TAKE_BACK.contains(&what) => {
                 fate = self.spring_trap();
                 self.aim_at(what, name, pod, victims);

@@ -142,10 +142,16 @@ impl World {
             if self.now < progress.heard + patience || has_leavers {
                 let is_present = |pod: &Pod| self.has_done_its_work(pod) || (pod.is_active() && self.is_charged(pod));
                 let each = progress.largest + Size(0, 0, (work.claims != Claims::None).into());
+                // A new process takes a pod that it finds leaving for lost, though its replacement may run already.
+                let may_be_doubled =
+                    work.owner == Owner::Service && self.now < self.last_restart + work.grace + patience;
                 // A rollout deletes a pod whose successor runs already, which looks like any other loss. And a
                 // pod that was shrunk leaves too little room for its replacement to take over.
-                let present =
-                    if work.revision > 0 || progress.was_shrunk { 0 } else { self.shown_of(index, is_present).len() };
+                let present = if work.revision > 0 || progress.was_shrunk || may_be_doubled {
+                    0
+                } else {
+                    self.shown_of(index, is_present).len()
+                };
                 held = held + (present..size as usize + work.revision as usize).map(|_| each).sum();
             }
         }

@@ -50,7 +50,10 @@ impl World {
             owed.extend(claims.map(|(id, time)| (("guarantee withheld", id), time)));
         }
         let holds = self.shown.select(|pod| self.must_be_taken_back(pod));
-        owed.extend(holds.iter().map(|pod| (("endless hold", pod.id), self.shown.queues[pod.queue].start_timeout)));
+        // A gang's time runs from the arrival of the member that has waited longest.
+        let waits = |other: &Pod| other.is_active() && !self.is_charged(other);
+        let timed = |pod: &Pod| pod.node.and(self.shown_of(pod.work, waits).first().map(|it| it.id)).unwrap_or(pod.id);
+        owed.extend(holds.iter().map(|pod| (("endless hold", timed(pod)), self.shown.queues[pod.queue].start_timeout)));
 
         let earlier = std::mem::take(&mut self.clocks.deadlines);
         for (debt, time) in owed {
@@ -146,6 +149,14 @@ impl World {
         let may_be_claimed = self.shown.pool_of(pod.queue).reclaim_after.is_some() && self.works.iter().any(may_claim);
         // kube-scheduler may give the node to a pod that was released long ago.
         let has_rivals = self.shown.pool_of(pod.queue).live && !self.shown.ids(Pod::is_unplaced).is_empty();
+        // Other work that has started has as good a right to it.
+        let has_started = |it: &Pod| match self.work_of(it).gang {
+            Some(_) => self.has_started(it.work),
+            None => self.work_of(it).owner == Owner::Service && self.works[it.work].has_lost_a_pod,
+        };
+        let is_rival =
+            |it: &Pod| self.shown.share_a_pool(pod.queue, it.queue) && it.is_active() && it.gated && has_started(it);
+        let has_rivals = has_rivals || !self.shown.ids(is_rival).is_empty();
         let is_owed = is_owed && !(is_borrowed && may_be_claimed) && !has_rivals;
         let (before, take_backs) = (self.shown_of(pod.work, Pod::is_running).len(), self.count("reclaim"));
 

@@ -74,8 +74,11 @@ impl World {
             && self.is_surely_unblocked(pod.queue, head, backlogs);
         // In a live pool, only the room that is free on the head's own nodes is kept, and they could be any.
         let has_its_room = |(node, free): &(Node, u32)| *free >= node.cpus.min(head.size.0);
+        let is_alone = shown.peers(pod.queue).all(|peer| peer == pod.queue || backlogs[peer].units.is_empty());
         let is_all_kept = !pool.live
-            || (self.arriving_cpus(pod.queue) == 0 && self.free(pod.queue, |_| true).iter().all(has_its_room));
+            || (is_alone
+                && self.arriving_cpus(pod.queue) == 0
+                && self.free(pod.queue, |_| true).iter().all(has_its_room));
         if position > 0 && has_reserved && is_all_kept {
             let crowds = |within: &dyn Fn(usize) -> bool, cap| {
                 let used = shown.total(|other| within(other.queue) && self.is_surely_charged(other));
@@ -146,7 +149,8 @@ impl World {
         let due = self.shown.queues[pod.queue].max_wait.map_or(Duration::MAX, |most| pod.arrival + most);
         let may_fail = self.now >= due && !self.is_charged(pod) && work.owner != Owner::Service;
         require!(may_fail, "early failure: p{id} was not waiting, or not for maxWait");
-        let own = self.shown_of(pod.work, Pod::is_running);
+        let was_released_in_time = |other: &Pod| self.expected.get(&other.id).is_none_or(|at| *at < due);
+        let own = self.shown_of(pod.work, |other| other.is_running() && was_released_in_time(other));
         let ran_in_time = self.works[pod.work].seen_running.is_some_and(|since| since < due);
         let waits_for_its_own = work.owner == Owner::Job && work.gang.is_none() && !own.is_empty() && ran_in_time;
         require!(!waits_for_its_own, "failed behind its own: p{id} waited while p{} ran", own[0].id);

@@ -81,7 +81,10 @@ impl World {
     fn may_be_stopped(&self, pod: &Pod, victims: &Victims) -> Result<(), String> {
         let (id, work, pool) = (pod.id, self.work_of(pod), self.shown.pool_of(pod.queue));
         require!(work.is_remade() || pool.reclaim_bare, "bare victim: nothing would make p{id} again");
-        let is_whole = self.fellows(pod).iter().all(|fellow| victims.pods.contains_key(&fellow.id));
+        let is_whole = self
+            .fellows(pod)
+            .iter()
+            .all(|it| victims.pods.contains_key(&it.id) || !self.truth.pods.contains_key(&it.id));
         require!(is_whole || victims.is_disturbed, "split victim: p{id} goes without the rest of its gang");
 
         let skips_budget =
@@ -127,7 +130,9 @@ impl World {
             "no claimant: none within a guarantee has waited {after:?}"
         );
 
-        let charged = shown.total(|other| other.queue == pod.queue && other.is_active() && self.is_charged(other)).0;
+        // The victims may have been chosen just before a refusal came in.
+        let was_charged = |other: &Pod| self.is_charged(other) || self.refused.get(&other.id) == Some(&self.now);
+        let charged = shown.total(|other| other.queue == pod.queue && other.is_active() && was_charged(other)).0;
         let own: Vec<_> = reclaimed.iter().filter(|other| other.queue == pod.queue).collect();
         // Every victim but the last must leave the queue over its guarantee.
         let whole = |victim: &Pod| {
@@ -167,7 +172,8 @@ impl World {
         let on_nodes = needed.0 + self.arriving_cpus(pod.queue);
         let a_node_has_room =
             !pool.live || self.free(pod.queue, |other| !goes(other)).iter().any(|(_, free)| *free >= on_nodes);
-        (staying + needed).within(pool.capacity) && a_node_has_room
+        let may_need_its_rack = pool.live && claimants.iter().any(|claimant| self.work_of(claimant).in_one_rack);
+        (staying + needed).within(pool.capacity) && a_node_has_room && !may_need_its_rack
     }
 
     /// A Job's count of failures holds only pods that something other than a take-back has ended.
