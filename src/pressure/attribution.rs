@@ -19,6 +19,7 @@ pub struct Usage {
     pub capacity: u64,
     /// The page cache included.
     pub used: u64,
+    pub cache: u64,
     /// Free, or in files that have not been used lately.
     pub available: u64,
     pub major_faults: Option<u64>,
@@ -33,6 +34,8 @@ pub struct PodUsage {
     pub working_set: u64,
     /// The files that it has in memory.
     pub cache: u64,
+    /// The part of that which it has read more than once lately.
+    pub active_cache: u64,
     /// Dated, as a pod's figures are refreshed at other times than the node's.
     pub major_faults: Option<(Moment, u64)>,
     pub cores: f64,
@@ -48,7 +51,8 @@ impl PodUsage {
         Self {
             id: pod.id(),
             working_set: memory.working_set_bytes.unwrap_or(0),
-            cache: memory.usage_bytes.unwrap_or(0).saturating_sub(memory.rss_bytes.unwrap_or(0)),
+            cache: memory.cache(),
+            active_cache: memory.working_set_bytes.unwrap_or(0).saturating_sub(memory.rss_bytes.unwrap_or(0)),
             major_faults: memory.time.zip(memory.major_page_faults),
             cores: pod.cpu.and_then(Block::cores).unwrap_or(0.0),
             waits: waits(pod.memory).max(waits(pod.io)),

@@ -15,8 +15,12 @@ const MANY_FAULTS: f64 = 50.0;
 const CACHE_KEPT: f64 = 0.75;
 /// Of the node's memory, a smaller loss of cache means nothing.
 const LEAST_LOSS: f64 = 0.02;
+/// A pod with this share of its cache in active use reads its files again. A stream has about a hundredth.
+const REREAD: f64 = 0.2;
+/// While a node is calm, the peak of its cache fades by this factor with each sample.
+const FADE: f64 = 0.9;
 /// The percent of time for which such a pod waits for disk or memory.
-const WAITS: f64 = 0.5;
+const WAITS: f64 = 0.2;
 /// Streaming stalls a node only once it has filled this share of the memory.
 const FULL: f64 = 0.8;
 /// With less than this share of the memory available, a shortage is too likely to overrule the stall. With more, a pod that has
@@ -72,6 +76,13 @@ struct PodHistory {
 }
 
 impl PodHistory {
+    /// Pods are not read while their node is calm. So one that rereads its files is taken to have lost as much of its cache as
+    /// the node has.
+    fn at_first_pressure(pod: &PodUsage, node_lost_by: f64) -> Self {
+        let rereads = pod.active_cache as f64 >= pod.cache as f64 * REREAD;
+        Self { most_cache: if rereads { (pod.cache as f64 * node_lost_by) as u64 } else { 0 }, ..Self::default() }
+    }
+
     fn is_starved(&mut self, pod: &PodUsage, node_bytes: u64, is_full_of_files: bool) -> bool {
         self.most_cache = self.most_cache.max(pod.cache);
         let faults = self.faults.update(pod.major_faults).unwrap_or(0.0);
@@ -85,6 +96,7 @@ impl PodHistory {
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     faults: Rate,
+    cache_when_calm: f64,
     pods: HashMap<Id, PodHistory>,
 }
 
@@ -95,8 +107,12 @@ impl Evidence {
         let share = |bytes: u64| bytes as f64 / usage.capacity.max(1) as f64;
         let is_full_of_files = share(usage.used) >= FULL && share(usage.available) >= PLENTY;
         let mut is_starved = false;
+        if usage.pods.is_empty() {
+            self.cache_when_calm = (self.cache_when_calm * FADE).max(usage.cache as f64);
+        }
+        let lost_by = if before.is_empty() { self.cache_when_calm / usage.cache.max(1) as f64 } else { 0.0 };
         for pod in &usage.pods {
-            let mut history = before.remove(&pod.id).unwrap_or_default();
+            let mut history = before.remove(&pod.id).unwrap_or_else(|| PodHistory::at_first_pressure(pod, lost_by));
             is_starved |= history.is_starved(pod, usage.capacity, is_full_of_files);
             self.pods.insert(pod.id.clone(), history);
         }
@@ -106,6 +122,37 @@ impl Evidence {
             Finding::Streaming
         } else {
             Finding::Inconclusive
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pressure::attribution::Usage;
+
+    #[test]
+    fn a_loss_of_cache_before_the_pods_were_read_counts_for_a_pod_that_rereads() {
+        let pod = |active_cache| PodUsage {
+            id: Id::default(),
+            working_set: active_cache,
+            cache: 200,
+            active_cache,
+            major_faults: None,
+            cores: 0.0,
+            waits: 2.0,
+            at_limit: false,
+        };
+        let sample = |cache, pods| {
+            let usage = Usage { capacity: 1000, used: 900, available: 200, cache, pods, ..Usage::default() };
+            Sample { usage, ..Sample::default() }
+        };
+        for (cache_before, active_cache, want) in
+            [(600, 80, Finding::Starved), (600, 2, Finding::Inconclusive), (300, 80, Finding::Inconclusive)]
+        {
+            let mut evidence = Evidence::default();
+            evidence.weigh(&sample(cache_before, Vec::new()));
+            assert_eq!(evidence.weigh(&sample(300, vec![pod(active_cache)])), want);
         }
     }
 }

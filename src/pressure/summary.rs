@@ -108,6 +108,10 @@ pub(super) struct Block {
 }
 
 impl Block {
+    pub fn cache(self) -> u64 {
+        self.usage_bytes.unwrap_or(0).saturating_sub(self.rss_bytes.unwrap_or(0))
+    }
+
     pub fn cores(self) -> Option<f64> {
         self.usage_nano_cores.map(|nanos| nanos as f64 / 1e9)
     }
@@ -225,6 +229,7 @@ fn complete(node: Node, json: &str, pods_above: f64) -> Result<Sample, Unusable>
     let usage = Usage {
         capacity: available_bytes.unwrap_or(0).saturating_add(working_set_bytes.unwrap_or(0)),
         used: usage_bytes.unwrap_or(0),
+        cache: blocks[1].cache(),
         available: available_bytes.unwrap_or(0),
         major_faults: major_page_faults,
         cores: blocks[0].cores(),
