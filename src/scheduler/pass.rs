@@ -217,7 +217,7 @@ impl Heads {
     }
 }
 
-/// A guaranteed service's replacement, whose room a claim from before its arrival would otherwise take.
+/// A guaranteed replacement, in a service or a gang, whose room a claim from before its arrival would otherwise take.
 fn next_owed_replacement(trial: &mut Trial<'_>, inputs: &Inputs<'_>) -> Option<Pick> {
     if inputs.nominations.is_empty() {
         return None;
@@ -225,7 +225,7 @@ fn next_owed_replacement(trial: &mut Trial<'_>, inputs: &Inputs<'_>) -> Option<P
     let index = trial.index;
     for (id, lines) in inputs.backlog.queues_of(trial.scope).filter(|(id, _)| !is_paused(index, id)) {
         let (guarantee, used) = (&rules_of(index, id).guarantee, &usage_of(index, id).totals.used);
-        for unit in lines.ahead.iter().take(MOST_RESERVING).filter(|unit| unit.precedence == Precedence::Replacement) {
+        for unit in lines.ahead.iter().take(MOST_RESERVING).filter(|unit| unit.precedence != Precedence::Rollout) {
             if is_guaranteed(guarantee, &used.clone().plus(&unit.cost), &unit.cost)
                 && let Ok(placement) = trial.fit(unit, Horizon::Now)
             {
@@ -251,8 +251,9 @@ fn next_claim(trial: &mut Trial<'_>, inputs: &Inputs<'_>) -> Option<Pick> {
                 return Some((unit.clone(), placement));
             }
         }
-        // One of its nodes may have closed since.
-        if trial.needs_nodes(unit) && !trial.still_fits(unit, placement, Horizon::AllEnded) {
+        // It may have grown since, or one of its nodes may have closed.
+        let has_lost_a_node = trial.needs_nodes(unit) && !trial.still_fits(unit, placement, Horizon::AllEnded);
+        if has_lost_a_node || trial.fit_sums(unit, Horizon::AllEnded).is_err() {
             continue;
         }
         let reservation = Arc::new(trial.reservation_for(unit, placement));
