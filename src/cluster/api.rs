@@ -18,7 +18,7 @@ use crate::{
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_ERROR: usize = 1 << 20;
 /// A page is held whole while it is read, so its length follows the size of the items so far.
-const PAGE_BYTES: usize = 3 << 19;
+const PAGE_BYTES: usize = 1 << 20;
 const PAGE_ITEMS: (usize, usize) = (20, 500);
 const FIRST_PAGE: usize = 100;
 
@@ -132,8 +132,9 @@ impl Api {
         mut each: impl FnMut(&Page<'_>),
     ) -> Result<String, CallError> {
         let join = if collection.contains('?') { '&' } else { '?' };
-        // All pages share one buffer, since the allocator is slow to give large blocks back.
-        let (mut rest, mut limit, mut buffer) = (String::new(), FIRST_PAGE, Vec::new());
+        let (mut rest, mut limit) = (String::new(), FIRST_PAGE);
+        // All pages share one buffer that seldom grows, since the allocator is slow to give large blocks back.
+        let mut buffer = Vec::with_capacity(2 * PAGE_BYTES);
         loop {
             let path = format!("{collection}{join}limit={limit}{rest}");
             tokio::time::timeout(timeout, self.read_into(&path, &mut buffer)).await.or(Err(CallError::TimedOut))??;

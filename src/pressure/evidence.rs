@@ -106,7 +106,7 @@ impl Evidence {
         let faults = self.faults.update(usage.major_faults.map(|count| (sample.time, count)));
         let share = |bytes: u64| bytes as f64 / usage.capacity.max(1) as f64;
         let is_full_of_files = share(usage.used) >= FULL && share(usage.available) >= PLENTY;
-        let mut is_starved = false;
+        let (mut is_starved, mut self_inflicted) = (false, 0.0);
         if usage.pods.is_empty() {
             self.cache_when_calm = (self.cache_when_calm * FADE).max(usage.cache as f64);
         }
@@ -114,11 +114,12 @@ impl Evidence {
         for pod in &usage.pods {
             let mut history = before.remove(&pod.id).unwrap_or_else(|| PodHistory::at_first_pressure(pod, lost_by));
             is_starved |= history.is_starved(pod, usage.capacity, is_full_of_files);
+            self_inflicted += history.faults.a_second.filter(|_| pod.at_limit).unwrap_or(0.0);
             self.pods.insert(pod.id.clone(), history);
         }
         if is_starved {
             Finding::Starved
-        } else if is_full_of_files && faults.is_some_and(|faults| faults < MANY_FAULTS) {
+        } else if is_full_of_files && faults.is_some_and(|faults| faults - self_inflicted < MANY_FAULTS) {
             Finding::Streaming
         } else {
             Finding::Inconclusive

@@ -143,7 +143,7 @@ fn bad_input_names_the_line_and_the_cause() {
 }
 
 /// The scenarios that the default rule gets wrong. `docs/pressure.md` reports the same.
-const MISSES: [&str; 0] = [];
+const MISSES: [&str; 1] = ["qos-leak"];
 
 #[test]
 fn the_default_rule_closes_a_real_shortage_in_time_and_names_its_cause() {

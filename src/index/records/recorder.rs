@@ -101,6 +101,18 @@ impl Recorder {
         }
     }
 
+    fn share_profile(&mut self, mut profile: Profile) -> Arc<Profile> {
+        if let Some(known) = self.profiles.values.get(&profile) {
+            return known.clone();
+        }
+        let of_owner =
+            profile.owner.iter_mut().flat_map(|it| [&mut it.api_version, &mut it.kind, &mut it.name, &mut it.uid]);
+        for name in of_owner.chain(&mut profile.pool).chain(&mut profile.workload) {
+            *name = self.names.share(name.clone());
+        }
+        self.profiles.share(profile)
+    }
+
     pub fn record(&mut self, pod: &Pod) -> PodRecord {
         let (meta, spec, conditions) = (pod.meta(), &pod.spec, &pod.status.conditions);
         let (own, common): (Vec<_>, Vec<_>) =
@@ -114,7 +126,7 @@ impl Recorder {
         let released = time(meta, names::RELEASED_AT)
             .map(|at| Released { at, with: time(meta, names::RELEASED_WITH).unwrap_or(Moment::NEVER) });
         let scheduled = conditions.of("PodScheduled").filter(|_| pod.node_name().is_none());
-        let profile = self.profiles.share(profile(pod, labels));
+        let profile = self.share_profile(profile(pod, labels));
         let is_movable = profile.is_remade && profile.gang.is_none() && !has_ended(pod);
         let may_need_a_node = pod.node_name().is_none() || is_movable;
         let requests = charge::requests(pod);
