@@ -90,7 +90,8 @@ fn a_limit_that_was_cut_does_not_outlast_its_cause() {
 
 #[test]
 fn a_hold_ends_with_the_service_the_policy_or_the_readings() {
-    let ends: [(&str, fn(&mut Fleet) -> Vec<String>); 4] = [
+    type End = fn(&mut Fleet) -> Vec<String>;
+    let ends: [(&str, End); 4] = [
         ("the service goes", |fleet| fleet.cluster.delete("Pod", "web0")),
         ("the policy goes", |fleet| fleet.cluster.delete("PressurePolicy", "all")),
         ("the kubelet falls silent", |fleet| {

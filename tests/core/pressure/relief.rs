@@ -113,7 +113,8 @@ fn an_eviction_waits_for_whatever_stands_in_its_way() {
     fn cordon(fleet: &mut Fleet, on: bool) {
         ["n1", "n2"].iter().for_each(|node| fleet.cluster.edit("Node", node, json!({"spec": {"unschedulable": on}})));
     }
-    let obstacles: [(&str, fn(&mut Fleet, bool)); 3] = [
+    type Switch = fn(&mut Fleet, bool);
+    let obstacles: [(&str, Switch); 3] = [
         ("PodDisruptionBudget careful", |fleet, on| fleet.cluster.put(budget(u32::from(!on)))),
         ("most nodes are stalled", |fleet, on| {
             fleet.readings[1] = if on { Reading::stalled() } else { Reading::calm() }
