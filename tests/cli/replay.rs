@@ -150,7 +150,7 @@ fn the_default_rule_closes_a_real_shortage_in_time_and_names_its_cause() {
     let (labels, mut misses, mut count) = (recording("scenarios/labels.csv"), Vec::new(), 0);
     for row in labels.lines().skip(1) {
         let [name, _, shortage_from, cause, ..] = row.split(',').collect::<Vec<_>>()[..] else { panic!("{row}") };
-        let first = replay(recording(&format!("scenarios/{name}.jsonl")), &[])["closed"][0].take();
+        let first = replay(recording(&format!("scenarios/{name}.jsonl")), &[])["closed"][0].clone();
         let is_right = match shortage_from.parse::<u64>() {
             Ok(start) => first["from"].as_u64().is_some_and(|at| at <= start + 90) && first["causes"][0] == cause,
             Err(_) => first.is_null(),
