@@ -52,8 +52,13 @@ impl World {
         let holds = self.shown.select(|pod| self.must_be_taken_back(pod));
         // A gang's time runs from the arrival of the member that has waited longest.
         let waits = |other: &Pod| other.is_active() && !self.is_charged(other);
-        let timed = |pod: &Pod| pod.node.and(self.shown_of(pod.work, waits).first().map(|it| it.id)).unwrap_or(pod.id);
-        owed.extend(holds.iter().map(|pod| (("endless hold", timed(pod)), self.shown.queues[pod.queue].start_timeout)));
+        for pod in holds {
+            let debt = match pod.node.and(self.shown_of(pod.work, waits).first()) {
+                Some(member) => ("endless hold: a member waits", member.id),
+                None => ("endless hold", pod.id),
+            };
+            owed.push((debt, self.shown.queues[pod.queue].start_timeout));
+        }
 
         let earlier = std::mem::take(&mut self.clocks.deadlines);
         for (debt, time) in owed {
