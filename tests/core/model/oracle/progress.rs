@@ -164,6 +164,8 @@ impl World {
         let has_rivals = has_rivals || !self.shown.ids(is_rival).is_empty();
         let is_owed = is_owed && !(is_borrowed && may_be_claimed) && !has_rivals;
         let (before, take_backs) = (self.shown_of(pod.work, Pod::is_running).len(), self.count("reclaim"));
+        // A gang that lacks another member too needs room for both at once.
+        let is_owed = is_owed && work.gang.is_none_or(|size| before >= size as usize);
 
         self.note("replace", format!("p{id}"));
         self.delete_pod(id, false);
