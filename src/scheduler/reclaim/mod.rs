@@ -180,7 +180,7 @@ fn make_room<'a>(
             Err(Misfit::Pool(_) | Misfit::Nodes) => {
                 let patience = unit.since + after + STALL_PATIENCE;
                 let overrides_at = spec.override_disruption_budgets_after.map(|after| unit.since + after.0);
-                if patience > index.now() && fits_once_stalls_clear(&mut search.trial, unit) {
+                if patience > index.now() && search.trial.fits_once_calm(unit) {
                     outcome.due_at(patience);
                     None
                 } else {
@@ -221,12 +221,4 @@ fn let_leave(trial: &mut Trial<'_>, most_grace: Duration) -> Vec<PodKey> {
         }
     }
     lingering
-}
-
-fn fits_once_stalls_clear(trial: &mut Trial<'_>, unit: &Unit) -> bool {
-    let start = trial.checkpoint();
-    trial.reopen(trial.stalled_nodes().collect());
-    let fits = trial.without_pressure(|trial| trial.fit(unit, Horizon::Now).is_ok());
-    trial.roll_back(start);
-    fits
 }

@@ -121,11 +121,13 @@ impl Trial<'_> {
         unit.shapes.iter().any(|shape| self.blocked_nodes(shape, false).any(is_on_ramp))
     }
 
-    /// For a unit that does not fit: whether it would, if no node were closed or held back for pressure.
+    /// For a unit that does not fit: whether pressure holds it, and nothing else does.
     pub fn waits_for_pressure_alone(&mut self, unit: &Unit) -> bool {
-        if self.heeds(unit) == Heeds::Nothing {
-            return false;
-        }
+        self.heeds(unit) != Heeds::Nothing && self.fits_once_calm(unit)
+    }
+
+    /// Whether the unit would fit now, if no node were closed or held back for pressure.
+    pub fn fits_once_calm(&mut self, unit: &Unit) -> bool {
         let start = self.checkpoint();
         self.reopen(self.stalled_nodes().collect());
         let would_fit = self.without_pressure(|trial| trial.fit(unit, Horizon::Now).is_ok());
