@@ -736,6 +736,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: The part of the pool that this queue gets first, and may reclaim.
+                maxProperties: 256
                 type: object
               launcherShare:
                 description: >-
@@ -800,6 +801,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: "ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited."
+                maxProperties: 256
                 type: object
               selector:
                 description: The pods that must use this queue, whatever their label says.
@@ -873,6 +875,7 @@ spec:
                 description: >-
                   How far over the quota a pod may go that replaces a running pod of its own
                   workload, as in a rollout.
+                maxProperties: 256
                 type: object
               weight:
                 default: 1.0
@@ -887,6 +890,12 @@ spec:
           status:
             nullable: true
             properties:
+              bypassed:
+                description: "In a best-effort namespace: how many of its running pods started without queueing."
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               head:
                 description: The unit that is next.
                 nullable: true
@@ -999,6 +1008,12 @@ spec:
         - spec
         title: Queue
         type: object
+        x-kubernetes-validations:
+        - message: >-
+            a Queue's name goes into a label of its pods, so it may have at most 63
+            characters
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || size(self.metadata.name) <= 63
     served: true
     storage: true
     subresources:
@@ -1059,6 +1074,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: A fixed cap, in the keys of a Queue's quota.
+                maxProperties: 256
                 nullable: true
                 type: object
               elastic:
@@ -1392,6 +1408,11 @@ rules:
   resources: [leases]
   resourceNames: [stallgate]
   verbs: [get, update]
+# The policy stallgate-own-account narrows this to the two annotations that the fence reads.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  resourceNames: [stallgate]
+  verbs: [get, patch]
 - apiGroups: [""]
   resources: [serviceaccounts/token]
   resourceNames: [stallgate-stats]
@@ -1521,6 +1542,8 @@ metadata:
   labels:
     app.kubernetes.io/name: stallgate
   annotations:
+    # AKS would otherwise rewrite each namespaceSelector, and the next `helm upgrade` would fail with a conflict.
+    admissions.enforcer/disabled: "true"
     cert-manager.io/inject-ca-from: stallgate-system/stallgate
 webhooks:
 - name: enabled.mutate.stallgate.dev
@@ -1534,12 +1557,11 @@ webhooks:
       port: 443
   failurePolicy: Fail
   timeoutSeconds: 10
-  # A later webhook may add a container, or drop the gate.
-  reinvocationPolicy: IfNeeded
   namespaceSelector:
-    matchLabels:
-      stallgate.dev/enabled: "true"
     matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true"]
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","stallgate-system"]
@@ -1551,6 +1573,8 @@ webhooks:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
   - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  # A later webhook may add a container, or drop the gate.
+  reinvocationPolicy: IfNeeded
 - name: audit.mutate.stallgate.dev
   admissionReviewVersions: [v1]
   sideEffects: None
@@ -1562,12 +1586,11 @@ webhooks:
       port: 443
   failurePolicy: Ignore
   timeoutSeconds: 2
-  # A later webhook may add a container, or drop the gate.
-  reinvocationPolicy: IfNeeded
   namespaceSelector:
-    matchLabels:
-      stallgate.dev/enabled: "audit"
     matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["audit"]
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","stallgate-system"]
@@ -1579,6 +1602,63 @@ webhooks:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
   - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  # A later webhook may add a container, or drop the gate.
+  reinvocationPolicy: IfNeeded
+- name: best-effort.mutate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /mutate
+      port: 443
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["best-effort"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  # A later webhook may add a container, or drop the gate.
+  reinvocationPolicy: IfNeeded
+- name: fail-open.mutate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /mutate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["best-effort"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+  # A later webhook may add a container, or drop the gate.
+  reinvocationPolicy: IfNeeded
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -1587,6 +1667,8 @@ metadata:
   labels:
     app.kubernetes.io/name: stallgate
   annotations:
+    # AKS would otherwise rewrite each namespaceSelector, and the next `helm upgrade` would fail with a conflict.
+    admissions.enforcer/disabled: "true"
     cert-manager.io/inject-ca-from: stallgate-system/stallgate
 webhooks:
 - name: enabled.validate.stallgate.dev
@@ -1601,9 +1683,10 @@ webhooks:
   failurePolicy: Fail
   timeoutSeconds: 10
   namespaceSelector:
-    matchLabels:
-      stallgate.dev/enabled: "true"
     matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true"]
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","stallgate-system"]
@@ -1629,9 +1712,10 @@ webhooks:
   failurePolicy: Ignore
   timeoutSeconds: 2
   namespaceSelector:
-    matchLabels:
-      stallgate.dev/enabled: "audit"
     matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["audit"]
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","stallgate-system"]
@@ -1645,6 +1729,59 @@ webhooks:
   - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
   - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/resize]}
   - {operations: [CREATE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+- name: best-effort.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["best-effort"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+  - {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/resize]}
+  - {operations: [CREATE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+- name: fail-open.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["best-effort"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: not-a-kubelet
+    expression: >-
+      !(request.userInfo.username.startsWith('system:node:') && 'system:nodes' in request.userInfo.groups)
+  rules:
+  - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
 # Every Binding in the cluster passes here, so it fails open, and soon.
 - name: placement.validate.stallgate.dev
   admissionReviewVersions: [v1]
@@ -1749,13 +1886,16 @@ metadata:
     app.kubernetes.io/name: stallgate
 spec:
   failurePolicy: Fail
-  paramKind: {apiVersion: coordination.k8s.io/v1, kind: Lease}
+  # The replicas copy the Lease's holder onto their ServiceAccount, a kind that the API server always watches. It would stop watching
+  # Leases for good once no binding named them, and after a restart it is slow to find a custom resource.
+  paramKind: {apiVersion: v1, kind: ServiceAccount}
   # A parameter that cannot be loaded fails every matching request, whoever sends it. So match only where quota applies.
   matchConstraints:
     namespaceSelector:
-      matchLabels:
-        stallgate.dev/enabled: "true"
       matchExpressions:
+      - key: stallgate.dev/enabled
+        operator: In
+        values: ["true","best-effort"]
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: ["kube-system","stallgate-system"]
@@ -1764,14 +1904,13 @@ spec:
   matchConditions:
   - name: is-refused
     expression: >-
-      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !((!oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') || (object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') != '' && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == params.spec.?holderIdentity.orValue('')) || (object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('').matches('^[0-9]{1,18}$') && int(object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')) > int(params.metadata.resourceVersion))))
+      ((request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || (request.dryRun && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == 'a former leader')) && !(((object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') != '' && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == params.metadata.?annotations[?'stallgate.dev/leader'].orValue('')) || (object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('').matches('^[0-9]{1,18}$') && int(object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')) > int(params.metadata.?annotations[?'stallgate.dev/lease-version'].orValue('0')))))
   validations:
-  # The last arm: the API server's cached Lease is older than the releaser's term, so it is the cache that is stale.
+  # The second arm: the copy is older than the releaser's term, so it is the copy that is behind.
   - expression: >-
-      !oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
-      || object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
-      || (object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') != '' && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == params.spec.?holderIdentity.orValue(''))
-      || (object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('').matches('^[0-9]{1,18}$') && int(object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')) > int(params.metadata.resourceVersion))
+      (object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') != '' && object.metadata.?annotations[?'stallgate.dev/released-by'].orValue('') == params.metadata.?annotations[?'stallgate.dev/leader'].orValue(''))
+      || (object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('').matches('^[0-9]{1,18}$')
+      && int(object.metadata.?annotations[?'stallgate.dev/released-term'].orValue('')) > int(params.metadata.?annotations[?'stallgate.dev/lease-version'].orValue('0')))
     reason: Forbidden
     message: only the replica that holds the Lease may release a pod
 ---
@@ -1789,7 +1928,7 @@ spec:
   matchConditions:
   - name: is-refused
     expression: >-
-      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
   validations:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
@@ -1808,15 +1947,15 @@ spec:
     message: >-
       stallgate may take a Job's tracking finalizer off only a pod that it marks as preempted, and put it back only as it
       removes that mark
-  # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
+  # The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed, and a deadline only be shortened.
   - expression: >-
-      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
+      [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
       && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))
       && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))
     reason: Forbidden
     message: >-
-      of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it; and it may add
-      a toleration of its own taint
+      of a pod's spec, stallgate may only lift its own gate, and narrow the placement and deadline of a pod that has it;
+      and it may add a toleration of its own taint
   - expression: >-
       object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
       || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
@@ -1826,7 +1965,7 @@ spec:
   # Undoing this is allowed anywhere: a namespace may opt out while a pod is marked.
   - expression: >-
       !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([]))))
-      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') in ['true', 'best-effort']
       || (object.metadata.?annotations[?'stallgate.dev/moved'].hasValue() && !(request.namespace in ['kube-system', 'stallgate-system']))
     reason: Forbidden
     message: stallgate may mark pods as preempted only in enabled namespaces, or to relieve a node
@@ -1902,7 +2041,7 @@ spec:
   # Resuming is allowed anywhere: a namespace may opt out while a Job is suspended.
   - expression: >-
       !object.spec.?suspend.orValue(false) || oldObject.spec.?suspend.orValue(false)
-      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') in ['true', 'best-effort']
     reason: Forbidden
     message: stallgate may suspend Jobs only in enabled namespaces
 ---
@@ -1927,14 +2066,14 @@ spec:
   validations:
   - expression: >-
       request.kind.kind != 'Eviction'
-      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'
+      || namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') in ['true', 'best-effort']
       || (object.metadata.?annotations[?'stallgate.dev/relief'].hasValue() && !(request.namespace in ['kube-system', 'stallgate-system']))
     reason: Forbidden
     message: stallgate may evict pods only in enabled namespaces, or to relieve a node
   # For a pod whose PodDisruptionBudget has been overridden, and would refuse an eviction.
   - expression: >-
       request.kind.kind != 'Pod'
-      || (oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true')
+      || (oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') in ['true', 'best-effort'])
     reason: Forbidden
     message: stallgate may delete only pods that it has marked as preempted, in enabled namespaces
   - expression: >-
@@ -1955,6 +2094,55 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: stallgate-own-account
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], resourceNames: [stallgate]}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: >-
+      [[dyn(object), dyn(oldObject)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'metadata' || m[0][?k] == m[1][?k])))
+      && [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['stallgate.dev/leader', 'stallgate.dev/lease-version'] || m[0][?k] == m[1][?k])))
+    reason: Forbidden
+    message: of its ServiceAccount, stallgate may change only the two annotations that name its leader
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: stallgate-own-webhooks
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - operations: [UPDATE]
+      apiGroups: [admissionregistration.k8s.io]
+      apiVersions: [v1]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  validations:
+  - expression: >-
+      [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
+      && object.?webhooks.orValue([]).map(w, w.name) == oldObject.?webhooks.orValue([]).map(w, w.name)
+      && object.?webhooks.orValue([]).all(new, oldObject.webhooks.all(old, new.name != old.name
+      || ([[dyn(new), dyn(old)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'clientConfig' || m[0][?k] == m[1][?k])))
+      && [[dyn(new.clientConfig), dyn(old.clientConfig)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'caBundle' || m[0][?k] == m[1][?k]))))))
+    reason: Forbidden
+    message: of its webhook configurations, stallgate may change only each caBundle
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: stallgate-guard
   labels:
     app.kubernetes.io/name: stallgate
@@ -1962,9 +2150,10 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     namespaceSelector:
-      matchLabels:
-        stallgate.dev/enabled: "true"
       matchExpressions:
+      - key: stallgate.dev/enabled
+        operator: In
+        values: ["true","best-effort"]
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: ["kube-system","stallgate-system"]
@@ -1997,9 +2186,10 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     namespaceSelector:
-      matchLabels:
-        stallgate.dev/enabled: "true"
       matchExpressions:
+      - key: stallgate.dev/enabled
+        operator: In
+        values: ["true","best-effort"]
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: ["kube-system","stallgate-system"]
@@ -2025,9 +2215,10 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     namespaceSelector:
-      matchLabels:
-        stallgate.dev/enabled: "true"
       matchExpressions:
+      - key: stallgate.dev/enabled
+        operator: In
+        values: ["true"]
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: ["kube-system","stallgate-system"]
@@ -2060,9 +2251,10 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     namespaceSelector:
-      matchLabels:
-        stallgate.dev/enabled: "true"
       matchExpressions:
+      - key: stallgate.dev/enabled
+        operator: In
+        values: ["true","best-effort"]
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: ["kube-system","stallgate-system"]
@@ -2160,6 +2352,26 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  name: stallgate-own-account
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-account
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: stallgate-own-webhooks
+  labels:
+    app.kubernetes.io/name: stallgate
+spec:
+  policyName: stallgate-own-webhooks
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: stallgate-guard
   labels:
     app.kubernetes.io/name: stallgate
@@ -2178,6 +2390,7 @@ spec:
   validationActions: [Deny]
 ---
 # Catches a pod that a later webhook stripped of the gate, or that was made while the webhook was missing.
+# A best-effort namespace must take such a pod during an outage, so there the validating webhook makes this check.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:

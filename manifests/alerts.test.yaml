@@ -107,3 +107,18 @@ tests:
       exp_annotations:
         summary: stallgate's certificate expires within a week. Enabled namespaces then take no new pods.
         description: Renewal has failed, or a replica has refused the new pair. Its log says which.
+
+- name: Windows nodes are no fault, and an open fence and slow releases are
+  interval: 1m
+  input_series:
+  - {series: stallgate_leader, values: 1x20}
+  - {series: 'stallgate_nodes{state="Unknown"}', values: 2x20}
+  - {series: stallgate_nodes_not_linux, values: 2x20}
+  - {series: stallgate_fence_open, values: 1x20}
+  - {series: stallgate_release_timeout_seconds, values: 8x20}
+  promql_expr_test:
+  - expr: count by (alertname) (ALERTS{alertstate="firing"})
+    eval_time: 20m
+    exp_samples:
+    - {labels: '{alertname="StallgateFenceOpen"}', value: 1}
+    - {labels: '{alertname="StallgateReleasesSlow"}', value: 1}

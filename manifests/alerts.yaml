@@ -21,7 +21,7 @@ groups:
       description: "`stallgate nodes` names them, and `stallgate why node/NAME` the pods behind the pressure."
 
   - alert: StallgateNodesUnknown
-    expr: max(stallgate_nodes{state="Unknown"}) > 0
+    expr: max(stallgate_nodes{state="Unknown"}) - (max(stallgate_nodes_not_linux) or vector(0)) > 0
     for: 15m
     labels: {severity: warning}
     annotations:
@@ -59,6 +59,22 @@ groups:
     annotations:
       summary: Waiting will not help the head of queue {{ $labels.namespace }}/{{ $labels.queue }}, whose reason is {{ $labels.reason }}.
       description: "`stallgate queues -n {{ $labels.namespace }}` names the head, and `stallgate why` on it says what is in its way."
+
+  - alert: StallgateReleasesSlow
+    expr: max(stallgate_release_timeout_seconds) > 2
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: "Releases keep needing more time than usual, and now get {{ $value }} s."
+      description: "`stallgate doctor` names the webhooks that see updates of pods. One of them is probably slow."
+
+  - alert: StallgateFenceOpen
+    expr: max(stallgate_fence_open) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A former leader's late release would get through, and could exceed a quota.
+      description: Run `stallgate doctor`.
 
   # The gauge is 0 until a replica has loaded a certificate.
   - alert: StallgateCertificateExpiring

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Regenerates the CRDs from the Rust types, and both ready installs from the chart.
+# Regenerates the CRDs from the Rust types, and from the chart both ready installs and the options of `stallgate install`.
 # With --check it changes nothing, and fails if any is stale.
 # Needs helm. STALLGATE names a built binary to use instead of `cargo run`.
 set -euo pipefail
@@ -13,7 +13,7 @@ command -v helm > /dev/null || { echo "render.sh needs helm on PATH" >&2; exit 2
 
 fresh=$(mktemp -d)
 trap 'rm -rf "$fresh"' EXIT
-mkdir "$fresh/manifests" "$fresh/certs"
+mkdir -p "$fresh/manifests/options" "$fresh/certs"
 cp -R manifests/chart "$fresh/manifests/"
 
 if [[ -n "${STALLGATE-}" ]]; then
@@ -30,9 +30,13 @@ render() {
 }
 render > "$fresh/manifests/install.yaml"
 render --set tls.mode=cert-manager > "$fresh/certs/install-cert-manager.yaml"
+render --set kubelet.access=proxy --show-only templates/rbac-proxy.yaml > "$fresh/manifests/options/kubelet-proxy.yaml"
+render --set outage=hold --api-versions admissionregistration.k8s.io/v1/MutatingAdmissionPolicy \
+  --show-only templates/policies/hold.yaml --show-only templates/webhooks.yaml > "$fresh/manifests/options/outage-hold.yaml"
 
 status=0
-for file in manifests/chart/files/crds.yaml manifests/install.yaml certs/install-cert-manager.yaml; do
+for file in manifests/chart/files/crds.yaml manifests/install.yaml certs/install-cert-manager.yaml \
+  manifests/options/{kubelet-proxy,outage-hold}.yaml; do
   if [[ "${1-}" != --check ]]; then
     cp "$fresh/$file" "$file"
   elif ! diff -u "$file" "$fresh/$file"; then

@@ -1,8 +1,7 @@
 # Object names are fixed, since the server finds its objects by name: one install to a cluster.
 
 image:
-  # No image is published. Build one with `docker build -t localhost/stallgate:0.1.0 .`, then either load it
-  # onto the nodes, or push it to your registry and name it here.
+  # Build one with packaging/image.sh, then either load it onto the nodes, or push it to your registry and name it here.
   repository: localhost/stallgate
   tag: ""  # the chart's appVersion
   pullPolicy: IfNotPresent
@@ -15,6 +14,10 @@ createNamespace: false
 
 # Namespaces that no webhook covers, beside kube-system and stallgate's own. Add that of your network plugin.
 excludedNamespaces: []
+
+# What namespaces labelled stallgate.dev/enabled=true do with new pods while no replica runs.
+# refuse: their creation fails. hold: they are stored, and wait. That needs MutatingAdmissionPolicy, as in Kubernetes 1.36.
+outage: refuse
 
 tls:
   # self-managed | cert-manager | secret. See certs/README.md.

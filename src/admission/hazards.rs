@@ -3,7 +3,11 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{queueing, review::Request, verdict::Stop};
+use super::{
+    queueing,
+    review::Request,
+    verdict::{MOST_WARNINGS, Stop},
+};
 use crate::{
     api::{
         Name, charge,
@@ -181,6 +185,9 @@ fn differing_claims(group: &str, spec: &GroupSpec, pod: &Pod, warnings: &mut Vec
 
 fn missing_claims(site: &Site<'_>, claims: &[ClaimRef], warnings: &mut Vec<String>) -> Result<(), Stop> {
     for claim in claims {
+        if warnings.len() >= MOST_WARNINGS {
+            break;
+        }
         let id = |name: &Name| Id::new(site.namespace, name.clone());
         let (kind, name) = match (&claim.resource_claim_template_name, &claim.resource_claim_name) {
             (Some(name), _)

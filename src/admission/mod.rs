@@ -1,8 +1,10 @@
 //! Answers a review or an extender message from a view. Nothing here does IO, reads a clock or changes the index: a request
 //! that we allow may never be stored.
 
+mod annotations;
 mod extender;
 mod hazards;
+mod heading;
 mod mutate;
 mod placement;
 mod queueing;
@@ -13,6 +15,7 @@ mod verdict;
 
 use serde::Serialize;
 
+pub use self::heading::{HEADING_BYTES, Heading};
 use self::{
     review::Request,
     verdict::{Stop, Verdict},
@@ -42,6 +45,11 @@ impl Route {
         }
     }
 
+    /// Whether the API server calls it, and not the scheduler.
+    pub fn is_review(self) -> bool {
+        matches!(self, Self::Mutate | Self::Validate)
+    }
+
     pub fn at(path: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|route| route.path() == path)
     }
@@ -52,7 +60,7 @@ pub enum Outcome {
     Allowed,
     Patched,
     Refused,
-    /// Not a message that we can answer: the body is plain text, and the status 400.
+    /// Not a message that we can answer: the body says why in plain text, and the status is 400.
     Invalid,
 }
 
@@ -92,7 +100,9 @@ pub enum Message<'a> {
 
 impl<'a> Message<'a> {
     pub fn read(route: Route, body: &'a [u8]) -> Result<Self, Reply> {
-        shape::check(body).map_err(|why| Reply::invalid(&why))?;
+        let fix =
+            if route.is_review() { "make the object smaller" } else { "a scheduler must set nodeCacheCapable: true" };
+        shape::check(body).map_err(|why| Reply::invalid(&format!("{why}; {fix}")))?;
         let json = str::from_utf8(body).map_err(|error| Reply::invalid(&format!("the body is not JSON: {error}")))?;
         let message = match route {
             Route::Filter | Route::Prioritize => {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use super::{
+    annotations,
     review::Request,
     verdict::{Stop, Verdict},
 };
@@ -35,6 +36,10 @@ pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdic
     let (enablement, namespace) = view.selected_namespace(&request.namespace)?;
     if enablement == Enablement::Off {
         return Ok(());
+    }
+    if enablement == Enablement::On {
+        // The API server would refuse what we make of it, before `/validate` could say why.
+        annotations::must_leave_room(request)?;
     }
     let site = Site::new(view, &request.namespace, namespace);
 
@@ -118,10 +123,18 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
         return Ok(());
     }
     let meta = pod.meta();
-    let (id, queue, unqueued) = match site.view.route(site.namespace, meta.labels(), None)? {
-        Route::To(id, queue) => (id, Some(queue), false),
-        Route::Nowhere(id, _) => (id, None, false),
-        Route::Unlimited(id) => (id, None, true),
+    let has = |mark| meta.annotation(mark).is_some();
+    // Such marks can only make a pod wait, so they need no proof. A restore makes pods before it makes their Queues.
+    let was_queued = meta.labels().get(names::QUEUE).is_some()
+        && (has(names::RESTORED) || (has(names::ARRIVAL) && !has(names::UNQUEUED)));
+    let arrival = (names::ARRIVAL, site.view.now.to_string());
+    let flag = |mark| (mark, "true".to_owned());
+    let (id, queue, marks) = match site.view.route(site.namespace, meta.labels(), None)? {
+        Route::To(id, queue) => (id, Some(queue), vec![arrival]),
+        Route::Nowhere(id, _) | Route::Unlimited(id) if was_queued => (id, None, vec![arrival, flag(names::RESTORED)]),
+        Route::Unlimited(id) => (id, None, vec![arrival, flag(names::UNQUEUED)]),
+        // `/validate` refuses it. With an arrival, a second call here would take it for a restored pod.
+        Route::Nowhere(id, _) => (id, None, Vec::new()),
     };
     if pod.metadata.is_none() {
         patch.add("/metadata", serde_json::json!({}));
@@ -129,15 +142,14 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
     let label = (meta.labels().get(names::QUEUE) != Some(&id.name)).then_some((names::QUEUE, &*id.name));
     patch.set_keys(LABELS, meta.labels.is_some(), label);
 
-    let stale = names::LEADER_MARKS.into_iter().chain((!unqueued).then_some(names::UNQUEUED));
-    stale.filter(|mark| meta.annotation(mark).is_some()).for_each(|mark| patch.remove(patch::child(ANNOTATIONS, mark)));
-    let unqueued =
-        (unqueued && meta.annotation(names::UNQUEUED).is_none()).then(|| (names::UNQUEUED, "true".to_owned()));
-    patch.set_keys(
-        ANNOTATIONS,
-        meta.annotations.is_some(),
-        [(names::ARRIVAL, site.view.now.to_string())].into_iter().chain(unqueued),
-    );
+    for stale in names::LEADER_MARKS.into_iter().chain([names::ARRIVAL, names::UNQUEUED, names::RESTORED]) {
+        if has(stale) && marks.iter().all(|(mark, _)| *mark != stale) {
+            patch.remove(patch::child(ANNOTATIONS, stale));
+        }
+    }
+    let changed =
+        marks.into_iter().filter(|(mark, value)| *mark == names::ARRIVAL || meta.annotation(mark) != Some(value));
+    patch.set_keys(ANNOTATIONS, meta.annotations.is_some(), changed);
 
     if pod.gate().is_none() {
         let gate = Gate { name: names::GATE.into() };
@@ -146,13 +158,9 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
             None => patch.add("/spec/schedulingGates", [gate]),
         }
     }
-    if let Some(most) = queue.and_then(|queue| queue.spec.max_run_time).filter(|_| !pod.runs_for_ever()) {
-        let seconds = u64::try_from(most.0.as_millis().div_ceil(1000))
-            .unwrap_or(u64::MAX)
-            .clamp(1, i32::MAX.unsigned_abs().into());
-        if pod.spec.active_deadline_seconds.is_none_or(|own| own > seconds) {
-            patch.add("/spec/activeDeadlineSeconds", seconds);
-        }
+    let deadline = queue.and_then(|queue| queue.spec.deadline_instead_of(pod.spec.active_deadline_seconds));
+    if let Some(seconds) = deadline.filter(|_| !pod.runs_for_ever()) {
+        patch.add("/spec/activeDeadlineSeconds", seconds);
     }
     Ok(())
 }

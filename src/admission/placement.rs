@@ -48,7 +48,8 @@ fn stall(name: &str, node: &Node, now: Moment) -> Option<String> {
 fn object(view: View<'_>, name: &str, node: &Node, refused: bool, warnings: &mut Vec<String>) -> Result<(), Stop> {
     match stall(name, node, view.now) {
         Some(stall) if refused => Err(Stop::Refuse(format!(
-            "{stall}. It reopens when the stall clears; let the scheduler choose among nodes with a nodeSelector, or tolerate {}",
+            "{stall}. It reopens when the stall clears; let the scheduler choose among nodes with a nodeSelector, \
+             or tolerate {}, or have an administrator run `stallgate open node/{name} --for 1h`",
             names::STALLED_TAINT
         ))),
         stall => {

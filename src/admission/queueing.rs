@@ -12,10 +12,10 @@ use crate::{
         meta::{Id, Named, Specified},
         names,
         pod::Pod,
-        queue::QueueState,
+        queue::QueueSpec,
         workload::Native,
     },
-    checks::{capacity::PoolRoom, price::price},
+    checks::{capacity::PoolRoom, price::price, rules},
     defaults::{Site, template_of},
     frameworks,
     index::{
@@ -36,12 +36,21 @@ struct Target<'a> {
     pool: Limits,
 }
 
-/// `None` in a namespace that has no Queue.
-fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
+/// `None` if there is no Queue to judge by: the namespace has none, or a restored pod waits for its own.
+fn target<'a>(site: &Site<'a>, pod: &Pod, warnings: &mut Vec<String>) -> Result<Option<Target<'a>>, Stop> {
     let meta = pod.meta();
-    let assigned =
-        meta.labels().get(names::QUEUE).filter(|_| pod.gate().is_some() && meta.annotation(names::UNQUEUED).is_none());
+    let has = |mark| pod.gate().is_some() && meta.annotation(mark).is_some();
+    let assigned = meta.labels().get(names::QUEUE).filter(|_| has(names::ARRIVAL) && !has(names::UNQUEUED));
     match site.view.route(site.namespace, meta.labels(), assigned)? {
+        Route::Unlimited(id) | Route::Nowhere(id, _) if has(names::RESTORED) => {
+            must_have_a_place_without_queue(site.view.index, &id.namespace)?;
+            warnings.push(format!(
+                "the pod has the marks of queue {:?}, as after a restore, and waits until that Queue exists; \
+                 if it is meant to be new, leave out its stallgate.dev/ annotations",
+                id.name
+            ));
+            Ok(None)
+        }
         Route::Unlimited(_) => Ok(None),
         Route::To(id, queue) => Ok(Some(Target::new(site.view.index, id, queue))),
         Route::Nowhere(id, others) => Err(Stop::Refuse(format!(
@@ -52,6 +61,18 @@ fn target<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<Target<'a>>, Stop> {
             others.iter().take(20).copied().collect::<Vec<_>>().join(", ")
         ))),
     }
+}
+
+/// No `maxWaiting` bounds the pods that wait for a Queue, so the default does, for the whole namespace.
+fn must_have_a_place_without_queue(index: &Index, namespace: &Name) -> Result<(), Stop> {
+    let missing = index.usages_in(namespace).filter(|(id, _)| index.catalog().queues.get(id).is_none());
+    let waiting: usize = missing.map(|(_, usage)| usage.waiting.len()).sum();
+    if waiting >= QueueSpec::default().max_waiting as usize {
+        return Err(Stop::Refuse(format!(
+            "exceeded quota: {waiting} pods of this namespace wait for Queues that do not exist; create those first"
+        )));
+    }
+    Ok(())
 }
 
 impl<'a> Target<'a> {
@@ -79,13 +100,7 @@ impl<'a> Target<'a> {
     }
 
     fn must_be_open(&self) -> Result<(), Stop> {
-        if self.queue.spec.state == QueueState::Closed {
-            return Err(Stop::Refuse(format!(
-                "queue {:?} is Closed and takes nothing new; use another, or have its spec.state set to Open",
-                self.id.name
-            )));
-        }
-        Ok(())
+        rules::must_be_open(&self.id, self.queue).map_or(Ok(()), |why| Err(Stop::Refuse(why)))
     }
 
     /// Whether the pod belongs to work that the queue has accepted, and that a Closed one therefore lets finish.
@@ -122,14 +137,8 @@ impl<'a> Target<'a> {
         )))
     }
 
-    fn unstated(&self, pod: &Pod, charge: &Amounts) -> Option<String> {
-        let open = charge::unstated(&pod.spec, charge, &self.pool.clone().and(&self.queue.quota));
-        let field =
-            |key: &Key| if matches!(key, Key::Cpu | Key::Memory) { format!("requests.{key}") } else { key.to_string() };
-        (!open.is_empty()).then(|| {
-            let fields = open.iter().map(field).collect::<Vec<_>>().join(" and ");
-            format!("queue {:?} caps {fields}, which the pod leaves unset; set that on its containers, or add a LimitRange with defaults", self.id.name)
-        })
+    fn unstated(&self, index: &Index, pod: &Pod, charge: &Amounts) -> Option<String> {
+        rules::must_state(index, &self.id, self.queue, &charge::unstated(&pod.spec, charge))
     }
 }
 
@@ -150,8 +159,16 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
             "a pod with spec.nodeName cannot wait in a queue, and every pod of this namespace must; {way}"
         )));
     }
+    // Elsewhere an admission policy makes this check, which holds during an outage too.
+    if pod.gate().is_none() && index.catalog().is_best_effort(site.namespace) {
+        return Err(Stop::Refuse(format!(
+            "the pod lacks the scheduling gate {}, so stallgate's mutating webhook was not reached or another one removed it; \
+             try again, and if this repeats run `stallgate doctor`",
+            names::GATE
+        )));
+    }
     let gang = gang_of(site, pod)?;
-    let Some(target) = target(site, pod)? else { return Ok(()) };
+    let Some(target) = target(site, pod, warnings)? else { return Ok(()) };
     let (own, shared) = price(index, site.namespace, pod, None);
     let cost = own.clone().plus(&shared);
 
@@ -178,7 +195,7 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
         warnings.extend(alike);
     }
     target.must_fit("the pod", &cost)?;
-    target.unstated(pod, &own).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
+    target.unstated(index, pod, &own).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
     // The rest of a gang that has been let in must follow, or it would wait for ever.
     if !expected {
         if let Err(closed) = target.must_be_open()
@@ -215,7 +232,7 @@ pub(super) fn gang_size(site: &Site<'_>, job: &Specified<JobSpec>) -> Result<Opt
 pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let (index, spec) = (site.view.index, &job.spec);
     let together = gang_size(site, job)?.map(|size| size.min(spec.width()));
-    let Some(target) = target(site, &spec.template)? else { return Ok(()) };
+    let Some(target) = target(site, &spec.template, warnings)? else { return Ok(()) };
     let mut pod = spec.template.clone();
     limit_range::fill_like_api_server(
         &mut pod,
@@ -229,7 +246,7 @@ pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<
     target.must_be_open()?;
     target.must_have_a_place(index, together)?;
 
-    warnings.extend(target.unstated(&pod, &own).map(|why| format!("its pods will be refused: {why}")));
+    warnings.extend(target.unstated(index, &pod, &own).map(|why| format!("its pods will be refused: {why}")));
     if spec.scheduling.is_some() && index.catalog().native.is_some_and(Native::holds_whole_group) {
         warnings.extend(target.never_fits(
             "the scheduler holds a PodGroup whole, and this Job's",
@@ -253,8 +270,8 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
     let mut asked = new.clone();
     asked.status.conditions.0.clear();
     let (before, after) = (charge::charge(old), charge::charge(&asked));
-    if target.unstated(old, &before).is_none() {
-        target.unstated(new, &after).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
+    if target.unstated(index, old, &before).is_none() {
+        target.unstated(index, new, &after).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
     }
     let growth = after.clone().minus(&before);
     if old.gate().is_some() && !standing.is_some_and(|standing| standing.role.is_charged()) {

@@ -133,6 +133,15 @@ impl<'a> Request<'a> {
         self.operation == "CREATE" && self.sub_resource.is_empty()
     }
 
+    /// No less than the length of the object's text.
+    pub fn size(&self) -> usize {
+        match self.object {
+            Some(Object::Raw(raw)) => raw.get().len(),
+            Some(Object::Pod { review, .. }) => review.len(),
+            None => 0,
+        }
+    }
+
     pub fn json(&self) -> &'a str {
         let raw = match self.object {
             Some(Object::Raw(raw)) => Some(raw),

@@ -34,12 +34,10 @@ pub fn check(body: &[u8]) -> Result<(), String> {
             _ => continue,
         }
         if depth > MOST_DEPTH {
-            return Err(format!("the body's nesting is deeper than {MOST_DEPTH} levels"));
+            return Err(format!("the body's nesting is deeper than the limit of {MOST_DEPTH} levels"));
         }
         if values > MOST_VALUES {
-            return Err(format!(
-                "the body holds more than {MOST_VALUES} JSON values; a scheduler must set nodeCacheCapable: true"
-            ));
+            return Err(format!("the body holds more than the limit of {MOST_VALUES} JSON values"));
         }
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! `/validate`: sends each request to the rules that concern it.
 
 use super::{
-    hazards, placement, queueing,
+    annotations, hazards, placement, queueing,
     review::Request,
     verdict::{Stop, Verdict},
 };
@@ -11,11 +11,14 @@ use crate::{
         meta::{Id, decode},
         workload::Native,
     },
-    checks::advice::{self, About, Advice},
+    checks::{
+        advice::{self, About, Advice},
+        unworkable,
+    },
     defaults::Site,
     index::{
         catalog::Record,
-        object::Decoder,
+        object::{Decoder, Object},
         records::Enablement,
         view::{Source, View},
     },
@@ -52,16 +55,18 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     let site = Site::new(view, &request.namespace, namespace);
     let audit = enablement == Enablement::Audit;
     let judged = match (kind, pod) {
-        (_, Some(pod)) if request.creates() => {
-            queueing::pod(&site, &pod, audit, warnings).and_then(|()| hazards::pod(&site, &pod, warnings))
-        }
+        (_, Some(pod)) if request.creates() => annotations::must_leave_room(request)
+            .and_then(|()| queueing::pod(&site, &pod, audit, warnings))
+            .and_then(|()| hazards::pod(&site, &pod, warnings)),
         (_, Some(pod)) if request.sub_resource == "resize" => {
             queueing::resize(&site, &decode(request.old_object.map_or("null", |old| old.get()))?, &pod)
         }
         _ if !request.creates() => Ok(()),
         (Kind::Job, _) => {
             let job = request.object()?;
-            queueing::job(&site, &job, warnings).and_then(|()| hazards::job(&site, request, &job, warnings))
+            annotations::must_leave_room(request)
+                .and_then(|()| queueing::job(&site, &job, warnings))
+                .and_then(|()| hazards::job(&site, request, &job, warnings))
         }
         (Kind::ResourceClaim, _) => queueing::claim(&site, &request.object()?),
         _ if kind.is_native() && Native::from_version(&request.kind.version).is_some() => {
@@ -78,11 +83,17 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     }
 }
 
+fn faults(object: &Object) -> Vec<String> {
+    let unworkable = object.record.iter().flat_map(|record| unworkable::faults(&object.id.name, record));
+    object.fault().map(ToString::to_string).into_iter().chain(unworkable).collect()
+}
+
 fn own_kind(view: View<'_>, kind: Kind, request: &Request<'_>, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let (object, _) = Decoder::default().decode(kind, request.json());
     // One that is already stored must stay free to lose a finalizer or gain a label.
-    let unchanged = |old: &str| Decoder::default().decode(kind, old).0.fault() == object.fault();
-    if let Some(fault) = object.fault().filter(|_| !request.old_object.is_some_and(|old| unchanged(old.get()))) {
+    let stored =
+        request.old_object.map(|old| faults(&Decoder::default().decode(kind, old.get()).0)).unwrap_or_default();
+    if let Some(fault) = faults(&object).into_iter().find(|fault| !stored.contains(fault)) {
         return Err(Stop::Refuse(format!("this {} cannot be used: {fault}", kind.name())));
     }
     let index = view.index;

@@ -11,7 +11,7 @@ use crate::{
 
 /// The API server cuts longer warnings, and drops those past 4,096 characters in all.
 const LONGEST_WARNING: usize = 256;
-const MOST_WARNINGS: usize = 12;
+pub(super) const MOST_WARNINGS: usize = 12;
 
 /// Why a request was not simply allowed.
 pub(super) enum Stop {

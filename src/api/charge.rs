@@ -1,10 +1,11 @@
 //! What a pod costs: kube-scheduler's own formula, and the same for limits.
 
+use std::collections::BTreeMap;
+
 use crate::{
     api::pod::{Container, Pod, PodSpec, Resources},
     resources::{
         amounts::{Amounts, Key},
-        limits::Limits,
         quantity::Quantity,
     },
 };
@@ -39,15 +40,17 @@ pub fn charge(pod: &Pod) -> Amounts {
 }
 
 /// The same, from its [`requests`].
-pub fn with_limits(pod: &Pod, mut total: Amounts) -> Amounts {
-    for (key, limit) in effective(pod, Side::Limits).iter() {
+pub fn with_limits(pod: &Pod, requests: Amounts) -> Amounts {
+    let with_overhead = |(key, limit): (&Key, Quantity)| {
         // Overhead cannot make a limit out of none.
         let overhead = if limit == Quantity::ZERO { limit } else { pod.spec.overhead.get(key) };
-        *total.slot(&key.limit()) = limit.plus(overhead);
-    }
-    total
+        (key.limit(), limit.plus(overhead))
+    };
+    let limits = effective(pod, Side::Limits);
+    requests.iter().map(|(key, request)| (key.clone(), request)).chain(limits.iter().map(with_overhead)).collect()
 }
 
+/// A valid pod can have thousands of containers, each with resources of its own, so no step goes over the others again.
 fn effective(pod: &Pod, side: Side) -> Amounts {
     let status = &pod.status;
     let infeasible = status.conditions.of("PodResizePending").is_some_and(|pending| pending.reason == "Infeasible");
@@ -63,50 +66,59 @@ fn effective(pod: &Pod, side: Side) -> Amounts {
         }
         most
     };
-    let long_lived = |container: &Container| {
-        let mut statuses = status.init_container_statuses.iter().chain(&*status.container_statuses);
-        match statuses.find(|found| found.name == container.name) {
-            Some(found) => resized(&container.resources, found.resources.as_ref(), &found.allocated_resources),
-            None => side.of(&container.resources).clone(),
+    let statuses = status.container_statuses.iter().chain(&*status.init_container_statuses);
+    let statuses: BTreeMap<_, _> = statuses.filter(|it| it.resources.is_some()).map(|it| (&it.name, it)).collect();
+    let add = |total: &mut BTreeMap<Key, Quantity>, container: &Container| {
+        let found = statuses.get(&container.name);
+        let now = found.map(|it| resized(&container.resources, it.resources.as_ref(), &it.allocated_resources));
+        for (key, quantity) in now.as_ref().unwrap_or(side.of(&container.resources)).iter() {
+            let sum = total.entry(key.clone()).or_default();
+            *sum = sum.plus(quantity);
         }
     };
+    let raise = |most: &mut BTreeMap<Key, Quantity>, key: Key, quantity: Quantity| {
+        let most = most.entry(key).or_default();
+        *most = quantity.max(*most);
+    };
 
-    let (mut total, mut startup) = (Amounts::default(), Amounts::default());
+    let (mut total, mut startup) = (BTreeMap::new(), BTreeMap::new());
     for container in pod.spec.init_containers.iter() {
         if container.restart_policy.as_deref() == Some("Always") {
-            total.add(&long_lived(container));
-        } else {
+            add(&mut total, container);
+            continue;
+        }
+        for (key, quantity) in side.of(&container.resources).iter() {
             // The sidecars before it are already running.
-            startup.raise_to(&side.of(&container.resources).clone().plus(&total));
+            raise(&mut startup, key.clone(), quantity.plus(total.get(key).copied().unwrap_or_default()));
         }
     }
-    pod.spec.containers.iter().for_each(|container| total.add(&long_lived(container)));
-    total.raise_to(&startup);
+    pod.spec.containers.iter().for_each(|container| add(&mut total, container));
+    startup.into_iter().for_each(|(key, quantity)| raise(&mut total, key, quantity));
 
     let whole_pod = resized(&pod.spec.resources, status.resources.as_ref(), &status.allocated_resources);
     for (key, _) in side.of(&pod.spec.resources).iter().filter(|(key, _)| is_pod_level(key)) {
-        *total.slot(key) = whole_pod.get(key);
+        total.insert(key.clone(), whole_pod.get(key));
     }
-    total
+    total.into_iter().collect()
 }
 
 fn is_pod_level(key: &Key) -> bool {
     matches!(key, Key::Cpu | Key::Memory) || key.as_str().starts_with("hugepages-")
 }
 
-/// The CPU and memory keys that `caps` limits and the pod leaves open. It would run uncharged for those.
-pub fn unstated(spec: &PodSpec, charge: &Amounts, caps: &Limits) -> Vec<Key> {
+/// The CPU and memory keys that the pod leaves open. It would run uncharged for those.
+pub fn unstated(spec: &PodSpec, charge: &Amounts) -> Vec<Key> {
     let limited = |resources: &Resources, key: &Key| resources.limits.get(key) > Quantity::ZERO;
     let mut open = Vec::new();
     for key in [Key::Cpu, Key::Memory] {
-        if caps.0.stated(&key).is_some() && charge.get(&key) <= spec.overhead.get(&key) {
+        if charge.get(&key) <= spec.overhead.get(&key) {
             open.push(key.clone());
         }
         // One container without a limit leaves the whole pod without one.
         let all = || {
             spec.containers.iter().chain(&*spec.init_containers).all(|container| limited(&container.resources, &key))
         };
-        if caps.0.stated(&key.limit()).is_some() && !limited(&spec.resources, &key) && !all() {
+        if !limited(&spec.resources, &key) && !all() {
             open.push(key.limit());
         }
     }
@@ -162,9 +174,8 @@ mod tests {
 
     #[test]
     fn a_zero_request_or_one_unlimited_container_is_unstated() {
-        let caps = Limits(from_value(json!({"cpu": 4, "limits.memory": "1Gi"})).unwrap());
-        let limited = json!({"resources": {"requests": {"cpu": 0}, "limits": {"memory": "1Mi"}}});
+        let limited = json!({"resources": {"requests": {"cpu": 0, "memory": "1Mi"}, "limits": {"memory": "1Mi"}}});
         let pod: Pod = from_value(json!({"spec": {"containers": [limited, {}], "overhead": {"cpu": "10m"}}})).unwrap();
-        assert_eq!(unstated(&pod.spec, &charge(&pod), &caps), [Key::Cpu, Key::LimitsMemory]);
+        assert_eq!(unstated(&pod.spec, &charge(&pod)), [Key::Cpu, Key::LimitsCpu, Key::LimitsMemory]);
     }
 }

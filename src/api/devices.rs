@@ -1,5 +1,7 @@
 //! DRA devices, which can be asked for in three ways: by claim, by the class's implicit resource name, and by its own.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
 use crate::{
@@ -67,8 +69,11 @@ pub struct Aliases(pub Vec<(Key, Key)>);
 impl Aliases {
     /// Charges each device under every name that a quota may give it. `None` if that changes nothing.
     pub fn spread(&self, asked: &Amounts) -> Option<Amounts> {
-        let mut extra = Amounts::default();
-        let mut also = |key: &Key, quantity: Quantity| *extra.slot(key) = extra.get(key).plus(quantity);
+        let mut extra = BTreeMap::<Key, Quantity>::new();
+        let mut also = |key: &Key, quantity: Quantity| {
+            let sum = extra.entry(key.clone()).or_default();
+            *sum = sum.plus(quantity);
+        };
         for (key, quantity) in asked.iter().filter(|(key, _)| matches!(key, Key::Other(_))) {
             let implied = key.implicit_class().map(Key::of_class);
             implied.iter().for_each(|class| also(class, quantity));
@@ -80,7 +85,7 @@ impl Aliases {
                 }
             }
         }
-        (!extra.is_empty()).then(|| extra.plus(asked))
+        (!extra.is_empty()).then(|| Amounts::from_iter(extra).plus(asked))
     }
 
     pub fn priced(&self, asked: Amounts) -> Amounts {

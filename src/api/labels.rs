@@ -9,6 +9,9 @@ use serde::{
 
 use super::{Name, meta::Text, names};
 
+/// So few are quicker to scan than to search, since most keys differ in length.
+const SHORT: usize = 32;
+
 /// Sorted by key. A list costs a fraction of a tree, and there is one for each pod.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Labels(Vec<(Name, Name)>);
@@ -17,6 +20,9 @@ pub static NO_LABELS: Labels = Labels(Vec::new());
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&Name> {
+        if self.0.len() > SHORT {
+            return self.0.binary_search_by(|(k, _)| (**k).cmp(key)).ok().map(|index| &self.0[index].1);
+        }
         self.0.iter().find(|(k, _)| **k == *key).map(|(_, value)| value)
     }
 

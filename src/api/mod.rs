@@ -3,7 +3,9 @@
 pub mod charge;
 pub mod devices;
 pub mod failure;
+pub mod fence;
 pub mod job;
+pub mod json_stream;
 pub mod kind;
 pub mod labels;
 pub mod limit_range;
@@ -29,7 +31,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-pub use self::text::{count, one_line};
+pub use self::text::{count, is_unsafe_to_show, one_line};
 
 /// A name or uid. Cloning one copies no text, and it is half the size of an `Arc<str>`.
 pub type Name = arcstr::ArcStr;

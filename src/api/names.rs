@@ -4,7 +4,7 @@ pub const API_VERSION: &str = "stallgate.dev/v1alpha1";
 /// Every mark of ours starts with this.
 pub const PREFIX: &str = "stallgate.dev/";
 
-/// Namespace label: `true` or `audit`.
+/// Namespace label: `true`, `best-effort` or `audit`.
 pub const ENABLED: &str = "stallgate.dev/enabled";
 
 pub const STALLED_TAINT: &str = "stallgate.dev/stalled";
@@ -25,6 +25,8 @@ pub const ADMITTED_CONDITION: &str = "stallgate.dev/Admitted";
 pub const ARRIVAL: &str = "stallgate.dev/arrival";
 /// The pod arrived while its namespace had no Queue. Without this mark it could not be told from one whose Queue was deleted.
 pub const UNQUEUED: &str = "stallgate.dev/unqueued";
+/// The pod was made from one that had been in the queue of its label, as by a restore, and waits for that Queue to exist.
+pub const RESTORED: &str = "stallgate.dev/restored";
 pub const RELEASED_BY: &str = "stallgate.dev/released-by";
 /// The Lease's resourceVersion when the releaser took it.
 pub const RELEASED_TERM: &str = "stallgate.dev/released-term";
@@ -63,6 +65,12 @@ pub const MADE_FOR: &str = "stallgate.dev/made-for";
 pub const REQUEUE: &str = "stallgate.dev/requeue";
 /// On a Job that we have resumed.
 pub const REQUEUED: &str = "stallgate.dev/requeued";
+
+/// On our ServiceAccount, for the fence: who held the Lease, and at which of its resourceVersions that was seen.
+pub const LEADER: &str = "stallgate.dev/leader";
+pub const LEASE_VERSION: &str = "stallgate.dev/lease-version";
+/// On the Lease, while its holder gives releases longer than usual: how long one can take to land.
+pub const RELEASE_TIMEOUT: &str = "stallgate.dev/release-timeout";
 
 pub const KUBE_SYSTEM: &str = "kube-system";
 pub const DEFAULT_NAMESPACE: &str = "stallgate-system";

@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{selector::NodeSelector, time::Span};
+use super::{queue::MOST_KEYS, selector::NodeSelector, time::Span};
 use crate::resources::{amounts::Amounts, limits::Quota};
 
 /// What the queues share, and whether borrowed room is taken back.
@@ -28,6 +28,7 @@ use crate::resources::{amounts::Amounts, limits::Quota};
 pub struct PoolSpec {
     /// A fixed cap, in the keys of a Queue's quota.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
     pub capacity: Option<Quota>,
     /// A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -13,6 +13,13 @@ use super::{
 };
 use crate::resources::{amounts::Amounts, limits::Quota};
 
+pub const LONGEST_NAME: usize = 63;
+/// It spares a Queue that is stored already.
+const NAME_RULE: &str = "oldSelf.hasValue() || size(self.metadata.name) <= 63";
+pub const NAME_TOO_LONG: &str = "a Queue's name goes into a label of its pods, so it may have at most 63 characters";
+/// Of a quota, a guarantee or a capacity.
+pub const MOST_KEYS: usize = 256;
+
 /// How much may run at once, and how the rest waits.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
@@ -23,6 +30,7 @@ use crate::resources::{amounts::Amounts, limits::Quota};
     category = "stallgate",
     status = "QueueStatus",
     doc = "A quota for a namespace's pods. What does not fit waits its turn.",
+    validation = Rule::new(NAME_RULE).message(NAME_TOO_LONG).optional_old_self(true),
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".spec.state"}"#,
     printcolumn = r#"{"name":"Running","type":"integer","jsonPath":".status.running"}"#,
     printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waiting"}"#,
@@ -39,6 +47,7 @@ pub struct QueueSpec {
     pub selector: Option<Selector>,
     /// ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited.
     #[serde(skip_serializing_if = "Quota::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
     pub quota: Quota,
     /// Paused releases nothing. Closed takes nothing new.
     pub state: QueueState,
@@ -65,6 +74,7 @@ pub struct QueueSpec {
     pub pool: Option<Name>,
     /// The part of the pool that this queue gets first, and may reclaim.
     #[serde(skip_serializing_if = "Quota::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
     pub guaranteed: Quota,
     /// Its share of a busy pool, relative to the other queues.
     #[schemars(extend("maximum" = 1_000_000, "x-kubernetes-validations" = [{"rule": "self > 0.0", "message": "must be more than 0"}]))]
@@ -76,6 +86,7 @@ pub struct QueueSpec {
     pub launcher_share: Option<Share>,
     /// How far over the quota a pod may go that replaces a running pod of its own workload, as in a rollout.
     #[serde(skip_serializing_if = "Quota::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
     pub surge: Quota,
 }
 
@@ -84,6 +95,12 @@ impl QueueSpec {
     pub fn launcher_percent(&self) -> u32 {
         let unset = if self.selector.is_some() { 100 } else { 50 };
         self.launcher_share.map_or(unset, |share| share.0)
+    }
+
+    /// The `activeDeadlineSeconds` that a batch pod must be given, if its `own` are not within `maxRunTime`.
+    pub fn deadline_instead_of(&self, own: Option<u64>) -> Option<u64> {
+        let seconds = u64::try_from(self.max_run_time?.0.as_millis().div_ceil(1000)).unwrap_or(u64::MAX);
+        Some(seconds.clamp(1, i32::MAX.unsigned_abs().into())).filter(|most| own.is_none_or(|own| own > *most))
     }
 }
 
@@ -178,6 +195,9 @@ pub struct QueueStatus {
     /// In an audit namespace: how many pods have arrived that did not fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would_have_waited: Option<u64>,
+    /// In a best-effort namespace: how many of its running pods started without queueing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bypassed: Option<u64>,
     /// What is wrong with this queue, and the fix.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{labels::Labelled, meta::nullable};
 
@@ -38,8 +38,15 @@ pub struct Requirement {
     /// How the label's value is compared.
     pub operator: Operator,
     /// The values for In and NotIn.
-    #[serde(default, deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "sorted", skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<String>,
+}
+
+/// A list can name thousands of nodes, and is searched once for each node.
+fn sorted<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<String>, D::Error> {
+    let mut values: Vec<String> = nullable(input)?;
+    values.sort_unstable();
+    Ok(values)
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
@@ -54,7 +61,7 @@ pub enum Operator {
 
 impl Requirement {
     pub fn holds(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.iter().any(|v| v == value));
+        let listed = || value.is_some_and(|value| self.values.binary_search_by(|it| (**it).cmp(value)).is_ok());
         let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator {
             Operator::In => listed(),

@@ -8,6 +8,8 @@ pub enum Verb {
     JsonPatch,
     MergePatch,
     StrategicPatch,
+    /// Server-side apply.
+    Apply,
 }
 
 impl Verb {
@@ -25,6 +27,7 @@ impl Verb {
             Self::JsonPatch => "application/json-patch+json",
             Self::MergePatch => "application/merge-patch+json",
             Self::StrategicPatch => "application/strategic-merge-patch+json",
+            Self::Apply => "application/apply-patch+yaml",
             _ => "application/json",
         }
     }

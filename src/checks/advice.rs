@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::{capacity::PoolRoom, lint};
+use super::{capacity::PoolRoom, lint, unworkable};
 use crate::{
     api::{
-        Name,
+        Name, count,
         meta::{Id, Undecodable},
         names,
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
@@ -14,10 +14,7 @@ use crate::{
         Index,
         records::{Custom, Enablement, Pool, Queue, WorkloadPolicy},
     },
-    resources::{
-        amounts::{Amounts, Key},
-        limits::Quota,
-    },
+    resources::{amounts::Key, limits::Quota},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +63,10 @@ fn unreadable(broken: Option<&Undecodable>, effect: &str) -> Vec<Advice> {
     broken.iter().map(|error| Advice::new(About::Other, format!("it cannot be read, so {effect}: {error}"))).collect()
 }
 
+fn never_works(faults: Vec<String>) -> impl Iterator<Item = Advice> {
+    faults.into_iter().map(|fault| Advice::new(About::Other, fault))
+}
+
 fn suspects(about: About, field: &str, quota: &Quota) -> impl Iterator<Item = Advice> {
     lint::suspects(field, quota).into_iter().map(move |wrong| Advice::new(about, wrong))
 }
@@ -84,6 +85,7 @@ fn counts_waiting_pods(key: &Key) -> bool {
 pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> Vec<Advice> {
     let (spec, namespace) = (&queue.spec, &id.namespace);
     let mut found = unreadable(queue.broken.as_ref(), "it is Paused");
+    found.extend(never_works(unworkable::queue(&id.name, spec)));
     if enablement == Enablement::Off {
         let fix = Some(Fix::Command(format!("kubectl label namespace {namespace} {}=true", names::ENABLED)));
         let wrong = format!("namespace {namespace} is not enabled, so nothing queues");
@@ -117,8 +119,19 @@ pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> V
     found
 }
 
+/// For a queue with so many running pods that never queued.
+pub fn bypassed(pods: usize) -> Option<Advice> {
+    let wrong =
+        (pods > 0).then(|| format!("{} started without queueing, as during an outage", count(pods, "running pod")))?;
+    Some(
+        Advice::new(About::Other, wrong)
+            .fix("such pods count against the quota until they end, and have the Event Bypassed"),
+    )
+}
+
 pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
     let mut found = unreadable(pool.broken.as_ref(), "nothing is released");
+    found.extend(never_works(unworkable::pool(pool)));
     found.extend(pool.spec.capacity.iter().flat_map(|capacity| suspects(About::Other, "capacity", capacity)));
     let selects_none = |selector| index.fleet().selected_by(selector).is_empty();
     if pool.nodes().is_some_and(selects_none) {
@@ -132,9 +145,12 @@ pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
 pub fn overcommitted(index: &Index, name: &Name, pool: &Pool, arriving: Option<(&Id, &Queue)>) -> Option<Advice> {
     let nodes = pool.nodes().map(|selector| index.fleet().selected_by(selector));
     let room = PoolRoom::with(index, name, pool, nodes.as_deref());
-    let others = room.usage.queues.iter().filter(|id| arriving.is_none_or(|(new, _)| new != *id));
-    let queues = others.filter_map(|id| index.catalog().queues.get(id)).chain(arriving.map(|(_, queue)| queue));
-    let promised: Amounts = queues.map(|queue| &queue.guarantee.0).sum();
+    let mut promised = room.totals().guaranteed.clone();
+    if let Some((id, queue)) = arriving {
+        let stored = index.catalog().queues.get(id).filter(|_| room.usage.queues.contains(id));
+        stored.inspect(|stored| promised.subtract(&stored.guarantee.0));
+        promised.add(&queue.guarantee.0);
+    }
     let short = room.capacity().shortfall(&promised)?;
     let wrong = format!("the guarantees in pool {name} add up to {}, more than its {}", short.needs(), short.has());
     Some(Advice::new(About::Guarantee, wrong).fix("lower them, or not all can be met at once"))
@@ -148,6 +164,7 @@ pub fn unknown_topology(index: &Index, key: &str) -> Option<Advice> {
 
 pub fn workload_policy(index: &Index, policy: &WorkloadPolicy) -> Vec<Advice> {
     let mut found = unreadable(policy.broken.as_ref(), "it sets nothing");
+    found.extend(never_works(unworkable::workload_policy(&policy.spec)));
     found.extend(policy.spec.topology_key.as_ref().and_then(|key| unknown_topology(index, key)));
     if let Some(class) = policy.spec.priority_class_name.as_deref()
         && index.catalog().priority_classes.named(&class.into()).is_none()
@@ -162,6 +179,7 @@ pub fn workload_policy(index: &Index, policy: &WorkloadPolicy) -> Vec<Advice> {
 
 pub fn pressure_policy(index: &Index, policy: &Custom<PressurePolicySpec, PressurePolicyStatus>) -> Vec<Advice> {
     let mut found = unreadable(policy.broken.as_ref(), "it governs no node");
+    found.extend(never_works(unworkable::pressure_policy(&policy.spec)));
     if !index.fleet().nodes().any(|(_, node, _)| policy.spec.node_selector.0.matches(&node.labels)) {
         found.push(Advice::new(About::Nodes, "nodeSelector matches no node"));
     }

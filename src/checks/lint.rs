@@ -5,11 +5,14 @@ use crate::{
     resources::{amounts::Key, limits::Quota, quantity::Quantity},
 };
 
-/// One warning for each suspect entry of the map called `field`.
+const MOST_SUSPECTS: usize = 10;
+
+/// One warning for each of the first suspect entries of the map called `field`.
 pub fn suspects(field: &str, quota: &Quota) -> Vec<String> {
     quota
         .iter()
         .filter_map(|(key, value)| Some(format!("{field} {:?} {}", one_line(key, 80), suspect(key, *value)?)))
+        .take(MOST_SUSPECTS)
         .collect()
 }
 

@@ -5,3 +5,5 @@ pub mod capacity;
 pub mod causes;
 mod lint;
 pub mod price;
+pub mod rules;
+pub mod unworkable;

@@ -1,5 +1,7 @@
 //! Prices a pod before it exists, from its claims' templates. The ledger goes by the stored pod and its claims.
 
+use std::collections::BTreeSet;
+
 use crate::{
     api::{Name, charge, marks::GroupPlan, meta::Id, pod::Pod},
     index::Index,
@@ -11,7 +13,7 @@ pub fn price(index: &Index, namespace: &Name, pod: &Pod, plan: Option<&GroupPlan
     let catalog = &index.catalog();
     let group = catalog.group_of(namespace, pod).map(|(_, group)| group);
     let (mut own, mut shared) = (charge::charge(pod), Amounts::default());
-    let mut counted = Vec::new();
+    let mut counted = BTreeSet::new();
     for claim in pod.spec.resource_claims.iter() {
         let planned = plan.and_then(|plan| plan.claims.iter().find(|planned| planned.name == claim.name));
         let template = planned.unwrap_or(claim).resource_claim_template_name.as_ref();
@@ -19,8 +21,7 @@ pub fn price(index: &Index, namespace: &Name, pod: &Pod, plan: Option<&GroupPlan
             (Some(name), _) => {
                 catalog.claim_templates.get(&Id::new(namespace, name.clone())).map(|template| &template.devices)
             }
-            (None, Some(name)) if !counted.contains(&name) => {
-                counted.push(name);
+            (None, Some(name)) if counted.insert(name) => {
                 catalog.claims.get(&Id::new(namespace, name.clone())).map(|claim| &claim.devices)
             }
             _ => None,

@@ -9,11 +9,11 @@ use super::{
     shared::{
         files::{
             Source,
-            objects::{self, group_and_version, is_workload, kind, locate},
+            objects::{Kinds, Objects, group_and_version, is_workload, kind, locate},
             schema,
         },
         json::{each, meta, read, text},
-        output::{self, Tone, clean, field, paint},
+        output::{self, ListPrinter, Tone, clean, field, paint},
     },
 };
 use crate::{
@@ -45,67 +45,107 @@ pub struct Args {
     workload_api: Option<String>,
 }
 
-#[derive(Default)]
-struct Checked {
-    verdicts: Vec<Value>,
-    /// About the other objects.
-    warnings: Vec<String>,
+/// What the files set up, against which their workloads are judged.
+struct Settings {
+    core: Core,
     policies: Vec<Value>,
+    warnings: Vec<String>,
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> anyhow::Result<ExitCode> {
     let sources = Source::read_all(&args.filename)?;
-    let checked = check(&sources, common.namespace.as_deref(), args.workload_api.as_deref())?;
-    checked.warnings.iter().for_each(|warning| output::tell(&format!("warning: {warning}")));
-    output::show(common.output, &checked.verdicts, || checked.text())?;
-    Ok(if checked.verdicts.iter().all(|verdict| verdict["allowed"] == true) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
-}
+    let objects = Objects::of(&sources, common.namespace.as_deref().unwrap_or("default"))?;
+    let Settings { mut core, policies, warnings } = Settings::read(&objects, args.workload_api.as_deref())?;
+    let warn = |warning: &str| output::tell(&format!("warning: {warning}"));
+    warnings.iter().for_each(|warning| warn(warning));
 
-/// What `check -f - -o json` prints for this input.
-pub(crate) fn bytes(input: &[u8]) -> Result<Value, String> {
-    let checked = Source::new("<stdin>", input).and_then(|source| check(&[source], None, None));
-    checked.map(|checked| checked.verdicts.into()).map_err(|error| clean(&format!("{error:#}")))
-}
-
-fn check(sources: &[Source], namespace: Option<&str>, workload_api: Option<&str>) -> anyhow::Result<Checked> {
-    let documents = objects::read(sources, namespace.unwrap_or("default"))?;
-    let (workloads, others): (Vec<_>, Vec<_>) = documents.iter().partition(|document| is_workload(document));
-    let mut core = Core::default();
-    let native = workloads.iter().filter(|document| kind(document).is_some_and(Kind::is_native));
-    core.serve_workloads(workload_api.or(native.map(|document| group_and_version(document).1).next()));
-    for document in &others {
-        core.apply(&document.value, NOW).map_err(|error| locate(document, &error))?;
-    }
-
-    let mut checked = Checked::default();
-    for document in others.iter().filter(|document| schema::is_ours(document)) {
-        let verdict = core.admit(&document.value, NOW).map_err(|error| locate(document, &error))?;
-        let warnings = each(&verdict["warnings"]).map(text);
-        checked.warnings.extend(warnings.map(|warning| format!("{}: {warning}", title(&verdict))));
-        checked.policies.extend((document.kind() == "WorkloadPolicy").then(|| document.value.clone()));
-    }
-    for document in workloads {
-        let mut verdict = core.admit(&document.value, NOW).map_err(|error| locate(document, &error))?;
-        let namespace = meta(&document.value).namespace;
-        if core.planner.index().read().catalog().enablement(&namespace) == Enablement::Off {
-            checked.warnings.push(format!(
+    let (mut printer, mut all_allowed) = (ListPrinter::new(common.output), true);
+    judge(&objects, &mut core, |verdict, is_enabled| {
+        if !is_enabled {
+            warn(&format!(
                 "{}: its Namespace lacks {}=true, so no queue or default applies",
                 title(&verdict),
                 names::ENABLED
             ));
         }
+        all_allowed &= verdict["allowed"] == true;
+        printer.item(&verdict, || describe(&verdict, &policies))
+    })?;
+    printer.finish("The input is valid, and has no workload to judge.\n")?;
+    Ok(if all_allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// What `check -f - -o json` prints for this input.
+pub(crate) fn bytes(input: &[u8]) -> Result<Value, String> {
+    let check = || {
+        let (sources, mut verdicts) = ([Source::new("<stdin>", input)?], Vec::new());
+        let objects = Objects::of(&sources, "default")?;
+        judge(&objects, &mut Settings::read(&objects, None)?.core, |verdict, _| {
+            verdicts.push(verdict);
+            Ok(())
+        })?;
+        anyhow::Ok(verdicts.into())
+    };
+    check().map_err(|error| clean(&format!("{error:#}")))
+}
+
+impl Settings {
+    /// A pass of its own, since a Queue may come after its pods. It also finds bad input before any verdict is printed.
+    fn read(objects: &Objects<'_>, workload_api: Option<&str>) -> anyhow::Result<Self> {
+        let mut settings = Self { core: Core::default(), policies: Vec::new(), warnings: Vec::new() };
+        let (mut native, mut ours, mut unread) = (workload_api.map(str::to_owned), Vec::new(), Kinds::default());
+        objects.each(|document| {
+            if is_workload(&document) {
+                if kind(&document).is_some_and(Kind::is_native) {
+                    native.get_or_insert_with(|| group_and_version(&document).1.to_owned());
+                }
+                return Core::can_read(&document.value).map_err(|error| locate(&document, &error));
+            }
+            settings.core.apply(&document.value, NOW).map_err(|error| locate(&document, &error))?;
+            if schema::is_ours(&document) {
+                ours.push(document);
+            } else if kind(&document).is_none() {
+                unread.add(&document);
+            }
+            Ok(())
+        })?;
+        settings.core.serve_workloads(native.as_deref());
+
+        for document in ours {
+            let verdict = settings.core.admit(&document.value, NOW).map_err(|error| locate(&document, &error))?;
+            let refusal = Some(text(&verdict["message"])).filter(|message| !message.is_empty());
+            // One that was taken from a cluster is in force there, and gets only a warning.
+            if let Some(refusal) = refusal.filter(|_| meta(&document.value).uid.is_empty()) {
+                return Err(locate(&document, refusal));
+            }
+            let warnings = refusal.into_iter().chain(each(&verdict["warnings"]).map(text));
+            settings.warnings.extend(warnings.map(|warning| format!("{}: {warning}", title(&verdict))));
+            if document.kind() == "WorkloadPolicy" {
+                settings.policies.push(document.value);
+            }
+        }
+        settings.warnings.extend(unread.list().map(|kinds| format!("not judged, and left out: {kinds}")));
+        Ok(settings)
+    }
+}
+
+/// Shows `each` the verdict on every workload as it is reached, and whether that workload's namespace is enabled.
+fn judge(
+    objects: &Objects<'_>,
+    core: &mut Core,
+    mut each: impl FnMut(Value, bool) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    objects.each(|document| {
+        if !is_workload(&document) {
+            return Ok(());
+        }
+        let mut verdict = core.admit(&document.value, NOW).map_err(|error| locate(&document, &error))?;
         let made = meta(&verdict["object"]);
         let credits = made.annotation(names::DEFAULTED).unwrap_or_default().split(',');
         verdict["defaults"] = credits.filter_map(|credit| credit.split_once('=')).collect();
-        checked.verdicts.push(verdict);
-    }
-    let unread = others.into_iter().filter(|document| kind(document).is_none());
-    checked.warnings.extend(objects::list_kinds(unread).map(|kinds| format!("not judged, and left out: {kinds}")));
-    Ok(checked)
+        let enablement = core.planner.index().read().catalog().enablement(&meta(&document.value).namespace);
+        each(verdict, enablement != Enablement::Off)
+    })
 }
 
 fn title(verdict: &Value) -> String {
@@ -113,28 +153,18 @@ fn title(verdict: &Value) -> String {
     format!("{} {}{slash}{}", text(&verdict["kind"]), text(&verdict["namespace"]), text(&verdict["name"]))
 }
 
-impl Checked {
-    fn text(&self) -> String {
-        if self.verdicts.is_empty() {
-            return "The input is valid, and has no workload to judge.\n".into();
-        }
-        self.verdicts.iter().map(|verdict| self.describe(verdict)).collect()
+fn describe(verdict: &Value, policies: &[Value]) -> String {
+    let outcome = if verdict["allowed"] == true { paint("allowed", Tone::Good) } else { paint("refused", Tone::Bad) };
+    let mut lines = vec![("reason", text(&verdict["message"]).to_owned())];
+    let charge = read::<Amounts>(&verdict["charge"]).filter(|charge| !charge.is_empty());
+    lines.extend(charge.map(|charge| ("charge", charge.to_string())));
+    for (setting, by) in verdict["defaults"].as_object().into_iter().flatten() {
+        let policy = policies.iter().find(|policy| policy["metadata"]["name"] == *by);
+        let value = policy.and_then(|policy| policy["spec"][setting].as_str()).map(|value| format!(" {value}"));
+        let kind = if policy.is_some() { "WorkloadPolicy " } else { "" };
+        lines.push(("default", format!("{setting}{}, from {kind}{}", value.unwrap_or_default(), text(by))));
     }
-
-    fn describe(&self, verdict: &Value) -> String {
-        let outcome =
-            if verdict["allowed"] == true { paint("allowed", Tone::Good) } else { paint("refused", Tone::Bad) };
-        let mut lines = vec![("reason", text(&verdict["message"]).to_owned())];
-        let charge = read::<Amounts>(&verdict["charge"]).filter(|charge| !charge.is_empty());
-        lines.extend(charge.map(|charge| ("charge", charge.to_string())));
-        for (setting, by) in verdict["defaults"].as_object().into_iter().flatten() {
-            let policy = self.policies.iter().find(|policy| policy["metadata"]["name"] == *by);
-            let value = policy.and_then(|policy| policy["spec"][setting].as_str()).map(|value| format!(" {value}"));
-            let kind = if policy.is_some() { "WorkloadPolicy " } else { "" };
-            lines.push(("default", format!("{setting}{}, from {kind}{}", value.unwrap_or_default(), text(by))));
-        }
-        lines.extend(each(&verdict["warnings"]).map(|warning| ("warning", text(warning).to_owned())));
-        let lines = lines.iter().filter(|(_, line)| !line.is_empty()).map(|(label, line)| field(label, line));
-        format!("{}: {outcome}\n{}", clean(&title(verdict)), lines.collect::<String>())
-    }
+    lines.extend(each(&verdict["warnings"]).map(|warning| ("warning", text(warning).to_owned())));
+    let lines = lines.iter().filter(|(_, line)| !line.is_empty()).map(|(label, line)| field(label, line));
+    format!("{}: {outcome}\n{}", clean(&title(verdict)), lines.collect::<String>())
 }

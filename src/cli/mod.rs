@@ -6,6 +6,7 @@ mod dashboard;
 mod doctor;
 mod generate;
 mod import;
+mod install;
 mod nodes;
 mod open;
 mod queues;
@@ -101,6 +102,8 @@ enum Command {
     Open(open::Args),
     /// Turn another system's queues into Queues and Pools
     Import(import::Args),
+    /// Install or upgrade stallgate in the cluster, and check the result
+    Install(install::Args),
     /// Remove the webhooks and every gate, taint and condition of ours
     Uninstall(uninstall::Args),
     /// Print a completion script for a shell
@@ -158,6 +161,7 @@ fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
         Command::Release(args) => connected(common, async |cluster| release::run(&args, common, cluster).await)?,
         Command::Open(args) => connected(common, async |cluster| open::run(&args, common, cluster).await)?,
         Command::Record(args) => connected(common, async |cluster| record::run(&args, cluster).await)?,
+        Command::Install(args) => return block_on(install::run(&args, common)),
         Command::Check(args) => return check::run(&args, common),
         Command::Simulate(args) => return simulate::run(&args, common),
         Command::Doctor(_) => return connected(common, async |cluster| doctor::run(common, cluster).await),
@@ -166,6 +170,9 @@ fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
 }
 
 fn connected<T>(common: &Common, command: impl AsyncFnOnce(&Connection) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async { command(&Connection::open(common).await?).await })
+    block_on(async { command(&Connection::open(common).await?).await })
+}
+
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

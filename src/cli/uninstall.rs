@@ -88,7 +88,11 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
     }
     let namespace = installed::namespace(cluster, common).await?;
     let mut report = Report::default();
-    // First, or new pods would be gated or refused behind us, and our own guard would refuse the patches.
+    // These go first, or new pods would be gated or refused behind us, and our own guard would refuse the patches. With no
+    // webhook, the policy that holds pods would gate them all, so it goes before any other.
+    for collection in installed::hold_policies(cluster).await? {
+        report.delete(cluster, &collection, installed::HOLD).await?;
+    }
     for plural in WEBHOOKS {
         report.delete(cluster, &path(ADMISSION, None, plural), names::INSTALL).await?;
     }

@@ -7,20 +7,15 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::value::RawValue;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
-    api::{failure::Failure, meta::List, verb::Verb},
+    api::{failure::Failure, verb::Verb},
     engine::request::{Answer, Reply, found},
 };
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(60);
 const LONGEST_ERROR: usize = 1 << 20;
-/// A page is held whole while it is read, so its length follows the size of the items so far.
-const PAGE_BYTES: usize = 1 << 20;
-const PAGE_ITEMS: (usize, usize) = (20, 500);
-const FIRST_PAGE: usize = 100;
 
 /// All that is known of a call that failed. The command line words it for a user. The server keeps only a [`Failure`], which is
 /// short and safe to log.
@@ -45,26 +40,6 @@ impl From<CallError> for Failure {
             CallError::Unreadable(error) => Self::unknown(&error),
         }
     }
-}
-
-/// A part of a list.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Page<'a> {
-    #[serde(default)]
-    pub api_version: String,
-    #[serde(default)]
-    pub kind: String,
-    metadata: Position,
-    #[serde(borrow, default)]
-    pub items: List<&'a RawValue>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    r#continue: String,
 }
 
 #[derive(Clone)]
@@ -113,43 +88,6 @@ impl Api {
         tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(CallError::TimedOut))
     }
 
-    async fn read_into(&self, path: &str, buffer: &mut Vec<u8>) -> Result<(), CallError> {
-        let mut body = self.open(None, path, Vec::new()).await?.into_body();
-        buffer.clear();
-        while let Some(frame) = body.frame().await {
-            if let Ok(data) = frame.map_err(|error| CallError::Transport(error.into()))?.into_data() {
-                buffer.extend_from_slice(&data);
-            }
-        }
-        Ok(())
-    }
-
-    /// Shows `each` every page of one consistent list, and gives that list's resourceVersion. `collection` may carry a query.
-    pub async fn pages(
-        &self,
-        collection: &str,
-        timeout: Duration,
-        mut each: impl FnMut(&Page<'_>),
-    ) -> Result<String, CallError> {
-        let join = if collection.contains('?') { '&' } else { '?' };
-        let (mut rest, mut limit) = (String::new(), FIRST_PAGE);
-        // All pages share one buffer that seldom grows, since the allocator is slow to give large blocks back.
-        let mut buffer = Vec::with_capacity(2 * PAGE_BYTES);
-        loop {
-            let path = format!("{collection}{join}limit={limit}{rest}");
-            tokio::time::timeout(timeout, self.read_into(&path, &mut buffer)).await.or(Err(CallError::TimedOut))??;
-            let text = str::from_utf8(&buffer).map_err(|error| CallError::Transport(error.into()))?;
-            let page: Page<'_> = serde_json::from_str(text).map_err(CallError::Unreadable)?;
-            each(&page);
-            if page.metadata.r#continue.is_empty() {
-                return Ok(page.metadata.resource_version);
-            }
-            limit = (PAGE_BYTES * page.items.len() / text.len()).clamp(PAGE_ITEMS.0, PAGE_ITEMS.1);
-            // The token is URL-safe base64.
-            rest = format!("&continue={}", page.metadata.r#continue);
-        }
-    }
-
     pub async fn get(&self, path: &str, timeout: Duration) -> Answer {
         Ok(self.call(None, path, Vec::new(), timeout).await?)
     }
@@ -165,9 +103,8 @@ impl Api {
     }
 
     /// Shows `each` the JSON of every item of one consistent list, and gives that list's resourceVersion.
-    pub async fn list(&self, collection: &str, mut each: impl FnMut(&str)) -> Result<String, Failure> {
-        let each_page = |page: &Page<'_>| page.items.iter().for_each(|item| each(item.get()));
-        Ok(self.pages(collection, LIST_TIMEOUT, each_page).await?)
+    pub async fn list(&self, collection: &str, each: impl FnMut(&str)) -> Result<String, Failure> {
+        Ok(self.items(collection, LIST_TIMEOUT, each).await?.position.resource_version)
     }
 }
 

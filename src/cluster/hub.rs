@@ -13,7 +13,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{api::Api, metrics::Metrics, now};
+use super::{api::Api, metrics::Metrics, now, release_timeout::ReleaseTimeout};
 use crate::{
     api::kind::Kind,
     engine::{Engine, request::Now},
@@ -47,6 +47,7 @@ pub struct Hub {
     started: Instant,
     /// The engine's requests are never sent past this.
     lease_deadline: Mutex<Instant>,
+    pub release_timeout: ReleaseTimeout,
     /// Goes up when every kind must be listed afresh: for a new leader, or a new version of the workload API.
     epoch: watch::Sender<u64>,
     /// The epoch in which each kind's present list began. Zero while it has none that can be trusted.
@@ -67,6 +68,7 @@ impl Hub {
             changed: Notify::new(),
             started: Instant::now(),
             lease_deadline: Mutex::new(Instant::now()),
+            release_timeout: ReleaseTimeout::default(),
             epoch: watch::Sender::new(1),
             listed: Kind::all().map(|_| AtomicU64::new(0)).collect(),
             filled: AtomicBool::new(false),

@@ -4,10 +4,11 @@
 
 use std::{io, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{Request, header};
 use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
-use hyper::body::Body;
+use hyper::{body::Body, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use moka::future::Cache;
 use rustls::{
@@ -23,7 +24,7 @@ use serde_json::{Value, json};
 use tokio::{io::BufReader, net::TcpStream};
 use tokio_rustls::TlsConnector;
 
-use super::{api::Api, crypto};
+use super::{allowance::Share, api::Api, crypto};
 use crate::{
     api::{
         failure::{Failure, chain},
@@ -38,6 +39,8 @@ use crate::{
 const LARGEST_SUMMARY: usize = 8 << 20;
 /// rustls by itself asks the kernel for 4 KiB at a time.
 const READ_AHEAD: usize = 32 << 10;
+/// hyper by itself lets each connection's buffer grow to 400 kB.
+const LARGEST_BUFFER: usize = 64 << 10;
 /// The shortest life that the API server gives a token. It is replaced at half of that.
 const TOKEN_SECONDS: u64 = 600;
 const THE_FLAGS: &str = "set --kubelet-ca, --kubelet-insecure-tls or --kubelet-via-proxy";
@@ -51,45 +54,51 @@ pub enum Access {
 pub struct Kubelets {
     api: Api,
     /// `None` for the proxy.
-    verifier: Option<Verifier>,
+    trust: Option<ArcSwap<Trust>>,
     token_path: String,
     token: Cache<(), Arc<str>>,
 }
 
 impl Kubelets {
     pub fn new(api: Api, access: Access, namespace: &str) -> Self {
-        let algorithms = crypto::provider().signature_verification_algorithms;
-        let trusting = |trust| Some(Verifier { trust, hostname: None, algorithms });
-        let verifier = match access {
+        let trust = match access {
             Access::Proxy => None,
-            Access::Insecure => trusting(Trust::Anyone),
-            Access::Verified(authorities) => {
-                let mut roots = RootCertStore::empty();
-                roots.add_parsable_certificates(authorities);
-                let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto::provider()).build();
-                trusting(roots.map_or(Trust::NoOne, Trust::Roots))
-            }
+            Access::Insecure => Some(Trust::Anyone),
+            Access::Verified(authorities) => Some(Trust::of(authorities)),
         };
         let token_path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{}/token", names::STATS_ACCOUNT);
         Self {
             api,
-            verifier,
+            trust: trust.map(ArcSwap::from_pointee),
             token_path,
             token: Cache::builder().time_to_live(Duration::from_secs(TOKEN_SECONDS / 2)).build(),
         }
     }
 
+    /// From the next poll on, these take the place of the CAs that it began with.
+    pub fn trust(&self, authorities: Vec<CertificateDer<'static>>) {
+        if let Some(trust) = &self.trust {
+            trust.store(Arc::new(Trust::of(authorities)));
+        }
+    }
+
     /// The short form has no io, and is about half the size.
-    pub async fn summary(&self, node: &str, endpoint: Option<&Endpoint>, short: bool) -> Result<Bytes, String> {
+    pub async fn summary(
+        &self,
+        node: &str,
+        endpoint: Option<&Endpoint>,
+        short: bool,
+        share: &Share<'_>,
+    ) -> Result<Bytes, String> {
         let path = if short { "/stats/summary?only_cpu_and_memory=true" } else { "/stats/summary" };
-        let Some(verifier) = &self.verifier else {
+        let Some(trust) = &self.trust else {
             return match self
                 .api
                 .open(None, &format!("/api/v1/nodes/{node}/proxy{path}"), Vec::new())
                 .await
                 .map_err(Failure::from)
             {
-                Ok(response) => read(response.into_body()).await,
+                Ok(response) => read(response.into_body(), share).await,
                 Err(Failure::Status { code, .. }) => Err(format!(
                     "the API server's node proxy answered {code}; it needs get on nodes/proxy, and a route to the kubelet"
                 )),
@@ -100,7 +109,7 @@ impl Kubelets {
         let token = self.token.try_get_with((), self.new_token()).await;
         let token =
             token.map_err(|failure| format!("no token for the ServiceAccount {}: {failure}", names::STATS_ACCOUNT))?;
-        self.direct(endpoint, verifier, path, &token).await
+        self.direct(endpoint, trust.load_full(), path, &token, share).await
     }
 
     /// A kubelet can replay what we show it, so it never sees our own token.
@@ -114,9 +123,17 @@ impl Kubelets {
     }
 
     /// A connection for each poll: thousands of idle ones would cost more memory than the handshakes cost time.
-    async fn direct(&self, endpoint: &Endpoint, verifier: &Verifier, path: &str, token: &str) -> Result<Bytes, String> {
+    async fn direct(
+        &self,
+        endpoint: &Endpoint,
+        trust: Arc<Trust>,
+        path: &str,
+        token: &str,
+        share: &Share<'_>,
+    ) -> Result<Bytes, String> {
         let Endpoint { address, port, hostname } = endpoint;
-        let verifier = Verifier { hostname: ServerName::try_from(hostname.clone()).ok(), ..verifier.clone() };
+        let algorithms = crypto::provider().signature_verification_algorithms;
+        let verifier = Verifier { trust, hostname: ServerName::try_from(hostname.clone()).ok(), algorithms };
         let mut config = crypto::configure(ClientConfig::builder_with_provider)
             .map_err(|error| error.to_string())?
             .dangerous()
@@ -141,7 +158,7 @@ impl Kubelets {
 
         let broken = |error: hyper::Error| format!("the kubelet's answer is not a Summary: {}", chain(&error));
         let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(tls)).await.map_err(broken)?;
+            http1::Builder::new().max_buf_size(LARGEST_BUFFER).handshake(TokioIo::new(tls)).await.map_err(broken)?;
         let host = if address.contains(':') { format!("[{address}]:{port}") } else { format!("{address}:{port}") };
         let request =
             Request::get(path).header(header::HOST, host).header(header::AUTHORIZATION, format!("Bearer {token}"));
@@ -149,7 +166,7 @@ impl Kubelets {
         let exchange = async move {
             let response = sender.send_request(request).await.map_err(broken)?;
             match response.status().as_u16() {
-                200 => read(response.into_body()).await,
+                200 => read(response.into_body(), share).await,
                 code @ (401 | 403) => Err(format!(
                     "the kubelet answered {code}; it must check tokens by webhook, and {} needs get on nodes/stats",
                     names::STATS_ACCOUNT
@@ -172,12 +189,17 @@ impl Kubelets {
 /// Each piece is copied as it comes, so that the connection can use its buffer again.
 async fn read<B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send + Sync>>> + Unpin>(
     body: B,
+    share: &Share<'_>,
 ) -> Result<Bytes, String> {
     let mut body = Limited::new(body, LARGEST_SUMMARY);
     let mut whole = Vec::with_capacity(usize::try_from(body.size_hint().lower()).unwrap_or_default());
+    share.hold(whole.capacity());
     while let Some(frame) = body.frame().await {
         match frame {
-            Ok(frame) => whole.extend_from_slice(&frame.into_data().unwrap_or_default()),
+            Ok(frame) => {
+                whole.extend_from_slice(&frame.into_data().unwrap_or_default());
+                share.hold(whole.capacity());
+            }
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err(format!(
                     "the kubelet's answer is not a Summary: it is larger than {} MiB",
@@ -190,7 +212,7 @@ async fn read<B: Body<Data = Bytes, Error: Into<Box<dyn std::error::Error + Send
     Ok(whole.into())
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 enum Trust {
     Anyone,
     Roots(Arc<WebPkiServerVerifier>),
@@ -198,10 +220,19 @@ enum Trust {
     NoOne,
 }
 
+impl Trust {
+    fn of(authorities: Vec<CertificateDer<'static>>) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities);
+        let roots = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto::provider()).build();
+        roots.map_or(Self::NoOne, Self::Roots)
+    }
+}
+
 /// Accepts a certificate for the node's address or for its host name, which is all that a kubelet's default one has.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 struct Verifier {
-    trust: Trust,
+    trust: Arc<Trust>,
     hostname: Option<ServerName<'static>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -215,7 +246,7 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let roots = match &self.trust {
+        let roots = match &*self.trust {
             Trust::Anyone => return Ok(ServerCertVerified::assertion()),
             Trust::Roots(roots) => roots,
             Trust::NoOne => return Err(rustls::CertificateError::UnknownIssuer.into()),

@@ -1,4 +1,4 @@
-//! Polls every kubelet on a task of its own, so that a slow one delays no other.
+//! Polls every kubelet on a task of its own, so that a slow one delays no other while the [`Allowance`] lasts.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout},
 };
 
-use super::{hub::Hub, kubelet::Kubelets, now};
+use super::{allowance::Allowance, hub::Hub, kubelet::Kubelets, now};
 use crate::{
     api::{Name, fingerprint, time::Span},
     index::{event::Event, fleet::Poll},
@@ -27,9 +27,9 @@ const ASKED_SECONDS: i64 = 300;
 /// A busy kubelet has been seen to take 15 s.
 const TIMEOUTS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
 
-pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
-    let (kubelets, mut tasks, mut by_node, mut seen) =
-        (Arc::new(kubelets), JoinSet::new(), HashMap::<Name, AbortHandle>::new(), None);
+pub async fn run(hub: Arc<Hub>, kubelets: Arc<Kubelets>, allowance: Allowance, interval: Duration) {
+    let poller = Arc::new(Poller { hub: hub.clone(), kubelets, allowance, interval });
+    let (mut tasks, mut by_node, mut seen) = (JoinSet::new(), HashMap::<Name, AbortHandle>::new(), None);
     loop {
         sleep(ROLL_CALL).await;
         let wanted =
@@ -51,52 +51,66 @@ pub async fn run(hub: Arc<Hub>, kubelets: Kubelets, interval: Duration) {
             interval.min(Duration::from_millis(2) * u32::try_from(state.fleet().len()).unwrap_or(u32::MAX));
         let began = Instant::now();
         for (name, ..) in state.fleet().nodes().filter(|_| wanted) {
-            by_node.entry(name.clone()).or_insert_with(|| {
-                tasks.spawn(follow(hub.clone(), kubelets.clone(), name.clone(), began, interval, first_round))
-            });
+            by_node
+                .entry(name.clone())
+                .or_insert_with(|| tasks.spawn(poller.clone().follow(name.clone(), began, first_round)));
         }
     }
 }
 
-async fn follow(
+struct Poller {
     hub: Arc<Hub>,
     kubelets: Arc<Kubelets>,
-    node: Name,
-    began: Instant,
+    allowance: Allowance,
     interval: Duration,
-    first_round: Duration,
-) {
-    let phase = (fingerprint(&node) % u64::from(SLOTS)) as f64 / f64::from(SLOTS);
-    let mut ticks = interval_at(began + first_round + interval.mul_f64(phase), interval);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    sleep_until(began + first_round.mul_f64(phase)).await;
-    loop {
-        // Boxed, so that a task between polls is small.
-        let poll =
-            Box::pin(poll(&hub, &kubelets, &node, interval.saturating_mul(2).clamp(TIMEOUTS.0, TIMEOUTS.1))).await;
-        hub.metrics.polls.count([match &poll {
-            Poll::Answered(Ok(_)) => "ok",
-            Poll::Answered(Err(_)) => "unusable",
-            Poll::Failed(_) => "failed",
-        }]);
-        hub.observe(Event::Polled(node.clone(), poll));
-        ticks.tick().await;
-    }
 }
 
-async fn poll(hub: &Hub, kubelets: &Kubelets, name: &str, patience: Duration) -> Poll {
-    let (endpoint, wanted) = {
-        let index = hub.read();
-        (index.fleet().node(name).and_then(|node| node.kubelet.clone()), index.wanted_of_summary(name))
-    };
-    match timeout(patience, kubelets.summary(name, endpoint.as_ref(), !wanted.io)).await {
-        Ok(Ok(body)) => Poll::Answered(
-            str::from_utf8(&body)
-                .map_err(|_| Unusable::Garbage("it is not text".into()))
-                .and_then(|json| summary::polled(json, wanted))
-                .map(Box::new),
-        ),
-        Ok(Err(why)) => Poll::Failed(why),
-        Err(_) => Poll::Failed(format!("the kubelet timed out: no answer within {}", Span(patience))),
+impl Poller {
+    async fn follow(self: Arc<Self>, node: Name, began: Instant, first_round: Duration) {
+        let phase = (fingerprint(&node) % u64::from(SLOTS)) as f64 / f64::from(SLOTS);
+        let mut ticks = interval_at(began + first_round + self.interval.mul_f64(phase), self.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        sleep_until(began + first_round.mul_f64(phase)).await;
+        loop {
+            // Boxed, so that a task between polls is small.
+            let poll = Box::pin(self.poll(&node)).await;
+            self.hub.metrics.polls.count([match &poll {
+                Poll::Answered(Ok(_)) => "ok",
+                Poll::Answered(Err(_)) => "unusable",
+                Poll::Failed(_) => "failed",
+            }]);
+            self.hub.observe(Event::Polled(node.clone(), poll));
+            ticks.tick().await;
+        }
+    }
+
+    async fn poll(&self, name: &str) -> Poll {
+        let (endpoint, wanted) = {
+            let index = self.hub.read();
+            let node = index.fleet().node(name);
+            if node.is_some_and(|node| !node.can_have_psi()) {
+                return Poll::Answered(Err(Unusable::NotLinux));
+            }
+            (node.and_then(|node| node.kubelet.clone()), index.wanted_of_summary(name))
+        };
+        let share = self.allowance.enter().await;
+        let patience = self.interval.saturating_mul(2).clamp(TIMEOUTS.0, TIMEOUTS.1);
+        // Boxed, so that a poll that waits for its share is small too.
+        let fetch = Box::pin(timeout(patience, self.kubelets.summary(name, endpoint.as_ref(), !wanted.io, &share)));
+        let fetched = tokio::select! {
+            biased;
+            () = share.given_up() => Err("other nodes' polls needed its connection or its memory".to_owned()),
+            fetched = fetch => fetched.map_err(|_| format!("no answer within {}", Span(patience))),
+        };
+        match fetched {
+            Ok(Ok(body)) => Poll::Answered(
+                str::from_utf8(&body)
+                    .map_err(|_| Unusable::Garbage("it is not text".into()))
+                    .and_then(|json| summary::polled(json, wanted))
+                    .map(Box::new),
+            ),
+            Ok(Err(why)) => Poll::Failed(why),
+            Err(why) => Poll::Failed(format!("the kubelet timed out: {why}")),
+        }
     }
 }

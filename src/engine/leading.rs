@@ -108,5 +108,6 @@ impl Leading {
         } else {
             self.writes.answer(id, answer, out, now);
         }
+        out.failed_tellings.drain(..).for_each(|telling| planner.telling_failed(telling, now.wall));
     }
 }

@@ -22,7 +22,7 @@ mod writer;
 
 use std::{mem::take, time::Duration};
 
-pub use self::handover::RELEASE_TIMEOUT;
+pub use self::handover::{LONGEST_RELEASE_TIMEOUT, RELEASE_TIMEOUT};
 use self::{
     handover::Handover,
     leading::Leading,
@@ -128,6 +128,16 @@ impl Engine {
     /// How long until no release that was sent can still land. `None` while one is unanswered.
     pub fn safe_to_hand_over_in(&self, now: Now) -> Option<Duration> {
         self.handover.safe_in(now)
+    }
+
+    /// The timeout of releases that the Lease should record.
+    pub fn wanted_release_timeout(&self, now: Now) -> Duration {
+        self.handover.to_record(now)
+    }
+
+    /// No release is sent with a longer timeout than this, or than the usual one.
+    pub fn set_recorded_release_timeout(&mut self, timeout: Duration) {
+        self.handover.recorded = timeout;
     }
 
     /// Runs at most one cycle of the planner, and gives every request that is due.

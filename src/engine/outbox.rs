@@ -6,7 +6,7 @@ use super::{
     outcome::Outcome,
     request::{Request, RequestId, TIMEOUT},
 };
-use crate::api::verb::Verb;
+use crate::{api::verb::Verb, writes::action::Telling};
 
 #[derive(Debug, Default)]
 pub(super) struct Outbox {
@@ -14,6 +14,8 @@ pub(super) struct Outbox {
     last_id: u64,
     pub requests: Vec<Request>,
     pub outcomes: Vec<Outcome>,
+    /// For the planner, since no watch would show it that these are missing.
+    pub failed_tellings: Vec<Telling>,
 }
 
 impl Outbox {

@@ -21,6 +21,11 @@ pub enum Outcome {
         pod: Id,
         failure: Failure,
     },
+    /// The same has gone on for some seconds. It is given once for each release.
+    KeepsFailing {
+        pod: Id,
+        failure: Failure,
+    },
     /// One pod was evicted or deleted, or its Job was suspended.
     TakenBack {
         pod: Id,

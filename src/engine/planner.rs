@@ -15,10 +15,12 @@ use crate::{
         pods::Role,
         shared::SharedIndex,
     },
-    scheduler::{Cycle, Scheduler, decision::Decision, reasons::wait::Wait, steps::Steps},
+    scheduler::{
+        Cycle, Scheduler, backlog::obstacles::Obstacle, decision::Decision, reasons::wait::Wait, steps::Steps,
+    },
     writes::{
         self,
-        action::{Action, Release, Write},
+        action::{Action, Release, Telling, Write},
         jobs::JobUpkeep,
         nodes::Verdicts,
         notes::Narrator,
@@ -52,7 +54,8 @@ struct Leader {
 impl Leader {
     fn new(index: &Index) -> Self {
         let mut narrator = Narrator::default();
-        let may_be_told = index.all_pods().filter(|entry| entry.pod.gate.is_some() || entry.pod.progress.told);
+        let may_be_told =
+            index.all_pods().filter(|it| it.pod.gate.is_some() || it.pod.progress.told || it.standing.bypassed);
         may_be_told.for_each(|entry| narrator.pod_changed(index, entry.key));
         Self {
             scheduler: Scheduler::new(index),
@@ -239,6 +242,21 @@ impl Planner {
         self.observe(Event::ReleaseRefused(pod), now);
         if let Some(leader) = &mut self.leader {
             leader.scheduler.refused(&self.index.read(), pod, why, now + retry_in);
+        }
+    }
+
+    /// A release has been refused, or has failed for a while. The pod, its queue and the metrics say so.
+    pub fn release_failed(&mut self, uid: &str, why: Obstacle, now: Moment) {
+        let (index, Some(leader)) = (self.index.read(), &mut self.leader) else { return };
+        if let Some(entry) = index.pod_by_uid(uid) {
+            leader.scheduler.release_failed(entry, why, now);
+        }
+    }
+
+    /// A write that told a pod why it waits has failed. It is told again.
+    pub fn telling_failed(&mut self, telling: Telling, now: Moment) {
+        if let Some(leader) = &mut self.leader {
+            leader.narrator.write_failed(telling, now);
         }
     }
 

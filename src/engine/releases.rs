@@ -6,6 +6,8 @@
 //!                          |             +- refused -----> wait out earlier attempts -> read the pod -+- unchanged: uncharge
 //!                          +------------------- back off <------------------------------- read failed -+- changed: done
 //! ```
+//!
+//! A release that has had no outcome for a minute is treated as refused, so that it does not hold its room for ever.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -14,7 +16,7 @@ use std::{
 
 use super::{
     Term,
-    handover::{self, Handover, RELEASE_TIMEOUT},
+    handover::{self, Handover},
     outbox::Outbox,
     outcome::Outcome,
     planner::Planner,
@@ -30,12 +32,15 @@ use crate::{
         pod::Pod,
         verb::Verb,
     },
+    scheduler::backlog::obstacles::Obstacle,
     writes::action::{Release, Unmetered},
 };
 
 const AT_ONCE: usize = 16;
-/// We wait a little longer than the API server does, so as to hear that it gave up.
-const PATIENCE: Duration = RELEASE_TIMEOUT.saturating_add(Duration::from_secs(1));
+/// We wait this much longer than the API server does, so as to hear that it gave up.
+const MARGIN: Duration = Duration::from_secs(1);
+const REPORT_AFTER: Duration = Duration::from_secs(5);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
 const RETRY_REFUSED: Duration = Duration::from_secs(5);
@@ -47,6 +52,17 @@ struct Attempts {
     /// Until then an attempt whose outcome we never heard could still land.
     unsure_until: Duration,
     backoff: Duration,
+    /// When the first attempt was sent, and the timeout of the last.
+    began: Option<Duration>,
+    timeout: Duration,
+    is_reported: bool,
+}
+
+impl Attempts {
+    fn new(release: Release) -> Self {
+        let (unsure_until, timeout) = (Duration::ZERO, Duration::ZERO);
+        Self { release, unsure_until, backoff: FIRST_BACKOFF, began: None, timeout, is_reported: false }
+    }
 }
 
 /// What a live read is for.
@@ -91,9 +107,7 @@ impl Releases {
             self.reading.insert(id, Read::Unmetered(pods, why));
             return;
         }
-        for release in pods {
-            self.ready.push_back(Attempts { release, unsure_until: Duration::ZERO, backoff: FIRST_BACKOFF });
-        }
+        self.ready.extend(pods.into_iter().map(Attempts::new));
     }
 
     pub fn step(&mut self, planner: &Planner, handover: &mut Handover, out: &mut Outbox, now: Now) {
@@ -107,23 +121,25 @@ impl Releases {
             }
         }
         while self.patching.len() < AT_ONCE
-            && let Some(attempts) = self.ready.pop_front()
+            && let Some(mut attempts) = self.ready.pop_front()
         {
             if planner.awaits(&attempts.release) {
-                let id = self.patch(&attempts.release, out);
-                handover.release_sent(id);
+                attempts.began.get_or_insert(now.steady);
+                attempts.timeout = handover.timeout(now);
+                let id = self.patch(&attempts.release, attempts.timeout, out);
+                handover.release_sent(id, attempts.timeout, now);
                 self.patching.insert(id, attempts);
             }
         }
     }
 
-    /// An admission policy compares the two marks with the Lease, and so fences off a leader that has been replaced.
-    fn patch(&self, release: &Release, out: &mut Outbox) -> RequestId {
+    /// An admission policy compares the two marks with a copy of the Lease, and so fences off a leader that has been replaced.
+    fn patch(&self, release: &Release, timeout: Duration, out: &mut Outbox) -> RequestId {
         let mut patch = release.patch.clone();
         patch.add(child(ANNOTATIONS, names::RELEASED_BY), &self.term.identity);
         patch.add(child(ANNOTATIONS, names::RELEASED_TERM), &self.term.version);
-        let path = format!("{}?timeout={}s", Kind::Pod.path(None, &release.id), RELEASE_TIMEOUT.as_secs());
-        out.send("release", Some(Verb::JsonPatch), path, patch.json().to_vec(), PATIENCE)
+        let path = format!("{}?timeout={}s", Kind::Pod.path(None, &release.id), timeout.as_secs());
+        out.send("release", Some(Verb::JsonPatch), path, patch.json().to_vec(), timeout + MARGIN)
     }
 
     pub fn due_at(&self) -> Option<Duration> {
@@ -139,7 +155,7 @@ impl Releases {
 
     pub fn answer(&mut self, id: RequestId, answer: Answer, planner: &mut Planner, out: &mut Outbox, now: Now) {
         if let Some(attempts) = self.patching.remove(&id) {
-            return self.patched(id, attempts, answer, out, now);
+            return self.patched(id, attempts, answer, planner, out, now);
         }
         match self.reading.remove(&id) {
             Some(Read::Unmetered(pods, why)) => {
@@ -154,6 +170,7 @@ impl Releases {
             }
             Some(Read::Refused(attempts, failure)) => match found::<Pod>(answer) {
                 Ok(Some(live)) if is_unchanged(&live, &attempts.release) => {
+                    report(planner, &attempts.release, &failure, now);
                     give_up(planner, &attempts.release, failure.to_string(), RETRY_REFUSED, now);
                     out.outcomes.push(Outcome::Refused { pod: attempts.release.id, failure });
                 }
@@ -164,19 +181,35 @@ impl Releases {
         }
     }
 
-    fn patched(&mut self, id: RequestId, mut attempts: Attempts, answer: Answer, out: &mut Outbox, now: Now) {
-        if let Some(until) = handover::unsure_until(&answer, now) {
-            attempts.unsure_until = until;
+    fn patched(
+        &mut self,
+        id: RequestId,
+        mut attempts: Attempts,
+        answer: Answer,
+        planner: &mut Planner,
+        out: &mut Outbox,
+        now: Now,
+    ) {
+        let unsure_until = handover::unsure_until(&answer, attempts.timeout, now);
+        attempts.unsure_until = attempts.unsure_until.max(unsure_until.unwrap_or_default());
+        let Err(failure) = answer else {
+            return out.outcomes.push(Outcome::Released { waited: attempts.release.waited });
+        };
+        let failing_for = attempts.began.map_or(Duration::ZERO, |began| now.steady.saturating_sub(began));
+        if !failure.is_refusal() {
+            let pod = attempts.release.id.clone();
+            if failing_for >= REPORT_AFTER {
+                report(planner, &attempts.release, &failure, now);
+                if !std::mem::replace(&mut attempts.is_reported, true) {
+                    out.outcomes.push(Outcome::KeepsFailing { pod: pod.clone(), failure: failure.clone() });
+                }
+            }
+            out.outcomes.push(Outcome::Unknown { pod, failure: failure.clone() });
         }
-        match answer {
-            Ok(_) => out.outcomes.push(Outcome::Released { waited: attempts.release.waited }),
-            Err(failure) if failure.is_refusal() => {
-                self.paused.insert((attempts.unsure_until, id), Next::ReadPod(attempts, failure));
-            }
-            Err(failure) => {
-                out.outcomes.push(Outcome::Unknown { pod: attempts.release.id.clone(), failure });
-                self.back_off(id, attempts, now);
-            }
+        if failure.is_refusal() || failing_for >= GIVE_UP_AFTER {
+            self.paused.insert((attempts.unsure_until, id), Next::ReadPod(attempts, failure));
+        } else {
+            self.back_off(id, attempts, now);
         }
     }
 
@@ -194,5 +227,12 @@ fn is_unchanged(live: &Pod, release: &Release) -> bool {
 fn give_up(planner: &mut Planner, release: &Release, why: String, retry_in: Duration, now: Now) {
     if planner.awaits(release) {
         planner.refused(&release.uid, why, retry_in, now.wall);
+    }
+}
+
+fn report(planner: &mut Planner, release: &Release, failure: &Failure, now: Now) {
+    if planner.awaits(release) {
+        let why = if failure.is_refusal() { Obstacle::Refused } else { Obstacle::Failing };
+        planner.release_failed(&release.uid, why(failure.to_string()), now.wall);
     }
 }

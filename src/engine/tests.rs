@@ -128,6 +128,44 @@ fn the_lease_is_kept_until_no_release_can_land() {
     assert_eq!(engine.safe_to_hand_over_in(at(5000)), Some(Duration::ZERO));
 }
 
+#[test]
+fn a_longer_timeout_is_used_only_once_the_lease_records_it_and_ends_when_it_is_not_needed() {
+    let (mut engine, long) = (leader("true", 1, 1), Duration::from_secs(8));
+    let first = only(engine.step(at(0)), "release");
+    engine.answer(first.id, status(504), at(2000));
+    assert_eq!(engine.wanted_release_timeout(at(2000)), long);
+    let second = only(engine.step(at(2050)), "release");
+    assert!(second.path.ends_with("?timeout=2s"), "{}", second.path);
+
+    engine.answer(second.id, status(504), at(4050));
+    engine.set_recorded_release_timeout(long);
+    let third = only(engine.step(at(4150)), "release");
+    assert!(third.path.ends_with("?timeout=8s") && third.timeout > long, "{third:?}");
+    assert_eq!(engine.wanted_release_timeout(at(9_000_000)), long, "the Lease covers a release that is out");
+
+    engine.follow();
+    engine.answer(third.id, lost(), at(5000));
+    assert_eq!(engine.safe_to_hand_over_in(at(5000)), Some(long));
+    assert_eq!([604_999, 605_000].map(|millis| engine.wanted_release_timeout(at(millis))), [long, RELEASE_TIMEOUT]);
+}
+
+#[test]
+fn a_release_that_keeps_failing_is_reported_and_gives_up_its_room_after_a_minute() {
+    let mut engine = leader("true", 1, 2);
+    let reason = |engine: &mut Engine| engine.planner_mut().heads().pop_first().unwrap().1.1.reason();
+    for (millis, wanted) in [(0, "Quota"), (4000, "Quota"), (5000, "ReleaseFailing"), (60_000, "ReleaseFailing")] {
+        let release = only(engine.step(at(millis)), "release");
+        engine.answer(release.id, status(500), at(millis));
+        assert_eq!(reason(&mut engine), wanted, "at {millis} ms");
+    }
+    assert!(engine.step(at(61_999)).is_empty(), "the last attempt could still land");
+    let read = only(engine.step(at(62_000)), "refused");
+    engine.answer(read.id, ok(&gated_pod("pod-00")), at(62_000));
+    assert!(only(engine.step(at(62_000)), "release").path.contains("pod-01"));
+    assert_eq!(reason(&mut engine), "ReleaseFailing");
+    assert_eq!(engine.outcomes().iter().filter(|it| matches!(it, Outcome::KeepsFailing { .. })).count(), 1);
+}
+
 fn subject(name: &str) -> Subject {
     Subject { kind: Kind::Pod, id: Id::new(&"team".into(), name), uid: name.into() }
 }

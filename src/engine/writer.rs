@@ -63,6 +63,7 @@ impl Writer {
             Err(failure) if failure.is_outdated() => return,
             Err(failure) => {
                 let complaints = Vec::from_iter(failure.is_refusal().then(|| failure.to_string()));
+                out.failed_tellings.extend(write.tells);
                 out.outcomes.push(Outcome::WriteFailed { what: write.what, path: write.path, failure });
                 (None, "GroupRefused", complaints)
             }

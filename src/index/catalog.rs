@@ -133,6 +133,10 @@ impl Catalog {
         self.namespaces.named(namespace).map(|found| found.enablement).unwrap_or_default()
     }
 
+    pub fn is_best_effort(&self, namespace: &Name) -> bool {
+        self.namespaces.named(namespace).is_some_and(|found| found.is_best_effort)
+    }
+
     /// Whether the namespace is Kubernetes' own or ours, and so no tenant's.
     pub fn is_system(&self, namespace: &str) -> bool {
         namespace == names::KUBE_SYSTEM || namespace == self.home.as_deref().unwrap_or(names::DEFAULT_NAMESPACE)

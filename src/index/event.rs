@@ -71,8 +71,10 @@ pub enum Change {
     Object(Kind, Id),
     /// The spec of a Queue.
     QueueSpec(Id),
-    /// The spec of a Pool, or which queues are in it.
+    /// The spec of a Pool.
     PoolSpec(Name),
+    /// A queue has joined a pool, or left it.
+    PoolMember(Name, Id),
     /// In an audit namespace, a pod arrived that a gate would have held.
     WouldHaveWaited(Id),
 }

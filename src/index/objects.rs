@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Name, devices::Aliases, kind::Kind, meta::Id},
-    resources::amounts::Key,
+    resources::amounts::{Key, Sign},
 };
 
 impl Index {
@@ -75,7 +75,7 @@ impl Index {
         }
         match kind {
             Kind::Namespace => {
-                let [old, new] = both!(Namespace).map(|namespace| namespace.map(|namespace| namespace.enablement));
+                let [old, new] = both!(Namespace).map(|found| found.map(|it| (it.enablement, it.is_best_effort)));
                 if old.unwrap_or_default() != new.unwrap_or_default() {
                     self.reenter_namespace(&id.name);
                 }
@@ -130,6 +130,9 @@ impl Index {
     fn queue_changed(&mut self, id: &Id, [old, new]: [Option<&Queue>; 2]) {
         if old.map(|old| (&old.spec, &old.broken)) == new.map(|new| (&new.spec, &new.broken)) {
             return;
+        }
+        for (queue, sign) in [(old, Sign::Minus), (new, Sign::Plus)] {
+            queue.inspect(|queue| self.count_guarantee(id, &queue.guarantee.0, sign));
         }
         match new {
             Some(new) => self.move_to_pool(id, new.spec.pool.clone()),

@@ -27,6 +27,8 @@ pub struct Standing {
     /// Waiting for it to end is of no use: it is a service, a launcher that itself waits for room, or stuck in deletion or
     /// without a node.
     pub lasts: bool,
+    /// It is in a best-effort namespace and never had the gate, so no webhook has vouched for its marks.
+    pub bypassed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -79,8 +81,10 @@ impl Index {
 
     pub(super) fn standing(&self, entry: &Entry) -> Standing {
         let pod = &entry.pod;
-        let enabled = self.catalog.enablement(&pod.id.namespace) == Enablement::On;
-        let (role, queue) = (self.role(entry, enabled), self.queue_of(entry));
+        let namespace = self.catalog.namespaces.named(&pod.id.namespace);
+        let enabled = namespace.is_some_and(|namespace| namespace.enablement == Enablement::On);
+        let bypassed = namespace.is_some_and(|namespace| namespace.is_best_effort) && pod.was_never_gated();
+        let (role, queue) = (self.role(entry, enabled), self.queue_of(entry, bypassed));
         let gang = pod.profile.gang.as_ref().filter(|_| enabled).map(|(name, size)| {
             let key = GangKey { id: Id::new(&pod.id.namespace, name.clone()), queue: queue.name.clone(), size: *size };
             entry.standing.gang.clone().filter(|known| **known == key).unwrap_or_else(|| Arc::new(key))
@@ -107,6 +111,7 @@ impl Index {
             charge: self.catalog.aliases.spread(&pod.charge).map_or_else(|| pod.charge.clone(), Arc::new),
             gang,
             lasts,
+            bypassed,
         }
     }
 
@@ -154,9 +159,10 @@ impl Index {
             .min()
     }
 
-    fn queue_of(&self, entry: &Entry) -> Id {
+    fn queue_of(&self, entry: &Entry, bypassed: bool) -> Id {
         let (pod, namespace) = (&entry.pod, &entry.pod.id.namespace);
-        if pod.profile.assigned {
+        let awaits_its_queue = pod.profile.restored && pod.gate.is_some() && !self.catalog.has_queues(namespace);
+        if (pod.profile.assigned && !bypassed) || awaits_its_queue {
             Id::new(namespace, pod.queue_label().cloned().unwrap_or_default())
         } else if self.catalog.has_queues(namespace) {
             let routed = self.catalog.route(namespace, pod);

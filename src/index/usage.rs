@@ -26,6 +26,7 @@ pub struct Totals {
     pub launchers: Amounts,
     /// The requests of the pods that are on their way to a node.
     pub arriving: Amounts,
+    pub guaranteed: Amounts,
 }
 
 /// Picks one of the sums.
@@ -43,6 +44,7 @@ impl Totals {
         self.lasting.count(&other.lasting, sign);
         self.launchers.count(&other.launchers, sign);
         self.arriving.count(&other.arriving, sign);
+        self.guaranteed.count(&other.guaranteed, sign);
     }
 }
 
@@ -63,6 +65,8 @@ pub struct QueueUsage {
     /// The requests of the pods that kube-scheduler finds no node for.
     pub unschedulable: Amounts,
     pub launchers: usize,
+    /// Charged pods that never queued.
+    pub bypassed: usize,
     /// Members that have yet to arrive, of gangs that have been let in.
     pub members_due: usize,
 }
@@ -128,6 +132,11 @@ impl Index {
         self.ledger.queues.iter().map(|(id, usage)| (id, &**usage))
     }
 
+    pub fn usages_in(&self, namespace: &Name) -> impl Iterator<Item = (&Id, &QueueUsage)> {
+        let rest = self.ledger.queues.range(Id::new(namespace, Name::default())..);
+        rest.take_while(move |(id, _)| id.namespace == *namespace).map(|(id, usage)| (id, &**usage))
+    }
+
     pub fn pool_usage(&self, pool: &str) -> Option<&PoolUsage> {
         self.ledger.pools.get(pool)
     }
@@ -170,7 +179,10 @@ impl Index {
         if pod.profile.is_launcher {
             count_one(&mut usage.launchers, sign);
         }
-        let in_no_pool = usage.pool.is_none();
+        if standing.bypassed {
+            count_one(&mut usage.bypassed, sign);
+        }
+        let in_no_pool = usage.pool.is_none() && !standing.bypassed;
         if pod.node.is_some() && !id.name.is_empty() {
             self.ledger.count_priority(pod.profile.priority, id, sign);
         }
@@ -192,6 +204,11 @@ impl Index {
         let lasting: Sum = |totals| &mut totals.lasting;
         self.ledger.count(id, [(lasting, devices)], sign);
         self.usage_changed(id, sign);
+    }
+
+    pub(super) fn count_guarantee(&mut self, id: &Id, guarantee: &Amounts, sign: Sign) {
+        let guaranteed: Sum = |totals| &mut totals.guaranteed;
+        self.ledger.count(id, [(guaranteed, guarantee)], sign);
     }
 
     /// Replaces what one gang or workload holds in a queue.
@@ -241,7 +258,7 @@ impl Index {
             if pool.queues.is_empty() {
                 pools.remove(&name);
             }
-            self.changes.push(Change::PoolSpec(name));
+            self.changes.push(Change::PoolMember(name, id.clone()));
         }
     }
 

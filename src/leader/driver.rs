@@ -31,6 +31,10 @@ pub async fn run(hub: Arc<Hub>) {
         let (requests, outcomes, wake_in) = {
             let mut engine = hub.engine();
             engine.set_current(hub.is_current());
+            if hub.leading.load(SeqCst) {
+                let recorded = hub.release_timeout.ask(engine.wanted_release_timeout(hub.now()));
+                engine.set_recorded_release_timeout(recorded);
+            }
             let requests = engine.step(hub.now());
             (requests, engine.outcomes(), engine.wake_in(hub.now()))
         };
@@ -83,6 +87,9 @@ fn report(metrics: &Metrics, outcome: Outcome) {
         Outcome::Unknown { pod, failure } => {
             tracing::debug!(%pod, %failure, "a release has no outcome yet");
             metrics.releases.count(["unknown"]);
+        }
+        Outcome::KeepsFailing { pod, failure } => {
+            tracing::warn!(%pod, %failure, "a release keeps failing; look for a slow or broken webhook on updates of pods");
         }
         Outcome::TakenBack { pod, reason } => {
             tracing::debug!(%pod, reason, "took a pod back");

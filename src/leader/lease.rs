@@ -9,13 +9,13 @@ use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{failure::Failure, names, verb::Verb},
+    api::{failure::Failure, names, time::Span, verb::Verb},
     cluster::{api::Api, hub::Hub},
-    engine::Term,
+    engine::{LONGEST_RELEASE_TIMEOUT, RELEASE_TIMEOUT, Term},
 };
 
 const LEASE_SECONDS: u8 = 15;
@@ -24,7 +24,8 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// A follower looks this often, so that a clean stop is taken up at once.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-const TIMEOUT: Duration = Duration::from_secs(3);
+/// Someone else's slow webhook can delay a renewal too. Two in a row must fit in the deadline.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Elector {
     api: Api,
@@ -37,11 +38,31 @@ pub struct Elector {
 pub struct Won {
     pub term: Term,
     pub valid_until: Instant,
-    /// The holder before us did not hand over, and may have had releases on their way.
-    pub contested: bool,
+    /// For how long a release of the holder before us could still land. Zero if it handed over.
+    pub unsettled_for: Duration,
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
+/// A Lease that someone was seen to hold.
+struct Held {
+    version: Option<String>,
+    since: Instant,
+    release_timeout: Duration,
+}
+
+pub(super) fn collection(namespace: &str) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")
+}
+
+/// The timeout of its holder's releases. One that cannot be read could be the longest.
+fn release_timeout(lease: &Lease) -> Duration {
+    match lease.metadata.annotations.as_ref().and_then(|marks| marks.get(names::RELEASE_TIMEOUT)) {
+        Some(text) => text.parse().map_or(Duration::MAX, |span: Span| span.0),
+        None => RELEASE_TIMEOUT,
+    }
+    .clamp(RELEASE_TIMEOUT, LONGEST_RELEASE_TIMEOUT)
+}
+
+pub(super) fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
@@ -49,12 +70,7 @@ impl Elector {
     pub fn new(api: Api, namespace: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| names::INSTALL.into());
         let identity = format!("{host}_{:012x}", RandomState::new().hash_one(std::process::id()) >> 16);
-        Self {
-            api,
-            collection: format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
-            identity,
-            ours: None,
-        }
+        Self { api, collection: collection(namespace), identity, ours: None }
     }
 
     fn path(&self) -> String {
@@ -66,7 +82,7 @@ impl Elector {
     }
 
     /// Writes over `seen`, and fails if that is no longer what is stored.
-    async fn claim(&mut self, seen: Option<Lease>) -> Result<Instant, Failure> {
+    async fn claim(&mut self, hub: &Hub, seen: Option<Lease>) -> Result<Instant, Failure> {
         let (sent, now) = (Instant::now(), Some(MicroTime(jiff::Timestamp::now())));
         let (verb, path) =
             if seen.is_some() { (Verb::Update, self.path()) } else { (Verb::Create, self.collection.clone()) };
@@ -84,14 +100,26 @@ impl Elector {
             renew_time: now,
             ..old
         });
+        let (timeout, marks) = (hub.release_timeout.begin_write(), lease.metadata.annotations.get_or_insert_default());
+        marks.remove(names::RELEASE_TIMEOUT);
+        if timeout > RELEASE_TIMEOUT {
+            marks.insert(names::RELEASE_TIMEOUT.into(), Span(timeout).to_string());
+        }
         self.ours = Some(self.api.send(verb, &path, &lease, TIMEOUT).await?.json()?);
+        hub.release_timeout.written(timeout);
+        let seconds = timeout.max(RELEASE_TIMEOUT).as_secs().cast_signed();
+        if hub.metrics.release_timeout.set(seconds) < seconds && timeout > RELEASE_TIMEOUT {
+            tracing::warn!(
+                seconds,
+                "releases have timed out, so they get longer; look for a slow webhook on updates of pods"
+            );
+        }
         Ok(sent + RENEW_DEADLINE)
     }
 
     /// `None` once told to stop. A replica whose caches cannot fill must not sit on the lease.
     pub async fn acquire(&mut self, hub: &Hub, stop: &CancellationToken) -> Option<Won> {
-        // The version at which someone was last seen to hold it, and since when.
-        let mut held: Option<(Option<String>, Instant)> = None;
+        let mut held: Option<Held> = None;
         let mut complained = false;
         while !stop.is_cancelled() {
             match self.read().await {
@@ -99,21 +127,25 @@ impl Elector {
                     let version = lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
                     let current = lease.as_ref().and_then(holder);
                     match current {
-                        Some(_) if held.as_ref().is_none_or(|(known, _)| *known != version) => {
-                            held = Some((version, Instant::now()))
+                        Some(_) if held.as_ref().is_none_or(|known| known.version != version) => {
+                            let release_timeout = lease.as_ref().map_or(RELEASE_TIMEOUT, release_timeout);
+                            held = Some(Held { version, since: Instant::now(), release_timeout });
                         }
                         // Handed over. A Lease that was deleted is not: its holder may not have noticed yet.
                         None if lease.is_some() => held = None,
                         _ => {}
                     }
                     let expired =
-                        held.as_ref().is_none_or(|(_, since)| since.elapsed().as_secs() >= LEASE_SECONDS.into());
+                        held.as_ref().is_none_or(|held| held.since.elapsed().as_secs() >= LEASE_SECONDS.into());
                     if (expired || current == Some(&self.identity)) && hub.is_filled() && !stop.is_cancelled() {
-                        match self.claim(lease).await {
+                        let unsettled_for = held.as_ref().map_or(Duration::ZERO, |held| held.release_timeout);
+                        // It stays on the Lease while we wait, in case we are replaced in turn.
+                        hub.release_timeout.ask(unsettled_for);
+                        match self.claim(hub, lease).await {
                             Ok(valid_until) => {
                                 let version = self.ours.as_ref()?.metadata.resource_version.clone().unwrap_or_default();
                                 let term = Term { identity: self.identity.clone(), version };
-                                return Some(Won { term, valid_until, contested: held.is_some() });
+                                return Some(Won { term, valid_until, unsettled_for });
                             }
                             Err(failure) if failure.is(409) => {}
                             Err(failure) => tracing::warn!(%failure, "cannot take the lease"),
@@ -133,21 +165,23 @@ impl Elector {
 
     /// Renews until the lease is lost.
     pub async fn hold(&mut self, hub: &Hub) {
-        let mut pause = RENEW_EVERY;
+        // Counted from when the last renewal was sent, so that a slow one is followed at once.
+        let next_renewal = || hub.lease_deadline() - (RENEW_DEADLINE - RENEW_EVERY);
+        let mut renew_at = next_renewal();
         while Instant::now() < hub.lease_deadline() {
             let deadline = hub.lease_deadline();
             let renewal = async {
-                sleep(pause).await;
-                self.renew().await
+                sleep_until(renew_at).await;
+                self.renew(hub).await
             };
             match timeout_at(deadline, renewal).await {
                 Ok(Ok(Some(valid_until))) if Instant::now() < deadline => {
                     hub.set_lease_deadline(valid_until);
-                    pause = RENEW_EVERY;
+                    renew_at = next_renewal();
                 }
                 Ok(Err(failure)) => {
                     tracing::warn!(%failure, "cannot renew the lease");
-                    pause = LOOK_EVERY;
+                    renew_at = Instant::now() + LOOK_EVERY;
                 }
                 _ => return,
             }
@@ -155,11 +189,11 @@ impl Elector {
     }
 
     /// `None` if another holds it.
-    async fn renew(&mut self) -> Result<Option<Instant>, Failure> {
-        match self.claim(self.ours.clone()).await {
+    async fn renew(&mut self, hub: &Hub) -> Result<Option<Instant>, Failure> {
+        match self.claim(hub, self.ours.clone()).await {
             Err(failure) if failure.is(409) || failure.is(404) => match self.read().await? {
                 Some(lease) if holder(&lease) != Some(&self.identity) => Ok(None),
-                lease => self.claim(lease).await.map(Some),
+                lease => self.claim(hub, lease).await.map(Some),
             },
             renewed => renewed.map(Some),
         }

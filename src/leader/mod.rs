@@ -1,6 +1,7 @@
 //! IO out: holds the Lease, and drives the engine. Every decision is the engine's.
 
 pub mod driver;
+pub mod fence;
 mod lease;
 
 use std::{
@@ -14,11 +15,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use self::lease::{Elector, Won};
-use crate::{
-    cluster::{api::Api, hub::Hub},
-    engine::RELEASE_TIMEOUT,
+use self::{
+    fence::Fence,
+    lease::{Elector, Won},
 };
+use crate::cluster::{api::Api, hub::Hub};
 
 /// How often a leader that is stopping looks whether its last releases have been answered.
 const LOOK_FOR_ANSWERS: Duration = Duration::from_millis(2);
@@ -28,12 +29,12 @@ const LOOK_FOR_ANSWERS: Duration = Duration::from_millis(2);
 /// This runs on a thread of its own, with its own `api`, and leaves all that needs the engine to the `control` thread. So no
 /// cycle and no list can delay a renewal.
 pub async fn run(hub: Arc<Hub>, api: Api, control: Handle, namespace: String, stop: CancellationToken) {
-    let mut elector = Elector::new(api, &namespace);
+    let (mut elector, fence) = (Elector::new(api.clone(), &namespace), Fence::new(api, &namespace));
     while let Some(won) = elector.acquire(&hub, &stop).await {
         tracing::info!(identity = won.term.identity, "leading");
         hub.set_lease_deadline(won.valid_until);
         let over = CancellationToken::new();
-        let term = control.spawn(lead(hub.clone(), won, over.clone()));
+        let term = control.spawn(lead(hub.clone(), fence.clone(), won, over.clone()));
         let lost = stop.run_until_cancelled(elector.hold(&hub)).await.is_some();
         if lost {
             hub.set_lease_deadline(Instant::now());
@@ -45,15 +46,21 @@ pub async fn run(hub: Arc<Hub>, api: Api, control: Handle, namespace: String, st
             return;
         }
         if !lost {
-            return elector.resign().await;
+            elector.resign().await;
+            return drop(fence.update().await);
         }
     }
 }
 
 /// One term. Returns once it is `over`, and no release that was sent can still land.
-async fn lead(hub: Arc<Hub>, won: Won, over: CancellationToken) {
-    // A release that slipped past the fence as we took over has been stored, or has timed out, after this.
-    if won.contested && over.run_until_cancelled(sleep(RELEASE_TIMEOUT)).await.is_none() {
+async fn lead(hub: Arc<Hub>, fence: Fence, won: Won, over: CancellationToken) {
+    if let Err(failure) = fence.update().await {
+        tracing::warn!(%failure, "cannot tell the fence that the leader has changed");
+    }
+    // A release that slipped past the fence as we took over has been stored, or has timed out, after this. It is not cut short
+    // by a stop, since whoever we hand over to will not wait.
+    sleep(won.unsettled_for).await;
+    if over.is_cancelled() {
         return;
     }
     hub.engine().lead(won.term, hub.now());

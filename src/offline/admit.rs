@@ -87,6 +87,18 @@ impl Core {
         }))
     }
 
+    /// Whether the webhooks could read a workload, as far as that can be told without judging it.
+    pub(crate) fn can_read(object: &Value) -> Result<(), String> {
+        let created = what_it_creates(object);
+        let Type { group, kind, .. } = type_of(&created);
+        match Kind::find(&group, &kind) {
+            Some(Kind::Pod) => decode::<Pod>(&created.to_string()).map(drop),
+            Some(Kind::Job) => decode::<Specified<JobSpec>>(&created.to_string()).map(drop),
+            _ => Ok(()),
+        }
+        .map_err(|error| error.to_string())
+    }
+
     fn assume_enabled(&mut self, namespace: &Name, now: Duration) {
         let is_known = self.planner.index().read().catalog().namespaces.named(namespace).is_some();
         if !namespace.is_empty() && !is_known {

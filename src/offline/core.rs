@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::{Message, Outcome, Route, review::Type},
+    admission::{Heading, Message, Outcome, Route, review::Type},
     api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native},
     engine::planner::{Planner, RETRY_REFUSED, RETRY_SPARED},
     index::{
@@ -172,7 +172,11 @@ impl Core {
         let index = self.planner.index().read();
         let view = View { index: &index, fresh: &Fresh::default(), source: Source::Snapshot, now: moment(now) };
         match Message::read(route, body).map(|message| message.answer(view)) {
-            Ok(Ok(reply)) | Err(reply) => (if reply.outcome == Outcome::Invalid { 400 } else { 200 }, reply.body),
+            Ok(Ok(reply)) | Err(reply) if reply.outcome == Outcome::Invalid => {
+                let refusal = Heading::read(body).refusal(&index, &String::from_utf8_lossy(&reply.body));
+                refusal.filter(|_| route.is_review()).map_or((400, reply.body), |refusal| (200, refusal.body))
+            }
+            Ok(Ok(reply)) | Err(reply) => (200, reply.body),
             Ok(Err(_)) => (500, Vec::new()),
         }
     }

@@ -67,6 +67,8 @@ pub enum Unusable {
     Absent,
     #[error("the kubelet's PSI is all zero; the node needs cgroup v2 and a kernel booted with psi=1")]
     AllZero,
+    #[error("the node does not run Linux, so it has no PSI, and is always open")]
+    NotLinux,
 }
 
 #[derive(Deserialize)]

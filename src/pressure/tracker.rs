@@ -19,6 +19,8 @@ pub const STALE_AFTER: Span = Span::seconds(120);
 pub const CLEAR_AT: f64 = 0.4;
 /// `avg60` is smooth already. This only keeps one odd sample of CPU use from counting.
 const PRESSURED_AFTER: Duration = Duration::from_secs(10);
+/// In polls.
+const SLOWEST_REWORDING: u8 = 64;
 
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq, serde::Serialize)]
 pub enum Verdict {
@@ -133,6 +135,9 @@ pub struct Tracker {
     sample_time: Option<Moment>,
     heard: Moment,
     failure: Option<String>,
+    /// How many polls in a row have failed in that way, and how many it takes to reword an Unknown verdict.
+    failures_alike: u8,
+    reword_after: u8,
     pub pressure: Option<Pressure>,
     /// The largest `full` reading that the gate counts.
     pub stall: f64,
@@ -150,6 +155,8 @@ impl Tracker {
             sample_time: None,
             heard: now,
             failure: None,
+            failures_alike: 0,
+            reword_after: 1,
             pressure: None,
             stall: 0.0,
             reading: None,
@@ -191,7 +198,7 @@ impl Tracker {
             }
             _ => {}
         }
-        self.heard = now;
+        (self.heard, self.reword_after) = (now, 1);
         let (gate, limit) = (&policy.gate, policy.score.avoid_above.0);
         let finding = if gate.full.corroborate { self.runs.evidence.weigh(sample) } else { Finding::Inconclusive };
         let is_own = |reading: fn(&Psi) -> f64| gate.ignore_self_inflicted && is_self_inflicted(sample, reading);
@@ -270,12 +277,20 @@ impl Tracker {
         )
     }
 
-    /// A poll gave no sample. A badly stalled kubelet may stop answering, so a verdict stands until it is stale.
+    /// A poll gave no sample. A badly stalled kubelet may stop answering, or leave PSI out, so a verdict stands until it is stale.
     pub fn miss(&mut self, why: String) {
-        // The detail after the colon can differ with every poll, and each change would be a write to the Node.
-        let is_news = |cause: &str| cause.split(':').next() != why.split(':').next();
-        if self.verdict().is_none_or(|(verdict, cause)| verdict == Verdict::Unknown && is_news(cause)) {
-            self.forget(why.clone());
+        // The detail after the colon can differ with every poll.
+        let is_alike = |cause: &str| cause.split(':').next() == why.split(':').next();
+        let in_a_row = if self.failure.as_deref().is_some_and(is_alike) { self.failures_alike } else { 0 };
+        self.failures_alike = in_a_row.saturating_add(1);
+        match self.verdict() {
+            None => self.forget(why.clone()),
+            // Each new wording is a write to the Node, so a kubelet that fails in ever other ways gets ever fewer.
+            Some((Verdict::Unknown, cause)) if !is_alike(cause) && self.failures_alike >= self.reword_after => {
+                self.reword_after = (self.reword_after * 2).min(SLOWEST_REWORDING);
+                self.forget(why.clone());
+            }
+            Some(_) => {}
         }
         self.failure = Some(why);
     }
@@ -349,6 +364,20 @@ mod tests {
         assert_eq!(tracker.verdict(), Some((Stalled, "inherited")));
         tracker.expire(at(120), STALE_AFTER);
         assert_eq!(tracker.verdict(), Some((Unknown, "timed out")));
+    }
+
+    #[test]
+    fn a_kubelet_that_fails_in_changing_ways_changes_its_words_seldom() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut tracker, mut changes) = (Tracker::new(None, at(0)), 0);
+        for _ in 0..10_000 {
+            let before = tracker.verdict.clone();
+            tracker.miss(["timed out", "no PSI", "refused"][random.usize(..3)].into());
+            changes += usize::from(tracker.verdict != before);
+        }
+        assert!((2..=6).contains(&changes), "{changes} writes");
+        (0..SLOWEST_REWORDING).for_each(|_| tracker.miss("answered 401".into()));
+        assert_eq!(tracker.verdict(), Some((Unknown, "answered 401")));
     }
 
     #[test]

@@ -105,6 +105,10 @@ impl Amounts {
         self.0.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&Key, Quantity)> {
         self.0.iter().map(|(key, quantity)| (key, *quantity))
     }
@@ -126,10 +130,18 @@ impl Amounts {
         &mut self.0[index].1
     }
 
-    fn merge(&mut self, other: &Self, combine: impl Fn(Quantity, Quantity) -> Quantity) {
+    /// Takes over the keys that it lacks, and combines the others. New keys are put in order once, since one pod can have
+    /// tens of thousands.
+    pub(super) fn merge(&mut self, other: &Self, combine: impl Fn(Quantity, Quantity) -> Quantity) {
+        let known = self.0.len();
         for (key, quantity) in other.iter() {
-            let slot = self.slot(key);
-            *slot = combine(*slot, quantity);
+            match self.0[..known].binary_search_by(|(k, _)| k.cmp(key)) {
+                Ok(index) => self.0[index].1 = combine(self.0[index].1, quantity),
+                Err(_) => self.0.push((key.clone(), quantity)),
+            }
+        }
+        if known > 0 && self.0.len() > known {
+            self.0.sort_by(|a, b| a.0.cmp(&b.0));
         }
     }
 
@@ -151,11 +163,7 @@ impl Amounts {
 
     /// Takes `other`'s value for each key that is not stated here.
     pub fn fill_from(&mut self, other: &Self) {
-        for (key, quantity) in other.iter() {
-            if self.stated(key).is_none() {
-                *self.slot(key) = quantity;
-            }
-        }
+        self.merge(other, |ours, _| ours);
     }
 
     /// Adds to a running total, or takes off again what was added.

@@ -1,6 +1,6 @@
 //! Caps, and what is left under them.
 
-use std::{collections::BTreeMap, fmt};
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use super::{
     amounts::{Amounts, Key},
@@ -17,13 +17,9 @@ pub struct Limits(pub Amounts);
 impl Limits {
     /// Where two spellings name one key, the tighter holds.
     pub fn from_quota(quota: &Quota) -> Self {
-        let mut limits = Self::default();
-        quota.iter().for_each(|(key, quantity)| limits.cap(&Key::from_quota(key), *quantity));
-        limits
-    }
-
-    fn cap(&mut self, key: &Key, most: Quantity) {
-        *self.0.slot(key) = self.0.stated(key).map_or(most, |have| have.min(most));
+        let mut caps: Vec<_> = quota.iter().map(|(key, most)| (Key::from_quota(key), *most)).collect();
+        caps.sort_by_key(|(_, most)| Reverse(*most));
+        Self(caps.into_iter().collect())
     }
 
     pub fn admits(&self, cost: &Amounts) -> bool {
@@ -51,7 +47,7 @@ impl Limits {
     }
 
     pub fn and(mut self, other: &Self) -> Self {
-        other.0.iter().for_each(|(key, most)| self.cap(key, most));
+        self.0.merge(&other.0, Quantity::min);
         self
     }
 

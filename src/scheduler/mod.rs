@@ -11,6 +11,7 @@
 pub mod backlog;
 mod cycle;
 pub mod decision;
+mod failures;
 pub mod forecast;
 mod order;
 mod pass;
@@ -37,6 +38,7 @@ use self::{
         obstacles::{Obstacle, RETURN_WINDOW},
     },
     decision::Decision,
+    failures::Failures,
     pass::Heads,
     reclaim::Reclaim,
     relief::Relief,
@@ -67,6 +69,7 @@ pub struct Scheduler {
     throttle: Throttle,
     relief: Relief,
     timeouts: Timeouts,
+    failures: Failures,
     /// The scopes in which something may fit now.
     due: Worklist<Scope>,
     wakes: Timers<Wake>,
@@ -144,6 +147,7 @@ impl Scheduler {
             }
             Change::QueueSpec(queue) => self.queue_changed(index, queue),
             Change::PoolSpec(pool) => self.pool_changed(index, pool),
+            Change::PoolMember(pool, queue) => self.regroup(index, pool, vec![queue.clone()]),
             Change::Object(Kind::Job, job) => self.job_changed(index, job),
             Change::Object(Kind::PodDisruptionBudget | Kind::DaemonSet, _) => {
                 let unmet = self.reclaims.iter().filter(|(_, reclaim)| !reclaim.unmet.is_empty());
@@ -219,13 +223,22 @@ impl Scheduler {
         let scope = Scope::Pool(pool.clone());
         let mut queues: Vec<_> = self.backlog.queues_of(&scope).map(|(id, _)| id.clone()).collect();
         queues.extend(index.pool_usage(pool).into_iter().flat_map(|usage| &usage.queues).cloned());
+        self.regroup(index, pool, queues);
+    }
+
+    /// These queues have joined the pool or left it, or its rules have changed.
+    fn regroup(&mut self, index: &Index, pool: &Name, queues: Vec<Id>) {
+        let waiting = queues.iter().flat_map(|id| &usage_of(index, id).waiting).map(|(_, pod)| pod);
+        for entry in index.pods(waiting).filter(|entry| entry.pod.details().unjudged.is_some()) {
+            self.backlog.pod_changed(index, entry.key);
+        }
         for entry in queues.iter().flat_map(|id| index.pods(&usage_of(index, id).unplaced)) {
             self.timeouts.check_again(index, entry);
             self.pod_changed(index, entry.key);
         }
         self.backlog.regroup(index, queues);
         self.shortlists.clear();
-        self.look_at(scope);
+        self.look_at(Scope::Pool(pool.clone()));
     }
 
     fn keep_guarantee(&mut self, index: &Index, queue: Id, until: Moment) {

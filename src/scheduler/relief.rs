@@ -232,9 +232,12 @@ impl Scheduler {
     /// Whether a node that does not stall has room for the pod's replacement, and would be given it.
     fn has_another_node(&self, index: &Index, pod: &Entry) -> bool {
         let (fleet, shape) = (index.fleet(), Shape::of(index, pod));
+        // Few pods state their platform, although their images run on only one.
+        let home = pod.pod.node.as_ref().and_then(|name| fleet.node(name));
         let takes_it = |key: NodeKey| {
             let entry = fleet.entry(key)?;
             let node = entry.node.as_ref().filter(|node| node.is_open() && !node.is(Verdict::Stalled))?;
+            home.filter(|home| home.platform().runs_images_of(node.platform()))?;
             let is_held = !pod.pod.profile.is_service && self.throttle.is_held(key);
             Some(!is_held && has_room(index, node, &entry.load, &shape.requests) && shape.suits(index, entry, false))
         };

@@ -16,6 +16,9 @@ use crate::{
     resources::{amounts::Amounts, quantity::Quantity},
 };
 
+/// Each rule of a pod's placement is held against every node. Past this many, they are left to kube-scheduler.
+const MOST_RULES: usize = 1000;
+
 /// The members of a unit that the same nodes would take.
 #[derive(Debug, PartialEq)]
 pub struct Shape {
@@ -24,6 +27,7 @@ pub struct Shape {
     pub constraints: Arc<Constraints>,
     /// For each volume that only some nodes can reach, those nodes.
     volumes: Box<[Arc<NodeTerms>]>,
+    has_too_many_rules: bool,
     pub pods: Vec<PodKey>,
 }
 
@@ -38,10 +42,13 @@ pub(super) fn has_room(index: &Index, node: &Node, load: &Amounts, requests: &Am
 impl Shape {
     pub fn of(index: &Index, Entry { key, pod, .. }: &Entry) -> Self {
         let volumes = index.catalog().volume_nodes(pod);
+        let constraints = pod.constraints.clone().unwrap_or_default();
+        let terms = constraints.terms().iter().map(|term| 1 + term.match_expressions.len() + term.match_fields.len());
         Self {
+            has_too_many_rules: terms.sum::<usize>() + constraints.tolerations.len() > MOST_RULES,
             id: fingerprint((&pod.requests, &pod.constraints, &volumes)),
             requests: pod.requests.clone(),
-            constraints: pod.constraints.clone().unwrap_or_default(),
+            constraints,
             volumes,
             pods: vec![*key],
         }
@@ -53,11 +60,15 @@ impl Shape {
         let has_a_term = |terms: &[NodeTerm]| terms.iter().any(|term| term.matches(&entry.name, &node.labels));
         let mut selector = wants.selector.iter().flat_map(|selector| selector.iter());
         let mut taints = node.taints.iter().filter(|taint| taint.repels());
+        let mut meets_rules = || {
+            (wants.terms().is_empty() || has_a_term(wants.terms()))
+                && taints
+                    .all(|it| (despite_stall && it.key == names::STALLED_TAINT) || it.tolerated_by(&wants.tolerations))
+        };
         has_room(index, node, &Amounts::default(), &self.requests)
             && selector.all(|(key, value)| node.labels.get(key) == Some(value))
-            && (wants.terms().is_empty() || has_a_term(wants.terms()))
             && self.volumes.iter().all(|volume| has_a_term(&volume.node_selector_terms))
-            && taints.all(|it| (despite_stall && it.key == names::STALLED_TAINT) || it.tolerated_by(&wants.tolerations))
+            && (self.has_too_many_rules || meets_rules())
     }
 
     /// A node that only our closing taint keeps such a pod from, if it can run on no other.

@@ -11,6 +11,8 @@ use tokio::{
     time::timeout,
 };
 
+use crate::admission::HEADING_BYTES;
+
 /// A review holds two objects of 3 MiB at most.
 const LARGEST: usize = 7 << 20;
 /// A body up to this size needs no share of the budget, so ordinary reviews are answered whatever else arrives.
@@ -20,6 +22,8 @@ const DEADLINE: Duration = Duration::from_secs(5);
 /// How long the rest of a refused body is read and dropped. Closing at once would reset the connection before the client had
 /// read why.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long to wait for the start of a body that is refused for its size.
+const HEADING_DEADLINE: Duration = Duration::from_secs(1);
 
 pub struct Rejection {
     pub status: StatusCode,
@@ -58,9 +62,26 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub async fn read(&self, mut body: Incoming) -> Result<Held<'_>, Rejection> {
-        let read = timeout(DEADLINE, self.collect(&mut body)).await.unwrap_or(Err(SLOW));
-        read.inspect_err(|_| discard(body))
+    /// A rejection comes with the start of the body, which says whom a review is about.
+    pub async fn read(&self, mut body: Incoming) -> Result<Held<'_>, (Rejection, Vec<u8>)> {
+        let mut buffer = Vec::new();
+        let rejection = match timeout(DEADLINE, self.collect(&mut body, &mut buffer)).await {
+            Ok(Ok(held)) => return Ok(held),
+            Ok(Err(rejection)) => rejection,
+            Err(_) => SLOW,
+        };
+        let mut start = buffer[..buffer.len().min(HEADING_BYTES)].to_vec();
+        drop(buffer);
+        let read_start = async {
+            while start.len() < HEADING_BYTES
+                && let Some(Ok(frame)) = body.frame().await
+            {
+                start.extend_from_slice(&frame.into_data().unwrap_or_default());
+            }
+        };
+        let _ = timeout(HEADING_DEADLINE, read_start).await;
+        discard(body);
+        Err((rejection, start))
     }
 
     /// Makes sure that `share` covers `size` bytes.
@@ -79,9 +100,9 @@ impl Budget {
         Ok(())
     }
 
-    async fn collect(&self, body: &mut Incoming) -> Result<Held<'_>, Rejection> {
+    async fn collect(&self, body: &mut Incoming, buffer: &mut Vec<u8>) -> Result<Held<'_>, Rejection> {
         let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
-        let (mut share, mut buffer) = (None, Vec::new());
+        let mut share = None;
         self.cover(&mut share, declared)?;
         while let Some(frame) = body.frame().await {
             let Ok(data) = frame.map_err(|_| BROKEN)?.into_data() else { continue };
@@ -92,7 +113,7 @@ impl Budget {
             buffer.reserve(declared.saturating_sub(buffer.len()));
             buffer.extend_from_slice(&data);
         }
-        Ok(Held { bytes: buffer.into(), _share: share })
+        Ok(Held { bytes: std::mem::take(buffer).into(), _share: share })
     }
 }
 

@@ -111,6 +111,17 @@ impl Metrics {
         page.add("connections", "gauge", "Open connections on the TLS port", self.connections.clone());
         page.counters("kubelet_polls", "Polls of kubelets, by outcome", &self.polls);
         page.counters("releases", "Attempts to release a pod, by outcome", &self.releases);
+        let of_leader = |gauge: &Gauge| if index.is_some() { gauge.get() } else { 0 };
+        page.gauge(
+            "release_timeout_seconds",
+            "The timeout of the leader's releases. Above 2, something slows the API server's updates of pods",
+            of_leader(&self.release_timeout),
+        );
+        page.gauge(
+            "fence_open",
+            "1 while the leader's dry run shows that a former leader's release would be let through",
+            of_leader(&self.fence_open),
+        );
         page.add("wait_seconds", "histogram", "Time from a pod's arrival to its release", self.waits.clone());
         page.counters("taken_back", "Pods taken back, by reason", &self.taken_back);
         page.counters(
@@ -136,6 +147,11 @@ fn fleet(page: &mut Page, index: Option<&Index>) {
         "nodes_closed",
         "Nodes that carry the NoSchedule taint",
         nodes().filter(|(_, node, _)| node.closing_taint().is_some()).count() as i64,
+    );
+    page.gauge(
+        "nodes_not_linux",
+        "Nodes that are Unknown because they do not run Linux",
+        nodes().filter(|(_, node, _)| !node.can_have_psi()).count() as i64,
     );
     for verdict in Verdict::ALL.into_iter().filter(|_| index.is_some()) {
         let count = nodes()

@@ -8,6 +8,7 @@ mod managed;
 pub mod metrics;
 pub mod options;
 pub mod process;
+mod sockets;
 mod tls;
 mod webhook;
 

@@ -8,11 +8,11 @@ use crate::api::{names, time::Span};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
-    /// Address of the webhooks and the scheduler extender, over TLS
-    #[arg(long, env = "STALLGATE_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDR")]
+    /// Address of the webhooks and the scheduler extender, over TLS. [::] is all of IPv6 and IPv4
+    #[arg(long, env = "STALLGATE_LISTEN", default_value = "[::]:8443", value_name = "ADDR")]
     pub listen: SocketAddr,
     /// Address of /healthz, /readyz and /metrics, over HTTP
-    #[arg(long, env = "STALLGATE_METRICS_LISTEN", default_value = "0.0.0.0:8080", value_name = "ADDR")]
+    #[arg(long, env = "STALLGATE_METRICS_LISTEN", default_value = "[::]:8080", value_name = "ADDR")]
     pub metrics_listen: SocketAddr,
     /// The namespace that stallgate is installed in
     #[arg(long, env = "STALLGATE_NAMESPACE", default_value = names::DEFAULT_NAMESPACE, value_name = "NS")]
@@ -26,10 +26,10 @@ pub struct Args {
     /// Lifetime of a self-managed CA. It is replaced after two thirds of that
     #[arg(long, env = "STALLGATE_CA_LIFETIME", default_value = "87600h", value_name = "DURATION", value_parser = positive)]
     pub ca_lifetime: Span,
-    /// Require callers of the TLS port to show a certificate from this CA
+    /// Require callers of the TLS port to show a certificate from this CA, reloaded when it changes
     #[arg(long, env = "STALLGATE_CLIENT_CA", value_name = "FILE")]
     pub client_ca: Option<PathBuf>,
-    /// Verify kubelets against this CA instead of the cluster's
+    /// Verify kubelets against this CA instead of the cluster's, reloaded when it changes
     #[arg(long, env = "STALLGATE_KUBELET_CA", value_name = "FILE")]
     pub kubelet_ca: Option<PathBuf>,
     /// Do not verify kubelets' certificates

@@ -1,8 +1,9 @@
 //! Starts every part of the server, and stops them in order.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
+use arc_swap::ArcSwap;
 use rustls::pki_types::CertificateDer;
 use tokio::{
     net::TcpListener,
@@ -16,12 +17,14 @@ use super::{
     admin::Admin,
     managed,
     options::Args,
+    sockets::{self, Shares},
     tls::{self, Files, Identity},
     webhook::Webhook,
 };
 use crate::{
     api::kind::Kind,
     cluster::{
+        allowance::Allowance,
         api::Api,
         discovery,
         hub::Hub,
@@ -29,7 +32,7 @@ use crate::{
         poller, watch,
     },
     engine::Engine,
-    leader,
+    leader::{self, fence::Fence},
 };
 
 /// A large node's cores would only add threads, each with memory of its own.
@@ -65,18 +68,20 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
     let identity = Arc::new(Identity::default());
     let files = args.tls_cert.clone().zip(args.tls_key.clone()).map(|(chain, key)| Files { chain, key });
     files.iter().try_for_each(|files| files.load(&identity))?;
-    let acceptor = tls::acceptor(identity.clone(), args.client_ca.as_deref())?;
+    let client_ca = args.client_ca.as_deref().map(tls::read_certificates).transpose()?;
+    let tls_config = Arc::new(ArcSwap::from_pointee(tls::config(identity.clone(), client_ca)?));
+    let shares = Shares::of_this_process();
 
     let config =
         kube::Config::infer().await.context("no credentials for a cluster; set KUBECONFIG, or run this in a pod")?;
-    let access = kubelet_access(&args, &config)?;
+    let (access, kubelet_ca) = kubelet_access(&args, &config)?;
     // A client has a task of its own, which runs where the client was made.
     let client = |runtime: &Runtime| {
         let _there = runtime.enter();
         Api::new(config.clone(), CONNECT_TIMEOUT).context("cannot use the credentials for the cluster")
     };
     let (api, control) = (client(&threads.control)?, threads.control.handle());
-    let kubelets = Kubelets::new(client(&threads.polls)?, access, &args.namespace);
+    let kubelets = Arc::new(Kubelets::new(client(&threads.polls)?, access, &args.namespace));
     let (listener, admin_listener) =
         (listen(args.listen, "--listen")?, listen(args.metrics_listen, "--metrics-listen")?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, metrics = %admin_listener.local_addr()?, "starting");
@@ -89,18 +94,34 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
         Arc::new(Admin { hub: hub.clone(), identity: identity.clone(), leaving: leaving.clone() })
             .serve(admin_listener),
     );
+    if let Some(file) = kubelet_ca {
+        let kubelets = kubelets.clone();
+        let adopt = move |authorities| {
+            kubelets.trust(authorities);
+            Ok(())
+        };
+        endless.spawn_on(tls::follow_authorities(file, adopt), control);
+    }
+    if let Some(file) = args.client_ca.clone() {
+        let (config, identity) = (tls_config.clone(), identity.clone());
+        let adopt =
+            move |authorities| tls::config(identity.clone(), Some(authorities)).map(|new| config.store(new.into()));
+        endless.spawn_on(tls::follow_authorities(file, adopt), control);
+    }
+    endless.spawn_on(Fence::new(api.clone(), &args.namespace).keep(hub.clone()), control);
     match files {
         Some(files) => endless.spawn_on(files.reload(identity), control),
         None => endless.spawn_on(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0), control),
     };
     endless.spawn_on(watch_all(hub.clone()), control);
     endless.spawn_on(leader::driver::run(hub.clone()), control);
-    endless.spawn_on(poller::run(hub.clone(), kubelets, args.poll_interval.0), threads.polls.handle());
+    let polls = poller::run(hub.clone(), kubelets, Allowance::new(shares.polls), args.poll_interval.0);
+    endless.spawn_on(polls, threads.polls.handle());
     let mut ending = JoinSet::new();
     let election =
         leader::run(hub.clone(), client(&threads.lease)?, control.clone(), args.namespace.clone(), leaving.clone());
     ending.spawn_on(election, threads.lease.handle());
-    ending.spawn(Webhook::new(hub, acceptor, leaving.clone()).serve(listener, args.shutdown_delay.0));
+    ending.spawn(Webhook::new(hub, tls_config, shares.webhook, leaving.clone()).serve(listener, args.shutdown_delay.0));
 
     tokio::select! {
         _ = terminate.recv() => {}
@@ -126,25 +147,23 @@ async fn watch_all(hub: Arc<Hub>) {
 }
 
 fn listen(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
-    let bind = || {
-        let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        // The API server opens a connection for each call of a burst.
-        socket.listen(4096)
-    };
-    bind().with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+    sockets::listen(address).with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
-fn kubelet_access(args: &Args, config: &kube::Config) -> anyhow::Result<Access> {
-    Ok(match (&args.kubelet_ca, args.kubelet_insecure_tls, args.kubelet_via_proxy) {
-        (None, false, false) => match (&config.root_cert, &config.root_cert_file) {
-            (None, Some(file)) => Access::Verified(tls::read_certificates(file)?),
-            (roots, _) => Access::Verified(roots.iter().flatten().cloned().map(CertificateDer::from).collect()),
+/// Also gives the file that the CAs are from, if they are from one.
+fn kubelet_access(args: &Args, config: &kube::Config) -> anyhow::Result<(Access, Option<PathBuf>)> {
+    let from_file = |file: &PathBuf| Ok((Access::Verified(tls::read_certificates(file)?), Some(file.clone())));
+    match (&args.kubelet_ca, args.kubelet_insecure_tls, args.kubelet_via_proxy) {
+        (None, false, false) => match &config.root_cert_file {
+            Some(file) => from_file(file),
+            None => {
+                let roots = config.root_cert.iter().flatten().cloned().map(CertificateDer::from);
+                Ok((Access::Verified(roots.collect()), None))
+            }
         },
-        (Some(file), false, false) => Access::Verified(tls::read_certificates(file)?),
-        (None, true, false) => Access::Insecure,
-        (None, false, true) => Access::Proxy,
+        (Some(file), false, false) => from_file(file),
+        (None, true, false) => Ok((Access::Insecure, None)),
+        (None, false, true) => Ok((Access::Proxy, None)),
         _ => bail!("give only one of --kubelet-ca, --kubelet-insecure-tls and --kubelet-via-proxy"),
-    })
+    }
 }

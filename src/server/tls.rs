@@ -1,4 +1,4 @@
-//! The serving certificate. A new one takes effect for the next handshake, and a bad one never replaces a good one.
+//! The serving certificate, and the files of CAs. A new one takes effect for the next handshake, and a bad one never replaces a good one.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,7 +14,6 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::CertifiedKey,
 };
-use tokio_rustls::TlsAcceptor;
 
 use super::authority::Validity;
 use crate::{api::time::Moment, cluster::crypto};
@@ -71,14 +70,18 @@ impl ResolvesServerCert for Identity {
     }
 }
 
-pub fn acceptor(identity: Arc<Identity>, client_ca: Option<&Path>) -> anyhow::Result<TlsAcceptor> {
+/// `client_ca` is who must have signed a caller's certificate. Without it, callers need none.
+pub fn config(
+    identity: Arc<Identity>,
+    client_ca: Option<Vec<CertificateDer<'static>>>,
+) -> anyhow::Result<ServerConfig> {
     let clients = match client_ca {
-        Some(path) => {
+        Some(authorities) => {
             let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(read_certificates(path)?);
+            roots.add_parsable_certificates(authorities);
             WebPkiClientVerifier::builder_with_provider(roots.into(), crypto::provider())
                 .build()
-                .with_context(|| format!("cannot use {}", path.display()))?
+                .context("cannot use the file of --client-ca")?
         }
         None => WebPkiClientVerifier::no_client_auth(),
     };
@@ -87,7 +90,7 @@ pub fn acceptor(identity: Arc<Identity>, client_ca: Option<&Path>) -> anyhow::Re
         .with_cert_resolver(identity);
     // What the API server speaks to a Service, and so what every caller should get.
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
-    Ok(Arc::new(config).into())
+    Ok(config)
 }
 
 pub struct Files {
@@ -102,14 +105,35 @@ impl Files {
     }
 
     pub async fn reload(self, identity: Arc<Identity>) {
-        let mut complaint = None;
-        loop {
-            tokio::time::sleep(REREAD).await;
-            let error = self.load(&identity).err().map(|error| format!("{error:#}"));
-            if let Some(error) = error.as_ref().filter(|_| error != complaint) {
-                tracing::error!(error, "keeping the last good certificate");
+        again_and_again(|| self.load(&identity)).await;
+    }
+}
+
+/// Gives `adopt` the CAs in a file: once, and then whenever they change.
+pub async fn follow_authorities(path: PathBuf, adopt: impl Fn(Vec<CertificateDer<'static>>) -> anyhow::Result<()>) {
+    let mut known = Vec::new();
+    again_and_again(|| {
+        let found = read_certificates(&path)?;
+        if found != known {
+            adopt(found.clone())?;
+            if !std::mem::replace(&mut known, found).is_empty() {
+                tracing::info!(file = %path.display(), "trusting new CAs");
             }
-            complaint = error;
         }
+        Ok(())
+    })
+    .await;
+}
+
+/// Each fault is logged once.
+async fn again_and_again(mut load: impl FnMut() -> anyhow::Result<()>) {
+    let mut complaint = None;
+    loop {
+        tokio::time::sleep(REREAD).await;
+        let error = load().err().map(|error| format!("{error:#}"));
+        if let Some(error) = error.as_ref().filter(|_| error != complaint) {
+            tracing::error!(error, "keeping the last good certificate");
+        }
+        complaint = error;
     }
 }

@@ -11,10 +11,13 @@ use std::{
     time::Duration,
 };
 
+use arc_swap::ArcSwap;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use http::{HeaderValue, Method, Request, StatusCode, header};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rustls::ServerConfig;
+use serde_json::json;
 use tokio::{
     io::BufReader,
     net::{TcpListener, TcpStream},
@@ -30,12 +33,11 @@ use super::{
     reply,
 };
 use crate::{
-    admission::{self, Message, Outcome, Route},
+    admission::{self, Heading, Message, Outcome, Route},
     cluster::{hub::Hub, lookup::Lookups, now},
     index::view::{Fresh, Source, View},
 };
 
-const MOST_CONNECTIONS: usize = 1024;
 /// For the handshake, and again for the first request's headers.
 const OPENING: Duration = Duration::from_secs(5);
 /// Longer than the 90 s for which the API server keeps an idle connection, so that we never close one that it is about to use.
@@ -46,6 +48,8 @@ const READ_AHEAD: usize = 8 << 10;
 /// For live reads, when the caller gives no timeout of its own.
 const DEADLINE: Duration = Duration::from_secs(5);
 const DRAIN: Duration = Duration::from_secs(10);
+
+const JSON: &str = "application/json";
 
 const NOT_FOUND: Rejection = Rejection {
     status: StatusCode::NOT_FOUND,
@@ -67,7 +71,7 @@ const PANICKED: Rejection = Rejection {
 
 pub struct Webhook {
     hub: Arc<Hub>,
-    acceptor: TlsAcceptor,
+    tls: Arc<ArcSwap<ServerConfig>>,
     connections: Arc<Connections>,
     budget: Budget,
     lookups: Lookups,
@@ -78,11 +82,16 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub fn new(hub: Arc<Hub>, acceptor: TlsAcceptor, leaving: CancellationToken) -> Arc<Self> {
-        let connections = Connections::new(MOST_CONNECTIONS);
+    pub fn new(
+        hub: Arc<Hub>,
+        tls: Arc<ArcSwap<ServerConfig>>,
+        most_connections: usize,
+        leaving: CancellationToken,
+    ) -> Arc<Self> {
+        let connections = Connections::new(most_connections);
         Arc::new(Self {
             hub,
-            acceptor,
+            tls,
             connections,
             budget: Budget::default(),
             lookups: Lookups::default(),
@@ -123,7 +132,8 @@ impl Webhook {
     }
 
     async fn converse(&self, stream: TcpStream, seat: &Seat) {
-        let Ok(Ok(stream)) = timeout(OPENING, self.acceptor.accept(BufReader::with_capacity(READ_AHEAD, stream))).await
+        let acceptor = TlsAcceptor::from(self.tls.load_full());
+        let Ok(Ok(stream)) = timeout(OPENING, acceptor.accept(BufReader::with_capacity(READ_AHEAD, stream))).await
         else {
             return self.hub.metrics.rejected.count(["handshake"]);
         };
@@ -158,11 +168,13 @@ impl Webhook {
     }
 
     async fn respond(&self, request: Request<Incoming>, seat: &Seat) -> Reply {
-        let answered = AssertUnwindSafe(self.route(request)).catch_unwind().await.unwrap_or(Err(PANICKED));
+        let route = Route::at(request.uri().path());
+        let answered = AssertUnwindSafe(self.route(route, request)).catch_unwind().await;
+        let answered = answered.unwrap_or(Err((PANICKED, Vec::new())));
         let close = answered.is_err() || self.leaving.is_cancelled();
-        let mut response = answered.inspect(|_| seat.note_answer()).unwrap_or_else(|rejection| {
+        let mut response = answered.inspect(|_| seat.note_answer()).unwrap_or_else(|(rejection, start)| {
             self.hub.metrics.rejected.count([rejection.reason]);
-            reply(rejection.status, TEXT, rejection.message)
+            self.fail(route, &start, rejection.status, rejection.message)
         });
         if close {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
@@ -170,9 +182,23 @@ impl Webhook {
         response
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Reply, Rejection> {
+    /// The reply to a request that cannot be answered. `start` is as much of its body as has been read.
+    fn fail(&self, route: Option<Route>, start: &[u8], status: StatusCode, why: &str) -> Reply {
+        if !route.is_some_and(Route::is_review) {
+            return reply(status, TEXT, why.to_owned());
+        }
+        let heading = Heading::read(start);
+        if let Some(refusal) = heading.refusal(&self.hub.read(), why) {
+            return reply(StatusCode::OK, JSON, refusal.body);
+        }
+        // The API server passes the message of a Status on to its user. For any other body it gives "an unknown reason".
+        let failure = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": status.as_u16(), "message": why.trim_end()});
+        reply(status, JSON, failure.to_string())
+    }
+
+    async fn route(&self, route: Option<Route>, request: Request<Incoming>) -> Result<Reply, (Rejection, Vec<u8>)> {
         let (started, (head, body)) = (Instant::now(), request.into_parts());
-        let route = match Route::at(head.uri.path()) {
+        let route = match route {
             None => Err(NOT_FOUND),
             Some(_) if head.method != Method::POST => Err(NOT_POST),
             Some(_) if !self.hub.is_filled() => Err(NOT_READY),
@@ -182,7 +208,7 @@ impl Webhook {
             Ok(route) => (route, self.budget.read(body).await?),
             Err(rejection) => {
                 body::discard(body);
-                return Err(rejection);
+                return Err((rejection, Vec::new()));
             }
         };
         if route == Route::Prioritize {
@@ -198,8 +224,10 @@ impl Webhook {
             tracing::debug!(answer = %String::from_utf8_lossy(&answer.body), "refused");
         }
         Ok(match answer.outcome {
-            Outcome::Invalid => reply(StatusCode::BAD_REQUEST, TEXT, answer.body),
-            _ => reply(StatusCode::OK, "application/json", answer.body),
+            Outcome::Invalid => {
+                self.fail(Some(route), &body.bytes, StatusCode::BAD_REQUEST, &String::from_utf8_lossy(&answer.body))
+            }
+            _ => reply(StatusCode::OK, JSON, answer.body),
         })
     }
 

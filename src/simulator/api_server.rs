@@ -149,7 +149,9 @@ impl Cluster {
                 check_preconditions(&object, &patch["metadata"])?;
                 merge(&mut object, patch, verb);
             }
-            Verb::Create | Verb::Update => return Err(failure(405, "the simulator does not serve this request")),
+            Verb::Create | Verb::Update | Verb::Apply => {
+                return Err(failure(405, "the simulator does not serve this request"));
+            }
         }
         self.store(object);
         Ok(())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Name, kind::Kind, meta::Id, names, one_line, patch::Patch, time::Moment, verb::Verb},
-    index::records::PodRecord,
+    index::{pods::PodKey, records::PodRecord},
 };
 
 #[derive(Debug)]
@@ -123,11 +123,28 @@ pub struct Write {
     pub on_behalf_of: Option<Subject>,
     /// If it still waits for its turn in a lane by then, it is dropped.
     pub send_by: Moment,
+    pub tells: Option<Telling>,
+}
+
+/// One of the two writes that tell a pod why it waits.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Telling {
+    Event(PodKey),
+    Condition(PodKey),
 }
 
 impl Write {
     pub fn new(what: &'static str, verb: Verb, path: String, body: impl Serialize) -> Self {
-        Self { what, verb, path, body: json!(body), then: None, on_behalf_of: None, send_by: Moment::NEVER }
+        Self {
+            what,
+            verb,
+            path,
+            body: json!(body),
+            then: None,
+            on_behalf_of: None,
+            send_by: Moment::NEVER,
+            tells: None,
+        }
     }
 
     pub fn then(self, next: Option<Self>) -> Self {

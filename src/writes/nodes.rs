@@ -18,9 +18,10 @@ use crate::{
         records::{HELD_OPEN, HELD_OPEN_BY_HAND, Node},
     },
     pressure::{
-        guard::{self, Candidate, Mark},
+        guard::{self, Candidate, Mark, Offer},
         tracker::{Tracker, Verdict},
     },
+    resources::quantity::Quantity,
 };
 
 /// How long a write has to show in the watch before it is sent again.
@@ -103,7 +104,17 @@ fn mark_of(node: &Node) -> Mark {
     }
 }
 
-fn candidate(node: &Node, tracker: &Tracker, policy: usize, now: Moment) -> Candidate {
+fn offer_of(node: &Node) -> Offer<'_> {
+    let taints = node.taints.iter().filter(|taint| taint.repels() && !taint.is_ours());
+    let devices = node.allocatable.iter().filter(|(key, count)| key.is_device() && *count > Quantity::ZERO);
+    Offer {
+        platform: node.platform(),
+        taints: taints.map(|taint| (&*taint.key, taint.value.as_deref())).collect(),
+        devices: devices.map(|(key, _)| key.as_str()).collect(),
+    }
+}
+
+fn candidate<'a>(node: &'a Node, tracker: &Tracker, policy: usize, now: Moment) -> Candidate<'a> {
     let verdict = tracker.verdict().map_or(Verdict::Unknown, |(verdict, _)| verdict);
     let pressure = tracker.pressure.map_or(0.0, |pressure| pressure.weighted);
     Candidate {
@@ -112,7 +123,7 @@ fn candidate(node: &Node, tracker: &Tracker, policy: usize, now: Moment) -> Cand
         severity: if verdict == Verdict::Stalled { tracker.stall } else { pressure },
         has: mark_of(node),
         schedulable: node.schedulable,
-        untainted: node.taints.iter().all(|taint| taint.is_ours() || !taint.repels()),
+        offer: offer_of(node),
         held_open: node.held_open_until(now).is_some(),
     }
 }

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    mem::take,
     ops::Bound,
     time::Duration,
 };
@@ -12,12 +13,12 @@ use std::{
 use rustc_hash::FxHashMap;
 use serde_json::json;
 
-use super::action::{Subject, Write, condition, status_patch};
+use super::action::{Subject, Telling, Write, condition, status_patch};
 use crate::{
     api::{
         fingerprint,
         meta::Id,
-        names,
+        names, one_line,
         time::{Moment, Span},
     },
     index::{
@@ -44,6 +45,11 @@ const MOST_QUEUES: usize = 64;
 /// In a longer line, the head is told its position once in so many releases. That keeps the writes for each pod under three.
 const LONG_LINE: usize = 1000;
 const QUIET_RELEASES: usize = 100;
+/// The pause before a write that failed is made again. It doubles with each failure for the same pod.
+const RETRY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
+const LONGEST_MESSAGE: usize = 2000;
+const BYPASSED: &str = "it started without queueing, while stallgate was down or before its namespace was enabled; \
+                        it is charged to its queue all the same";
 
 /// What a pod was last told.
 #[derive(Clone, Copy, Debug)]
@@ -59,10 +65,20 @@ struct Listener {
     queue: Id,
     arrival: Moment,
     note: Option<Note>,
+    lost: Lost,
+    failures: u8,
+}
+
+/// Which writes of its last note have failed.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Lost {
+    event: bool,
+    condition: bool,
 }
 
 #[derive(Debug, Default)]
 struct Audience {
+    listeners: usize,
     /// The pods that have not been told their present reason, by arrival.
     untold: BTreeSet<(Moment, PodKey)>,
     /// The foremost pods may need a new reason, and when they may next be given one.
@@ -77,8 +93,9 @@ pub struct Narrator {
     pods: FxHashMap<PodKey, Listener>,
     /// The queues that have waiting pods.
     queues: BTreeMap<Id, Audience>,
-    /// Released pods whose condition still says that they wait.
+    /// Released pods whose condition still says that they wait, and pods that have not been told that they bypassed the queue.
     retractions: Timers<PodKey>,
+    retries: Timers<PodKey>,
     /// Whose turn it was last.
     last: Option<Id>,
 }
@@ -86,24 +103,46 @@ pub struct Narrator {
 impl Narrator {
     pub fn pod_changed(&mut self, index: &Index, key: PodKey) {
         let entry = index.pod(key);
+        let started = entry.filter(|it| it.standing.role.is_charged() && it.pod.gate.is_none());
         let is_misinformed =
-            entry.is_some_and(|it| it.standing.role.is_charged() && it.pod.progress.told && it.pod.gate.is_none());
+            started.is_some_and(|it| it.pod.progress.told || (it.standing.bypassed && !it.pod.progress.admitted));
         self.retractions.set(&key, is_misinformed.then(|| self.retractions.get(&key).unwrap_or(index.now())));
 
-        let waiting = entry.filter(|entry| entry.standing.role == Role::Waiting);
+        // One whose release is on its way stays a listener, since that may fail.
+        let waiting = entry.filter(|entry| entry.standing.role == Role::Waiting || entry.releasing.is_some());
         let place = waiting.map(|entry| (&entry.standing.queue, entry.pod.arrival));
         if self.pods.get(&key).map(|known| (&known.queue, known.arrival)) == place {
             return;
         }
-        if let Some(Listener { queue, arrival, .. }) = self.pods.remove(&key) {
-            self.queues.get_mut(&queue).map(|audience| audience.untold.remove(&(arrival, key)));
-            if index.usage(&queue).is_none_or(|usage| usage.waiting.is_empty()) {
+        if let Some(Listener { queue, arrival, .. }) = self.pods.remove(&key)
+            && let Some(audience) = self.queues.get_mut(&queue)
+        {
+            self.retries.set(&key, None);
+            audience.untold.remove(&(arrival, key));
+            audience.listeners -= 1;
+            if audience.listeners == 0 {
                 self.queues.remove(&queue);
             }
         }
         if let Some((queue, arrival)) = place {
-            self.pods.insert(key, Listener { queue: queue.clone(), arrival, note: None });
+            let listener = Listener { queue: queue.clone(), arrival, note: None, lost: Lost::default(), failures: 0 };
+            self.pods.insert(key, listener);
+            self.queues.entry(queue.clone()).or_default().listeners += 1;
             self.retell(key);
+        }
+    }
+
+    pub fn write_failed(&mut self, telling: Telling, now: Moment) {
+        let (Telling::Event(pod) | Telling::Condition(pod)) = telling;
+        let Some(listener) = self.pods.get_mut(&pod) else { return };
+        match telling {
+            Telling::Event(_) => listener.lost.event = true,
+            Telling::Condition(_) => listener.lost.condition = true,
+        }
+        if self.retries.get(&pod).is_none() {
+            let pause = RETRY.0.saturating_mul(2u32.saturating_pow(listener.failures.into())).min(RETRY.1);
+            self.retries.set(&pod, Some(now + pause));
+            listener.failures = listener.failures.saturating_add(1);
         }
     }
 
@@ -140,6 +179,9 @@ impl Narrator {
     /// A small batch. Empty when there is nothing to say now.
     pub fn next(&mut self, index: &Index, scheduler: &mut Scheduler) -> Vec<Write> {
         let (now, mut writes) = (index.now(), self.retract(index));
+        while let Some(pod) = self.retries.pop_due(now) {
+            self.retell(pod);
+        }
         let is_due = |audience: &Audience| {
             audience.untold.first().is_some_and(|(arrival, _)| *arrival + QUIET <= now)
                 || (audience.head_is_stale && audience.next_round <= now)
@@ -167,10 +209,17 @@ impl Narrator {
         {
             // In case the write is lost.
             self.retractions.set(&entry.key, Some(now + ROUND));
-            let at = entry.released().map_or(now, |released| released.at);
-            let message = format!("released after {}", Span::about(at.since(entry.pod.arrival)));
-            let admitted = condition(names::ADMITTED_CONDITION, true, "Released", &message, at);
-            writes.push(status_patch("note", &entry.pod, json!({"conditions": [admitted]})));
+            let admit = |reason, message: &str, at| {
+                let admitted = condition(names::ADMITTED_CONDITION, true, reason, message, at);
+                status_patch("note", &entry.pod, json!({"conditions": [admitted]}))
+            };
+            writes.push(if entry.standing.bypassed {
+                let event = Subject::pod(&entry.pod).event(true, "Bypassed", BYPASSED, now);
+                admit("Bypassed", BYPASSED, now).then(Some(event))
+            } else {
+                let at = entry.released().map_or(now, |released| released.at);
+                admit("Released", &format!("released after {}", Span::about(at.since(entry.pod.arrival))), at)
+            });
         }
         writes
     }
@@ -194,6 +243,9 @@ impl Narrator {
     }
 
     fn tell(&mut self, index: &Index, scheduler: &mut Scheduler, entry: &Entry) -> Vec<Write> {
+        if entry.standing.role != Role::Waiting && scheduler.failure_of(index, entry).is_none() {
+            return Vec::new();
+        }
         let (id, now, wait) = (&entry.standing.queue, index.now(), scheduler.wait(index, entry));
         let Some(listener) = self.pods.get_mut(&entry.key).filter(|_| wait != Wait::Obstacle(Obstacle::Leaving)) else {
             return Vec::new();
@@ -207,7 +259,9 @@ impl Narrator {
             message: fingerprint(wait.to_string()),
             at: now,
         };
+        let lost = if self.retries.get(&entry.key).is_none() { take(&mut listener.lost) } else { Lost::default() };
         match listener.note {
+            _ if lost != Lost::default() => {}
             // An earlier leader has told it.
             None if entry.pod.progress.told && note.position.is_none() && is_ready && !wait.needs_someone() => {
                 listener.note = Some(note);
@@ -224,7 +278,7 @@ impl Narrator {
         }
         let before = listener.note.replace(note);
         let position = position.zip(line).map(|(index, (lines, _))| (index + 1, lines.len()));
-        note_writes(index, entry, &wait, position, before, note)
+        note_writes(index, entry, &wait, position, before.filter(|_| !lost.event), note)
     }
 }
 
@@ -239,21 +293,25 @@ fn note_writes(
 ) -> Vec<Write> {
     let (id, pod, mut writes) = (&entry.standing.queue, &entry.pod, Vec::new());
     let plain = if id.name.is_empty() { wait.to_string() } else { format!("in queue {}: {wait}", id.name) };
+    let plain = one_line(&plain, LONGEST_MESSAGE);
     let placed = position.map_or_else(|| plain.clone(), |(place, of)| format!("position {place} of {of} {plain}"));
     // Each Event is a new object, so a position alone earns one only as it halves.
     let stage = |note: Note| (note.reason, note.position.map(|index| (index + 1).ilog2()));
     if before.map(stage) != Some(stage(note)) {
         let hint = pod.profile.framework.and_then(|framework| framework.hint).filter(|_| before.is_none());
         let message = hint.map_or_else(|| placed.clone(), |hint| format!("{placed}. {hint}"));
-        writes.push(Subject::pod(pod).event(wait.needs_someone(), note.reason, &message, index.now()));
+        let event = Subject::pod(pod).event(wait.needs_someone(), note.reason, &message, index.now());
+        writes.push(Write { tells: Some(Telling::Event(entry.key)), ..event });
     }
     let mut front = index.usage(id).into_iter().flat_map(|usage| &usage.waiting).take(FRONT);
-    if position.is_some() || pod.progress.told || front.any(|(_, other)| *other == entry.key) {
+    let is_front = position.is_some() || entry.releasing.is_some() || front.any(|(_, other)| *other == entry.key);
+    if is_front || pod.progress.told {
         let reason = pod.profile.framework.and_then(|framework| framework.shown_reason).unwrap_or(note.reason);
         // Past the head, a position would soon be wrong, and is left to the Event.
         let message = if note.position.is_some() { placed } else { plain };
         let admitted = condition(names::ADMITTED_CONDITION, false, reason, &message, pod.arrival);
-        writes.push(status_patch("note", pod, json!({"conditions": [admitted]})));
+        let patch = status_patch("note", pod, json!({"conditions": [admitted]}));
+        writes.push(Write { tells: Some(Telling::Condition(entry.key)), ..patch });
     }
     writes
 }

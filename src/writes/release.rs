@@ -10,8 +10,8 @@ use crate::{
     index::{
         Index,
         fleet::NodeKey,
-        pods::Entry,
-        records::{PodRecord, Released},
+        pods::{Entry, Role},
+        records::{PodRecord, Queue, Released},
     },
     scheduler::decision,
 };
@@ -35,18 +35,25 @@ pub(super) fn of_unit(index: &Index, unit: &decision::Release) -> Vec<Release> {
             tolerates_stall: steering.tolerates_stall,
             prefer: expected.into_iter().chain(others).filter_map(name).collect(),
         };
-        release(&index.pod(member.pod)?.pod, unit.marks, pool, &narrowing)
+        release(index, index.pod(member.pod)?, unit.marks, pool, &narrowing)
     };
     unit.members.iter().filter_map(of_member).collect()
 }
 
 /// Lets a pod go whatever the quota says, to wherever kube-scheduler puts it.
 pub fn out_of_turn(index: &Index, entry: &Entry, pool: Option<&Name>) -> Option<Release> {
-    release(&entry.pod, Released { at: index.now(), with: Moment::NEVER }, pool, &Narrowing::default())
+    release(index, entry, Released { at: index.now(), with: Moment::NEVER }, pool, &Narrowing::default())
 }
 
 /// The patch applies only to the pod that was charged: the same uid, size and queue.
-fn release(pod: &PodRecord, marks: Released, pool: Option<&Name>, narrowing: &Narrowing<'_>) -> Option<Release> {
+fn release(
+    index: &Index,
+    entry: &Entry,
+    marks: Released,
+    pool: Option<&Name>,
+    narrowing: &Narrowing<'_>,
+) -> Option<Release> {
+    let (pod, id) = (&entry.pod, &entry.standing.queue);
     let gate = format!("/spec/schedulingGates/{}", pod.gate?);
     let mut patch = Patch::default();
     patch.test("/metadata/uid", &*pod.uid);
@@ -61,7 +68,13 @@ fn release(pod: &PodRecord, marks: Released, pool: Option<&Name>, narrowing: &Na
     let with = (marks.with != Moment::NEVER).then_some((names::RELEASED_WITH, marks.with));
     let times = [(names::RELEASED_AT, marks.at)].into_iter().chain(with).map(|(key, time)| (key, time.to_string()));
     let pool = pool.map(|pool| (names::RELEASED_POOL, pool.to_string()));
-    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times.chain(pool));
+    let is_unjudged = pod.details().unjudged.is_some() && entry.standing.role == Role::Waiting;
+    let assigned_to = is_unjudged.then(|| index.catalog().queues.get(id)).flatten();
+    let arrival = assigned_to.map(|_| (names::ARRIVAL, pod.arrival.to_string()));
+    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times.chain(pool).chain(arrival));
+    if let Some(queue) = assigned_to {
+        assign(pod, &id.name, queue, &mut patch);
+    }
     pod.constraints.iter().for_each(|wants| narrowing.apply(wants, &mut patch));
     Some(Release {
         id: pod.id.clone(),
@@ -71,4 +84,14 @@ fn release(pod: &PodRecord, marks: Released, pool: Option<&Name>, narrowing: &Na
         patch,
         waited: marks.at.since(pod.arrival),
     })
+}
+
+/// Does for a pod that was held during an outage what `/mutate` does for the others, so that it stays in the queue that was charged.
+fn assign(pod: &PodRecord, name: &Name, queue: &Queue, patch: &mut Patch) {
+    let has_labels = pod.own_labels.is_some() || pod.profile.labels.iter().next().is_some();
+    patch.set_keys(patch::LABELS, has_labels, [(names::QUEUE, name)]);
+    let own = pod.profile.deadline.map(|deadline| deadline.as_secs());
+    if let Some(seconds) = queue.spec.deadline_instead_of(own).filter(|_| !pod.profile.is_service) {
+        patch.add("/spec/activeDeadlineSeconds", seconds);
+    }
 }

@@ -678,6 +678,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: The part of the pool that this queue gets first, and may reclaim.
+                maxProperties: 256
                 type: object
               launcherShare:
                 description: >-
@@ -742,6 +743,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: "ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited."
+                maxProperties: 256
                 type: object
               selector:
                 description: The pods that must use this queue, whatever their label says.
@@ -815,6 +817,7 @@ spec:
                 description: >-
                   How far over the quota a pod may go that replaces a running pod of its own
                   workload, as in a rollout.
+                maxProperties: 256
                 type: object
               weight:
                 default: 1.0
@@ -829,6 +832,12 @@ spec:
           status:
             nullable: true
             properties:
+              bypassed:
+                description: "In a best-effort namespace: how many of its running pods started without queueing."
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               head:
                 description: The unit that is next.
                 nullable: true
@@ -941,6 +950,12 @@ spec:
         - spec
         title: Queue
         type: object
+        x-kubernetes-validations:
+        - message: >-
+            a Queue's name goes into a label of its pods, so it may have at most 63
+            characters
+          optionalOldSelf: true
+          rule: oldSelf.hasValue() || size(self.metadata.name) <= 63
     served: true
     storage: true
     subresources:
@@ -999,6 +1014,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
                   x-kubernetes-preserve-unknown-fields: true
                 description: A fixed cap, in the keys of a Queue's quota.
+                maxProperties: 256
                 nullable: true
                 type: object
               elastic:

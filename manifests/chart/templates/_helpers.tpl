@@ -12,19 +12,25 @@ app.kubernetes.io/component: server
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
-{{- /* A namespaceSelector. Takes (list $ value), where value is that of stallgate.dev/enabled, or "" for any namespace.
+{{- /* A namespaceSelector. Takes (list $ value...), with the values of stallgate.dev/enabled to select, or none for any namespace.
 The exclusion lives here because it has to hold while no replica runs. */}}
 {{- define "stallgate.namespaces" -}}
-{{- $root := index . 0 -}}
+{{- $root := first . -}}
 namespaceSelector:
-  {{- with index . 1 }}
-  matchLabels:
-    stallgate.dev/enabled: {{ quote . }}
-  {{- end }}
   matchExpressions:
+  {{- with rest . }}
+  - key: stallgate.dev/enabled
+    operator: In
+    values: {{ toJson . }}
+  {{- end }}
   - key: kubernetes.io/metadata.name
     operator: NotIn
     values: {{ concat (list "kube-system" $root.Release.Namespace) $root.Values.excludedNamespaces | uniq | toJson }}
+{{- end }}
+
+{{- /* The same for every namespace whose pods queue. */}}
+{{- define "stallgate.queuedNamespaces" -}}
+{{ include "stallgate.namespaces" (list . "true" "best-effort") }}
 {{- end }}
 
 {{- /* A mirror pod is known by who asks: anyone can write its annotation. */}}
@@ -58,16 +64,12 @@ clientConfig:
 name: stallgate
 labels:
   {{- include "stallgate.labels" . | nindent 2 }}
-{{- if eq .Values.tls.mode "cert-manager" }}
 annotations:
+  # AKS would otherwise rewrite each namespaceSelector, and the next `helm upgrade` would fail with a conflict.
+  admissions.enforcer/disabled: "true"
+  {{- if eq .Values.tls.mode "cert-manager" }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/stallgate
-{{- end }}
-{{- end }}
-
-{{- define "stallgate.workRules" -}}
-- {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
-- {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
-- {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+  {{- end }}
 {{- end }}
 
 {{- /* What the server's pods and the uninstall hook's share. */}}

@@ -1,11 +1,12 @@
-{{- /* Binds the role `name` to the ServiceAccount of that name. Takes (dict "root" $ "kind" K "name" N "annotations" A). */}}
+{{- /* Binds the role `name` to the ServiceAccount `account`, or else to that of the same name.
+Takes (dict "root" $ "kind" K "name" N "annotations" A "account" S). */}}
 {{- define "stallgate.roleBinding" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}Binding
 {{ include "stallgate.rbacMetadata" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ .kind }}, name: {{ .name }}}
 subjects:
-- {kind: ServiceAccount, name: {{ .name }}, namespace: {{ quote .root.Release.Namespace }}}
+- {kind: ServiceAccount, name: {{ .account | default .name }}, namespace: {{ quote .root.Release.Namespace }}}
 {{- end }}
 
 {{- /* The head of a ServiceAccount, Role or ClusterRole. Takes the same. */}}

@@ -57,15 +57,11 @@ rules:
   resources: [resourceclaims]
   verbs: [create, delete]
 {{- if $selfManaged }}
+# The policy stallgate-own-webhooks narrows this to each caBundle.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [stallgate]
   verbs: [get, patch]
-{{- end }}
-{{- if $proxied }}
-- apiGroups: [""]
-  resources: [nodes/proxy]
-  verbs: [get]
 {{- end }}
 ---
 {{ include "stallgate.roleBinding" (dict "root" $ "kind" "ClusterRole" "name" "stallgate") }}
@@ -80,6 +76,11 @@ rules:
   resources: [leases]
   resourceNames: [stallgate]
   verbs: [get, update]
+# The policy stallgate-own-account narrows this to the two annotations that the fence reads.
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  resourceNames: [stallgate]
+  verbs: [get, patch]
 {{- if $selfManaged }}
 - apiGroups: [""]
   resources: [secrets]

@@ -11,7 +11,11 @@ rules:
   resourceNames: [stallgate]
   verbs: [get, delete]
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  - mutatingadmissionpolicies
+  - mutatingadmissionpolicybindings
   verbs: [get, list, delete]
 - apiGroups: [""]
   resources: [pods, nodes]

@@ -1,21 +1,39 @@
-{{- $modes := list (list "enabled" "true" "Fail" 10) (list "audit" "audit" "Ignore" 2) }}
+{{- $holds := eq .Values.outage "hold" }}
+{{- /* A webhook has one failurePolicy, so the creation of pods has a webhook to itself wherever that alone fails open. */}}
+{{- $modes := list
+  (dict "name" "enabled" "values" (list "true") "failure" "Fail" "timeout" 10 "pods" (not $holds) "others" true)
+  (dict "name" "audit" "values" (list "audit") "failure" "Ignore" "timeout" 2 "pods" true "others" true)
+  (dict "name" "best-effort" "values" (list "best-effort") "failure" "Fail" "timeout" 10 "pods" false "others" true)
+  (dict "name" "fail-open" "values" (ternary (list "true" "best-effort") (list "best-effort") $holds) "failure" "Ignore" "timeout" 5 "pods" true "others" false)
+}}
+{{- /* Takes (list $ mode route). The caller may add rules. */}}
+{{- define "stallgate.workWebhook" -}}
+{{- $root := index . 0 }}{{ $mode := index . 1 }}{{ $route := index . 2 -}}
+name: {{ $mode.name }}.{{ $route }}.stallgate.dev
+{{ include "stallgate.webhook" (list $root (printf "/%s" $route)) }}
+failurePolicy: {{ $mode.failure }}
+timeoutSeconds: {{ $mode.timeout }}
+{{ include "stallgate.namespaces" (prepend $mode.values $root) }}
+matchConditions:
+{{ include "stallgate.notKubelet" $root }}
+rules:
+{{- if $mode.pods }}
+- {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+{{- end }}
+{{- if $mode.others }}
+- {operations: [CREATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
+- {operations: [CREATE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [workloads, podgroups]}
+{{- end }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "stallgate.webhookMetadata" . | nindent 2 }}
 webhooks:
 {{- range $modes }}
-- name: {{ index . 0 }}.mutate.stallgate.dev
-  {{- include "stallgate.webhook" (list $ "/mutate") | nindent 2 }}
-  failurePolicy: {{ index . 2 }}
-  timeoutSeconds: {{ index . 3 }}
+- {{ include "stallgate.workWebhook" (list $ . "mutate") | indent 2 | trim }}
   # A later webhook may add a container, or drop the gate.
   reinvocationPolicy: IfNeeded
-  {{- include "stallgate.namespaces" (list $ (index . 1)) | nindent 2 }}
-  matchConditions:
-  {{- include "stallgate.notKubelet" $ | nindent 2 }}
-  rules:
-  {{- include "stallgate.workRules" $ | nindent 2 }}
 {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -24,24 +42,18 @@ metadata:
   {{- include "stallgate.webhookMetadata" . | nindent 2 }}
 webhooks:
 {{- range $modes }}
-- name: {{ index . 0 }}.validate.stallgate.dev
-  {{- include "stallgate.webhook" (list $ "/validate") | nindent 2 }}
-  failurePolicy: {{ index . 2 }}
-  timeoutSeconds: {{ index . 3 }}
-  {{- include "stallgate.namespaces" (list $ (index . 1)) | nindent 2 }}
-  matchConditions:
-  {{- include "stallgate.notKubelet" $ | nindent 2 }}
-  rules:
-  {{- include "stallgate.workRules" $ | nindent 2 }}
+- {{ include "stallgate.workWebhook" (list $ . "validate") | indent 2 | trim }}
+  {{- if .others }}
   - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods/resize]}
   - {operations: [CREATE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
+  {{- end }}
 {{- end }}
 # Every Binding in the cluster passes here, so it fails open, and soon.
 - name: placement.validate.stallgate.dev
   {{- include "stallgate.webhook" (list $ "/validate") | nindent 2 }}
   failurePolicy: Ignore
   timeoutSeconds: 2
-  {{- include "stallgate.namespaces" (list $ "") | nindent 2 }}
+  {{- include "stallgate.namespaces" (list $) | nindent 2 }}
   matchConditions:
   {{- include "stallgate.notKubelet" $ | nindent 2 }}
   - name: names-a-node

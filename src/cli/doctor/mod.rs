@@ -2,6 +2,7 @@
 
 mod certificates;
 mod nodes;
+mod releases;
 mod server;
 mod tenants;
 
@@ -19,9 +20,9 @@ use super::{
 };
 use crate::api::{count, names};
 
-/// Neither way touches the Deployment's image or flags, which a plain `kubectl apply` would reset.
-const REINSTALL: &str = "run `helm upgrade --reset-then-reuse-values`, or without Helm `kubectl apply \
-    -l app.kubernetes.io/component!=server -f FILE` on the file that you installed, such as manifests/install.yaml";
+/// None of these touches the Deployment's image or flags, which a plain `kubectl apply` would reset.
+const REINSTALL: &str = "install again as you did before: `stallgate install`, `helm upgrade --reset-then-reuse-values`, or \
+    `kubectl apply -l app.kubernetes.io/component!=server -f FILE`";
 
 #[derive(clap::Args)]
 #[command(
@@ -85,6 +86,8 @@ pub async fn run(common: &Common, cluster: &Connection) -> anyhow::Result<ExitCo
         ("policies", Box::pin(server::policies(cluster))),
         ("certificate", Box::pin(certificates::check(cluster, &home))),
         ("leader", Box::pin(server::leader(cluster, &home))),
+        ("fence", Box::pin(releases::fence(cluster, &home))),
+        ("releases", Box::pin(releases::failures(cluster, &home))),
         ("psi", Box::pin(with_nodes(nodes::psi))),
         ("memory-qos", Box::pin(nodes::memory_qos(cluster))),
         ("daemonsets", Box::pin(nodes::daemon_sets(cluster))),

@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub fn psi(nodes: &[Node]) -> Findings {
+    let (nodes, others): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.can_have_psi);
     let mut by_reason: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for node in nodes.iter().filter(|node| node.state == Verdict::Unknown) {
         by_reason.entry(&*node.reason).or_default().push(&node.name);
@@ -27,7 +28,12 @@ pub fn psi(nodes: &[Node]) -> Findings {
     let judged = nodes.iter().filter(|node| node.state != Verdict::Unknown).count();
     let unknown =
         by_reason.iter().map(|(reason, nodes)| problem(format!("{}: {reason}", some_of(nodes)), fix_for(reason)));
-    Ok([ok(format!("{judged} of {} report PSI", count(nodes.len(), "node")))].into_iter().chain(unknown).collect())
+    let mut summary = format!("{judged} of {} report PSI", count(nodes.len(), "node"));
+    if !others.is_empty() {
+        let names: Vec<_> = others.iter().map(|node| &node.name).collect();
+        summary += &format!("; these do not run Linux, so they have none and stay open: {}", some_of(&names));
+    }
+    Ok([ok(summary)].into_iter().chain(unknown).collect())
 }
 
 /// The leader's reasons are prose, so each is known by a phrase.
@@ -40,11 +46,13 @@ fn fix_for(reason: &str) -> String {
         ("no PSI", "run kubelet 1.34 or later on Linux, and leave the KubeletPSI feature gate on"),
         (
             "--kubelet-ca",
-            "have the cluster's CA sign kubelet certificates (serverTLSBootstrap), or set one of those flags",
+            "have the cluster's CA sign kubelet certificates (serverTLSBootstrap), or set one of those flags; \
+             `stallgate install` gives the choices with their risks",
         ),
         (
             "node proxy answered 403",
-            "let the ServiceAccount stallgate get nodes/proxy, as the chart's kubelet.access=proxy does",
+            "let the ServiceAccount stallgate get nodes/proxy, as `stallgate install --kubelet-access proxy` and the chart's \
+             kubelet.access=proxy do",
         ),
         ("node proxy", "check that the kubelet is up, and that the API server can reach it and is accepted by it"),
         ("kubelet answered 401", "start the kubelet with webhook authentication, or serve with --kubelet-via-proxy"),

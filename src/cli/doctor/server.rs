@@ -14,21 +14,22 @@ use crate::{
     },
 };
 
-const BACKSTOP: &str = "stallgate-backstop";
 /// Every install has these, whatever the chart's values.
-const SHIPPED_POLICIES: [&str; 10] = [
-    BACKSTOP,
+const SHIPPED_POLICIES: [&str; 12] = [
+    "stallgate-backstop",
     "stallgate-fence",
     "stallgate-guard",
     "stallgate-guard-claims",
     "stallgate-guard-jobs",
+    "stallgate-own-account",
     "stallgate-own-jobs",
     "stallgate-own-nodes",
     "stallgate-own-objects",
     "stallgate-own-pod-status",
     "stallgate-own-pods",
+    "stallgate-own-webhooks",
 ];
-/// The leader renews every 2 s.
+/// The leader renews every 2 s, and a renewal may take 5 s.
 const RENEWAL: Duration = Duration::from_secs(6);
 
 async fn dry_run(cluster: &Connection, collection: &str, object: &Value) -> Result<Reply, Failure> {
@@ -75,18 +76,22 @@ pub async fn webhooks(cluster: &Connection, home: &str) -> Findings {
 fn mutation(namespace: &str, created: Result<Reply, Failure>, if_unreachable: &str) -> Finding {
     let reached = ok("the API server reaches /mutate and /validate");
     let if_ungated = format!(
-        "see that the webhook enabled.mutate.stallgate.dev selects {namespace}, and that no later one drops the gate; \
+        "see that a mutating webhook of stallgate selects {namespace}, and that no later one drops the gate; \
          to restore it, {REINSTALL}"
     );
-    let is_gated = |reply: &Reply| {
+    let gate_and_arrival = |reply: &Reply| {
         let pod: Value = serde_json::from_str(&reply.body).unwrap_or_default();
-        each(&pod["spec"]["schedulingGates"]).any(|gate| gate["name"] == names::GATE)
+        let has_gate = each(&pod["spec"]["schedulingGates"]).any(|gate| gate["name"] == names::GATE);
+        (has_gate, pod["metadata"]["annotations"][names::ARRIVAL].is_string())
     };
     let no_pods = |refusal, fix: &str| problem(format!("enabled namespaces take no new pods: {refusal}"), fix);
-    match created.map_err(|failure| failure.to_string()) {
-        Ok(reply) if is_gated(&reply) => reached,
+    match created.as_ref().map(gate_and_arrival).map_err(ToString::to_string) {
+        Ok((true, true)) => reached,
+        Ok((true, false)) => {
+            problem(format!("/mutate is not reached, so new pods in {namespace} are only held"), if_unreachable)
+        }
         Ok(_) => problem(format!("new pods in {namespace} do not get the gate, so they skip its queues"), if_ungated),
-        Err(refusal) if refusal.contains(BACKSTOP) => no_pods(refusal, &if_ungated),
+        Err(refusal) if refusal.contains("lacks the scheduling gate") => no_pods(refusal, &if_ungated),
         Err(refusal) if refusal.contains("failed calling webhook") && refusal.contains(".stallgate.dev\"") => {
             no_pods(refusal, if_unreachable)
         }
@@ -110,8 +115,12 @@ pub async fn policies(cluster: &Connection) -> Findings {
         specs.any(|spec| spec["policyName"] == *name && each(&spec["validationActions"]).any(|action| action == "Deny"))
     };
     let present: Vec<_> = policies.iter().map(|name| &**name).collect();
-    let missing: Vec<_> = SHIPPED_POLICIES.into_iter().filter(|name| !present.contains(name)).collect();
+    let mut missing: Vec<_> = SHIPPED_POLICIES.into_iter().filter(|name| !present.contains(name)).collect();
     let unbound: Vec<_> = present.iter().copied().filter(|name| !is_enforced(name)).collect();
+    let hold = installed::hold_policies(cluster).await?.len();
+    if hold < installed::HOLD_POLICIES.len() && installed::holds_pods(cluster).await? {
+        missing.push(installed::HOLD);
+    }
     let found = [("these admission policies are missing:", missing), ("no binding enforces", unbound)]
         .into_iter()
         .filter(|(_, names)| !names.is_empty())
@@ -121,8 +130,7 @@ pub async fn policies(cluster: &Connection) -> Findings {
 
 /// Waits to see a renewal, since this machine's clock need not agree with the leader's.
 pub async fn leader(cluster: &Connection, home: &str) -> Findings {
-    let lease = format!("{}/{}", installed::leases(home), names::INSTALL);
-    let read = async || Ok::<_, Failure>(unless(&[404], cluster.get(&lease).await)?.unwrap_or_default()["spec"].take());
+    let read = async || Ok::<_, Failure>(installed::lease(cluster, home).await?["spec"].take());
     let (first, deadline) = (read().await?, Instant::now() + RENEWAL);
     while !first.is_null() && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(250)).await;

@@ -5,7 +5,7 @@ use crate::{
     api::{Name, count, kind::Kind, names, workload},
     checks::advice::{self, About, Advice, Fix},
     cli::shared::{
-        connection::{CORE, Connection, Failure, path, unless},
+        connection::{CORE, Connection, Failure, escape, path, unless},
         json::{meta, text},
         snapshot::fill,
     },
@@ -22,7 +22,11 @@ const WORKLOAD_GATES: [&str; 6] = [
 ];
 
 pub async fn enabled(cluster: &Connection) -> Result<Vec<Name>, Failure> {
-    let selected = format!("{}?labelSelector={}=true", path(CORE, None, "namespaces"), names::ENABLED);
+    let selected = format!(
+        "{}?labelSelector={}",
+        path(CORE, None, "namespaces"),
+        escape(&format!("{} in (true,best-effort)", names::ENABLED))
+    );
     let live = cluster.list_where(&selected, |namespace| namespace["status"]["phase"] != "Terminating").await?;
     Ok(live.iter().map(|namespace| meta(namespace).name).collect())
 }
@@ -75,6 +79,11 @@ pub async fn queues(cluster: &Connection) -> Findings {
         let (mild, grave) = advice.into_iter().partition(|advice| advice.about == About::Guarantee);
         add(Level::Problem, format!("Queue {id}"), grave);
         add(Level::Warning, format!("Queue {id}"), mild);
+        add(
+            Level::Warning,
+            format!("Queue {id}"),
+            advice::bypassed(queue.status.bypassed.unwrap_or(0) as usize).into_iter().collect(),
+        );
     }
     for (id, pool) in catalog.pools.iter() {
         add(Level::Warning, format!("Pool {}", id.name), advice::pool(&index, &id.name, pool));

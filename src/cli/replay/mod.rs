@@ -1,5 +1,6 @@
 //! `stallgate replay`: recorded Summaries through the same tracker that the leader runs.
 
+mod documents;
 mod recording;
 
 use std::path::PathBuf;
@@ -7,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::bail;
 use serde::Serialize;
 
-use self::recording::Poll;
+use self::{documents::Documents, recording::Poll};
 use super::{
     Common,
     shared::{
@@ -21,7 +22,7 @@ use crate::{
         count,
         meta::Specified,
         pressure_policy::{Cause, PressurePolicySpec},
-        time::Span,
+        time::{Moment, Span},
     },
     pressure::tracker::{STALE_AFTER, Tracker, Verdict},
 };
@@ -103,8 +104,10 @@ struct Report {
 pub fn run(args: &Args, common: &Common) -> anyhow::Result<()> {
     let policy = args.policy.as_deref().map(|path| policy(&Source::read(path)?)).transpose()?.unwrap_or_default();
     let requests = args.pods.as_deref().map(|path| recording::requests(&Source::read(path)?)).transpose()?;
-    let recording = recording::read(&Source::read(&args.file)?, args.node.as_deref(), &policy, requests)?;
-    let report = replay(&recording.polls, &policy, args.cpus.or(recording.cpus));
+    let mut replay = Replay::new(&policy, args.cpus);
+    let documents = Documents::open(&args.file)?;
+    let cut_at = recording::read(documents, args.node.as_deref(), &policy, requests, |poll| replay.feed(&poll))?;
+    let report = replay.finish(cut_at);
     output::show(common.output, &report, || report.text(common))
 }
 
@@ -118,24 +121,51 @@ fn policy(source: &Source) -> anyhow::Result<PressurePolicySpec> {
     Ok(document.decode::<Specified<PressurePolicySpec>>()?.spec)
 }
 
-fn replay(polls: &[Poll], policy: &PressurePolicySpec, cpus: Option<f64>) -> Report {
-    let start = polls.iter().find_map(|poll| poll.time).unwrap_or_default();
-    let mut report = Report { samples: polls.len(), ..Report::default() };
-    let (mut tracker, mut now, mut backwards) = (Tracker::new(None, start), start, 0);
-    for poll in polls {
-        let time = poll.time.unwrap_or(now);
-        backwards += usize::from(time < now);
-        let stale = now + STALE_AFTER.0;
+struct Replay<'a> {
+    policy: &'a PressurePolicySpec,
+    cpus: Option<f64>,
+    tracker: Tracker,
+    /// The times of the first sample and of the latest.
+    span: Option<(Moment, Moment)>,
+    backwards: usize,
+    knows_pods: bool,
+    report: Report,
+}
+
+impl<'a> Replay<'a> {
+    fn new(policy: &'a PressurePolicySpec, cpus: Option<f64>) -> Self {
+        let tracker = Tracker::new(None, Moment::default());
+        Self { policy, cpus, tracker, span: None, backwards: 0, knows_pods: false, report: Report::default() }
+    }
+
+    fn feed(&mut self, poll: &Poll<'_>) {
+        let Self { tracker, report, .. } = self;
+        if report.samples == 0 {
+            (report.node, self.cpus) = (poll.node.to_owned(), self.cpus.or(poll.cpus));
+        }
+        report.samples += 1;
+        self.knows_pods |= !poll.requests.is_empty();
+
+        self.span = self.span.or(poll.time.map(|first| (first, first)));
+        let (start, before) = self.span.unwrap_or_default();
+        let time = poll.time.unwrap_or(before);
+        self.backwards += usize::from(time < before);
+        let stale = before + STALE_AFTER.0;
         if time > stale {
-            tracker.forget(format!("the recording has no sample for {}", Span::about(time.since(now))));
-            report.note(&tracker, stale.since(start).as_secs());
+            tracker.forget(format!("the recording has no sample for {}", Span::about(time.since(before))));
+            report.note(tracker, stale.since(start).as_secs());
         }
-        now = now.max(time);
+        let now = before.max(time);
+        self.span = self.span.map(|_| (start, now));
+
         match &poll.sample {
-            Ok(sample) => tracker.observe(sample, policy, cpus, now),
-            Err(why) => tracker.forget(why.to_string()),
+            Ok(sample) => tracker.observe(sample, self.policy, self.cpus, now),
+            Err(why) => {
+                tracker.miss(why.to_string());
+                tracker.expire(now, STALE_AFTER);
+            }
         }
-        report.note(&tracker, now.since(start).as_secs());
+        report.note(tracker, now.since(start).as_secs());
         // As in a policy's history, the causes are those of the first reading that shows any.
         if let Some((period, usage)) = report.states.last_mut().zip(tracker.shortage())
             && period.state == Verdict::Stalled
@@ -143,27 +173,29 @@ fn replay(polls: &[Poll], policy: &PressurePolicySpec, cpus: Option<f64>) -> Rep
         {
             period.causes = poll.requests.causes(usage);
         }
-        report.node.clone_from(&poll.node);
     }
-    let stalled = report.states.iter().filter(|period| period.state == Verdict::Stalled);
-    let knows_pods = polls.iter().any(|poll| !poll.requests.is_empty());
-    let names = |period: &Period| knows_pods.then(|| period.causes.iter().map(|cause| cause.pod.clone()).collect());
-    report.closed = stalled.map(|period| Closed { interval: period.interval, causes: names(period) }).collect();
-    if !knows_pods && !report.closed.is_empty() {
-        report.notes.push("no cause is named, as that takes the pods' requests; give them with --pods".into());
-    }
-    if cpus.is_none() {
-        report.notes.push("CPU pressure is left out, as it cannot be told from throttling without --cpus".into());
-    }
-    if backwards > 0 {
-        report.notes.push(format!("time goes backwards at {}; put the file in order", count(backwards, "sample")));
-    }
-    if report.seconds < policy.gate.grace.0.as_secs() {
+
+    fn finish(self, cut_at: Option<usize>) -> Report {
+        let (mut report, grace) = (self.report, self.policy.gate.grace);
+        let stalled = report.states.iter().filter(|period| period.state == Verdict::Stalled);
+        let names = |period: &Period| self.knows_pods.then(|| period.causes.iter().map(|it| it.pod.clone()).collect());
+        report.closed = stalled.map(|period| Closed { interval: period.interval, causes: names(period) }).collect();
+        let notes = &mut report.notes;
+        if !self.knows_pods && !report.closed.is_empty() {
+            notes.push("no cause is named, as that takes the pods' requests; give them with --pods".into());
+        }
+        if self.cpus.is_none() {
+            notes.push("CPU pressure is left out, as it cannot be told from throttling without --cpus".into());
+        }
+        if self.backwards > 0 {
+            notes.push(format!("time goes backwards at {}; put the file in order", count(self.backwards, "sample")));
+        }
+        if report.seconds < grace.0.as_secs() {
+            notes.push(format!("the recording is shorter than the grace of {grace}, so nothing could close"));
+        }
+        notes.extend(cut_at.map(|line| format!("the last document, from line {line}, is cut short and was left out")));
         report
-            .notes
-            .push(format!("the recording is shorter than the grace of {}, so nothing could close", policy.gate.grace));
     }
-    report
 }
 
 impl Report {

@@ -1,11 +1,12 @@
 //! Reads a recording: kubelet Summaries, and among them what `stallgate record` adds.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::collections::BTreeSet;
 
 use anyhow::{anyhow, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::documents::Documents;
 use crate::{
     api::{
         meta::{List, decode},
@@ -18,17 +19,14 @@ use crate::{
     resources::quantity::Quantity,
 };
 
-pub(super) struct Recording {
-    pub polls: Vec<Poll>,
+pub(super) struct Poll<'a> {
+    pub node: &'a str,
+    /// Of the Node that the recording last had.
     pub cpus: Option<f64>,
-}
-
-pub(super) struct Poll {
-    pub node: String,
     pub time: Option<Moment>,
     pub sample: Result<Sample, Unusable>,
-    /// Of the pods that the recording last listed.
-    pub requests: Rc<Requests>,
+    /// Of the pods that the recording has listed so far.
+    pub requests: &'a Requests,
 }
 
 /// Any document of a recording.
@@ -74,49 +72,50 @@ pub(super) fn requests(source: &Source) -> anyhow::Result<Requests> {
     Ok(requests)
 }
 
-/// `given` takes the place of the recording's own lists of pods.
+/// Shows `each` the polls of one node as they are read. `given` takes the place of the recording's own lists of pods. If the last
+/// document is cut short, it is left out, and its line is given.
 pub(super) fn read(
-    source: &Source,
+    mut documents: Documents,
     node: Option<&str>,
     policy: &PressurePolicySpec,
     given: Option<Requests>,
-) -> anyhow::Result<Recording> {
-    let (is_given, mut requests) = (given.is_some(), Rc::new(given.unwrap_or_default()));
-    let (mut polls, mut cpus, mut sizes) = (Vec::new(), None, Vec::new());
-    for json in source.json_values()? {
+    mut each: impl FnMut(Poll<'_>),
+) -> anyhow::Result<Option<usize>> {
+    let (is_given, mut requests) = (given.is_some(), given.unwrap_or_default());
+    let (mut nodes, mut cpus) = (BTreeSet::new(), None);
+    let cut_at = documents.each(|json| {
         let outline: Outline = serde_json::from_str(json).unwrap_or_default();
         match &*outline.kind {
             "Node" => cpus = Quantity::deserialize(&outline.status["capacity"]["cpu"]).ok().map(Quantity::as_f64),
             "List" | "PodList" if is_given => {}
             "List" | "PodList" => {
-                let pods: Pods =
-                    decode(json).map_err(|why| anyhow!("{}: not a list of pods: {why}", source.place(json)))?;
-                pods.items.iter().for_each(|pod| Rc::make_mut(&mut requests).add(pod));
+                let pods: Pods = decode(json).map_err(|why| anyhow!("not a list of pods: {why}"))?;
+                pods.items.iter().for_each(|pod| requests.add(pod));
             }
             _ => {
-                // A file can be cut short anywhere, so all of it must be a Summary. What counts is what a poll would read.
+                // All of it must be a Summary, although only what a poll would read counts.
                 if let Err(Unusable::Garbage(why)) = summary::sample(json) {
-                    bail!("{}: not a kubelet's Summary: {why}", source.place(json));
+                    bail!("not a kubelet's Summary: {why}");
                 }
                 let Heading { node_name, cpu, memory } = outline.node;
-                let time = [memory, cpu].into_iter().find_map(|block| block?.time);
-                let sample = summary::polled(json, Wanted::under(policy, false));
-                sizes.push(cpus);
-                polls.push(Poll { node: node_name, time, sample, requests: requests.clone() });
+                if node.is_none_or(|node| node == node_name) {
+                    let time = [memory, cpu].into_iter().find_map(|block| block?.time);
+                    let sample = summary::polled(json, Wanted::under(policy, false));
+                    each(Poll { node: &node_name, cpus, time, sample, requests: &requests });
+                }
+                nodes.insert(node_name);
             }
         }
-    }
-    let nodes: BTreeSet<_> = polls.iter().map(|poll| poll.node.clone()).collect();
-    let listed = nodes.iter().cloned().collect::<Vec<_>>().join(", ");
-    let is_wanted = |poll: &Poll| node.is_none_or(|node| poll.node == node);
-    let cpus = polls.iter().position(is_wanted).and_then(|first| sizes[first]);
-    polls.retain(is_wanted);
-    match node {
-        _ if nodes.is_empty() => {
-            bail!("{} has no Summaries; `stallgate replay --help` shows how to record some", source.name)
+        Ok(())
+    })?;
+    let (name, listed) = (&documents.name, nodes.iter().cloned().collect::<Vec<_>>().join(", "));
+    match (node, cut_at) {
+        (_, Some(line)) if nodes.is_empty() => {
+            bail!("{name}:{line}: not valid JSON: the file ends in the middle of its first Summary")
         }
-        None if nodes.len() > 1 => bail!("{} has several nodes; pick one of {listed} with --node", source.name),
-        Some(node) if polls.is_empty() => bail!("{} has no node {node:?}, only {listed}", source.name),
-        _ => Ok(Recording { polls, cpus }),
+        _ if nodes.is_empty() => bail!("{name} has no Summaries; `stallgate replay --help` shows how to record some"),
+        (None, _) if nodes.len() > 1 => bail!("{name} has several nodes; pick one of {listed} with --node"),
+        (Some(node), _) if !nodes.contains(node) => bail!("{name} has no node {node:?}, only {listed}"),
+        _ => Ok(cut_at),
     }
 }

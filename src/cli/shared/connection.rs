@@ -11,12 +11,13 @@ use crate::{
     api::{names, one_line, verb::Verb, workload::Native},
     cli::Common,
     cluster::{
-        api::{Api, CallError, Page},
+        api::{Api, CallError},
         discovery,
     },
 };
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than the API server gives a write, so that a slow webhook shows as itself.
+const TIMEOUT: Duration = Duration::from_secs(35);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 pub const CORE: &str = "v1";
 
@@ -26,7 +27,9 @@ pub enum Failure {
     Unreachable { server: String, cause: String },
     #[error("the cluster does not accept your credentials; log in again, or check --context")]
     Unauthorized,
-    #[error("stallgate is not installed in this cluster; install it with `kubectl apply -f manifests/install.yaml`")]
+    #[error(
+        "stallgate is not installed in this cluster; run `stallgate install --image REF`, or apply manifests/install.yaml"
+    )]
     NotInstalled,
     #[error("{message}{}", if self.lacks_a_right() { "; ask an administrator for that right" } else { "" })]
     Refused { code: u16, message: String },
@@ -148,17 +151,18 @@ impl Connection {
     /// Only the objects to `keep` stay in memory.
     pub async fn list_where(&self, path: &str, keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>, Failure> {
         let mut all = Vec::new();
-        let each_page = |page: &Page<'_>| {
-            let items = page.items.iter().filter_map(|item| serde_json::from_str::<Value>(item.get()).ok());
-            for mut item in items.filter(|item| item.is_object() && keep(item)) {
-                // The items of a built-in list do not say what they are.
-                item["kind"] = page.kind.trim_end_matches("List").into();
-                item["apiVersion"] = page.api_version.as_str().into();
+        let each = |json: &str| {
+            if let Some(mut item) = serde_json::from_str::<Value>(json).ok().filter(|it| it.is_object() && keep(it)) {
                 item["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
                 all.push(item);
             }
         };
-        self.api.pages(path, TIMEOUT, each_page).await.map_err(|error| self.explain(path, error))?;
+        let list = self.api.items(path, TIMEOUT, each).await.map_err(|error| self.explain(path, error))?;
+        for item in &mut all {
+            // The items of a built-in list do not say what they are.
+            item["kind"] = list.kind.trim_end_matches("List").into();
+            item["apiVersion"] = list.api_version.as_str().into();
+        }
         Ok(all)
     }
 

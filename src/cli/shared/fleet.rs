@@ -63,6 +63,8 @@ pub struct Node {
     pub kernel: String,
     #[serde(skip)]
     pub cpus: Option<f64>,
+    #[serde(skip)]
+    pub can_have_psi: bool,
 }
 
 #[derive(Serialize)]
@@ -139,7 +141,13 @@ impl Node {
             rule: rule.clone(),
             kernel: text(&object["status"]["nodeInfo"]["kernelVersion"]).to_owned(),
             cpus: node.cpus,
+            can_have_psi: node.can_have_psi(),
         })
+    }
+
+    /// Whether the leader has no reading because it cannot verify the kubelet. Its reason then names the flags.
+    pub fn is_unverified(&self) -> bool {
+        self.state == Verdict::Unknown && self.reason.contains("--kubelet-ca")
     }
 
     /// What it means for new pods.

@@ -8,10 +8,11 @@ use std::{
 };
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     api::{
-        one_line,
+        is_unsafe_to_show, one_line,
         time::{Moment, Span},
     },
     cluster::now,
@@ -70,10 +71,67 @@ pub fn paint(text: &str, tone: Tone) -> String {
 /// `value` as JSON or YAML if that was asked for, else `text`.
 pub fn render(format: Option<Format>, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<String> {
     Ok(match format {
-        Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
-        Some(Format::Yaml) => serde_saphyr::to_string(value)?,
+        Some(Format::Json) => json(value)? + "\n",
+        Some(Format::Yaml) => yaml(value)?,
         _ => text(),
     })
+}
+
+fn needs_escape(c: char) -> bool {
+    c != '\n' && is_unsafe_to_show(c)
+}
+
+/// JSON itself escapes only the first control characters. The others can stand only in a string, so they are escaped here.
+fn escaped(json: String) -> String {
+    if !json.contains(needs_escape) {
+        return json;
+    }
+    json.chars().map(|c| if needs_escape(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}
+
+fn json(value: &impl Serialize) -> anyhow::Result<String> {
+    Ok(escaped(serde_json::to_string_pretty(value)?))
+}
+
+/// Plain YAML has no escapes. JSON has, and is YAML too.
+fn yaml(value: &impl Serialize) -> anyhow::Result<String> {
+    let yaml = serde_saphyr::to_string(value)?;
+    if !yaml.contains(needs_escape) {
+        return Ok(yaml);
+    }
+    let line = |value: &Value| escaped(value.to_string()) + "\n";
+    Ok(match serde_json::to_value(value)? {
+        Value::Array(items) => items.iter().map(|item| format!("- {}", line(item))).collect(),
+        other => line(&other),
+    })
+}
+
+/// Prints a list as [`show`] would, without holding it.
+pub struct ListPrinter {
+    format: Option<Format>,
+    is_empty: bool,
+}
+
+impl ListPrinter {
+    pub fn new(format: Option<Format>) -> Self {
+        Self { format, is_empty: true }
+    }
+
+    pub fn item(&mut self, item: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        let lead_in = if std::mem::take(&mut self.is_empty) { '[' } else { ',' };
+        Ok(print(&match self.format {
+            Some(Format::Json) => format!("{lead_in}\n  {}", json(item)?.replace('\n', "\n  ")),
+            format => render(format, &[item], text)?,
+        })?)
+    }
+
+    pub fn finish(self, if_empty: &str) -> anyhow::Result<()> {
+        match self.format {
+            format if self.is_empty => show(format, &[(); 0], || if_empty.into()),
+            Some(Format::Json) => Ok(print("\n]\n")?),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub fn show(format: Option<Format>, value: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {

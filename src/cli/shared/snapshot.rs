@@ -33,7 +33,7 @@ use crate::{
     scheduler::{
         Scheduler,
         forecast::Estimate,
-        reasons::wait::Wait,
+        reasons::wait::{Wait, blames_the_release},
         scope::Scope,
         unit::{Topology, Unit},
     },
@@ -218,8 +218,9 @@ impl Snapshot {
             let short = Limits(status?.pool_free.clone()?).shortfall(&self.unit_of(entry)?.cost)?;
             Some(Wait::PoolFull { pool: self.pool(id)?.clone(), short, closed_nodes: 0 })
         };
+        let is_stopped = said.is_some_and(|(reason, _)| blames_the_release(reason));
         match (said, pool_full()) {
-            _ if is_free && !is_placed && matches!(wait, Wait::Reserved(Some(_))) => plain(wait, true),
+            _ if is_free && !is_placed && matches!(wait, Wait::Reserved(Some(_))) && !is_stopped => plain(wait, true),
             (Some((reason, message)), _) => Cause { reason: reason.into(), message: message.into(), is_local: false },
             (None, Some(wait)) => plain(&wait, false),
             (None, None) => Cause {

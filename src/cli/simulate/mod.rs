@@ -94,8 +94,12 @@ pub(super) fn run(args: &Args, common: &Common) -> anyhow::Result<ExitCode> {
         let namespace = common.namespace.clone().unwrap_or_else(|| "default".into());
         Initial { start: Moment::default() + START, namespace, existing: Vec::new() }
     };
-    let documents = if args.filename.is_empty() { Vec::new() } else { objects::read(&sources, &initial.namespace)? };
-    if let Some(kinds) = objects::list_kinds(documents.iter().filter(|document| !is_simulated(document))) {
+    let namespace = initial.namespace.clone();
+    let documents =
+        if args.filename.is_empty() { Vec::new() } else { objects::Objects::of(&sources, &namespace)?.all()? };
+    let mut left_out = objects::Kinds::default();
+    documents.iter().filter(|document| !is_simulated(document)).for_each(|document| left_out.add(document));
+    if let Some(kinds) = left_out.list() {
         output::tell(&format!("warning: not simulated, and left out: {kinds}"));
     }
 

@@ -64,8 +64,7 @@ impl Fleet {
         let before = tracker.verdict().map(fingerprint);
         match poll {
             Poll::Answered(Ok(sample)) => tracker.observe(&sample, policy, cpus, now),
-            Poll::Answered(Err(garbage @ Unusable::Garbage(_))) => tracker.miss(garbage.to_string()),
-            Poll::Answered(Err(no_psi)) => tracker.forget(no_psi.to_string()),
+            Poll::Answered(Err(unusable)) => tracker.miss(unusable.to_string()),
             Poll::Failed(why) => tracker.miss(why),
         }
         if tracker.verdict().map(fingerprint) != before {
@@ -113,11 +112,10 @@ mod tests {
         let (mut index, at) = (Index::default(), |seconds| Moment::default() + Duration::from_secs(seconds));
         index.apply(Event::Put(Decoder::default().decode(Kind::Node, r#"{"metadata": {"name": "n"}}"#).0), at(0));
         let scores = |index: &Index| [119, 120].map(|seconds| index.fleet().score("n", at(seconds)));
-        for forget in [Event::TermBegan, Event::Polled("n".into(), Poll::Answered(Err(Unusable::Absent)))] {
-            index.apply(Event::Polled("n".into(), Poll::Answered(Ok(Box::default()))), at(0));
-            assert_eq!(scores(&index), [10.0, MIDDLING]);
-            index.apply(forget, at(0));
-            assert_eq!(scores(&index), [MIDDLING; 2]);
-        }
+        index.apply(Event::Polled("n".into(), Poll::Answered(Ok(Box::default()))), at(0));
+        index.apply(Event::Polled("n".into(), Poll::Answered(Err(Unusable::Absent))), at(10));
+        assert_eq!(scores(&index), [10.0, MIDDLING]);
+        index.apply(Event::TermBegan, at(10));
+        assert_eq!(scores(&index), [MIDDLING; 2]);
     }
 }

@@ -44,16 +44,19 @@ pub enum Enablement {
 pub struct Namespace {
     pub labels: Labels,
     pub enablement: Enablement,
+    /// It is On, and takes pods without the gate while no replica answers.
+    pub is_best_effort: bool,
 }
 
 impl Namespace {
     pub fn new(labels: Labels) -> Self {
-        let enablement = match labels.text(names::ENABLED) {
-            Some("true") => Enablement::On,
-            Some("audit") => Enablement::Audit,
-            _ => Enablement::Off,
+        let (enablement, is_best_effort) = match labels.text(names::ENABLED) {
+            Some("true") => (Enablement::On, false),
+            Some("best-effort") => (Enablement::On, true),
+            Some("audit") => (Enablement::Audit, false),
+            _ => (Enablement::Off, false),
         };
-        Self { labels, enablement }
+        Self { labels, enablement, is_best_effort }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
         pod::Taint,
         time::Moment,
     },
-    pressure::tracker::Verdict,
+    pressure::{guard::Platform, tracker::Verdict},
     resources::amounts::{Amounts, Key},
 };
 
@@ -124,6 +124,15 @@ impl Node {
     /// Until when an administrator holds it open, if that is still to come.
     pub fn held_open_until(&self, now: Moment) -> Option<Moment> {
         self.open_until.filter(|until| *until > now)
+    }
+
+    pub fn platform(&self) -> Platform<'_> {
+        Platform { system: self.labels.text("kubernetes.io/os"), architecture: self.labels.text("kubernetes.io/arch") }
+    }
+
+    /// Only Linux has PSI. A node that does not say is asked.
+    pub fn can_have_psi(&self) -> bool {
+        self.platform().system.is_none_or(|system| system == "linux")
     }
 
     pub fn closing_taint(&self) -> Option<&Taint> {

@@ -12,7 +12,7 @@ use crate::{
         time::Moment,
     },
     frameworks::Framework,
-    resources::amounts::Amounts,
+    resources::amounts::{Amounts, Key},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,6 +69,16 @@ pub struct Details {
     pub deletion: Option<Deletion>,
     /// When its `activeDeadlineSeconds` run out.
     pub ends_by: Option<Moment>,
+    pub unjudged: Option<Box<Unjudged>>,
+}
+
+/// What the leader needs to judge a gated pod that no webhook has seen, as one that was held during an outage.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unjudged {
+    /// The requests and limits of CPU and memory that it leaves open.
+    pub unstated: Vec<Key>,
+    /// What is wrong with its gang.
+    pub bad_gang: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,6 +99,8 @@ impl Deletion {
 pub struct Progress {
     /// Its condition says that it waits.
     pub told: bool,
+    /// Its condition says that it no longer does.
+    pub admitted: bool,
     /// Its phase is Running.
     pub started: bool,
     pub ready: bool,
@@ -112,6 +124,8 @@ pub struct Profile {
     pub labels: Arc<Labels>,
     /// The webhook gave it the queue in its label. Otherwise a later Queue's selector can claim it.
     pub assigned: bool,
+    /// See [`names::RESTORED`].
+    pub restored: bool,
     /// See [`names::RELEASED_POOL`].
     pub pool: Option<Name>,
     /// With a size, a gang by label; without, a PodGroup.
@@ -153,8 +167,14 @@ impl Constraints {
 
 impl PodRecord {
     pub fn details(&self) -> &Details {
-        static NONE: Details =
-            Details { other_gate: None, claims: Vec::new(), volume_claims: Vec::new(), deletion: None, ends_by: None };
+        static NONE: Details = Details {
+            other_gate: None,
+            claims: Vec::new(),
+            volume_claims: Vec::new(),
+            deletion: None,
+            ends_by: None,
+            unjudged: None,
+        };
         self.details.as_deref().unwrap_or(&NONE)
     }
 
@@ -170,6 +190,13 @@ impl PodRecord {
     /// Whether a DaemonSet or the kubelet itself claims to own it.
     pub fn belongs_to_its_node(&self) -> bool {
         self.profile.owner.as_ref().is_some_and(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"))
+    }
+
+    /// Lifting a gate moves the generation, which a pod cannot bring along as it can the marks of a release. A static pod is never
+    /// meant to queue.
+    pub fn was_never_gated(&self) -> bool {
+        let is_static = self.profile.owner.as_ref().is_some_and(|owner| &*owner.kind == "Node");
+        self.gate.is_none() && (self.released.is_none() || self.generation == 1) && !is_static
     }
 
     pub fn queue_label(&self) -> Option<&Name> {

@@ -1,8 +1,13 @@
 //! Makes the records of pods, which share what they have in common.
 
-use std::{collections::HashSet, hash::Hash, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    hash::Hash,
+    sync::Arc,
+    time::Duration,
+};
 
-use super::pod::{Constraints, Deletion, Details, Phase, PodRecord, Profile, Progress, Released, Wanted};
+use super::pod::{Constraints, Deletion, Details, Phase, PodRecord, Profile, Progress, Released, Unjudged, Wanted};
 use crate::{
     api::{
         Name, charge,
@@ -18,6 +23,8 @@ use crate::{
 
 const LONGEST_LABEL_KEY: usize = 317;
 const LONGEST_NAME: usize = 253;
+/// Each request is held against every node, so a pod with more than this is kept without those of zero.
+const MANY_RESOURCES: usize = 64;
 const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// Controllers give each pod of a template its own value for these.
 const OWN_LABELS: [&str; 3] =
@@ -129,7 +136,10 @@ impl Recorder {
         let profile = self.share_profile(profile(pod, labels));
         let is_movable = profile.is_remade && profile.gang.is_none() && !has_ended(pod);
         let may_need_a_node = pod.node_name().is_none() || is_movable;
-        let requests = charge::requests(pod);
+        let mut requests = charge::requests(pod);
+        if requests.len() > MANY_RESOURCES {
+            requests = requests.without_zeros();
+        }
         PodRecord {
             id: Id { namespace: self.names.share(meta.namespace.clone()), name: meta.name.clone() },
             uid: meta.uid.clone(),
@@ -154,6 +164,7 @@ impl Recorder {
             details: Some(details(pod, may_need_a_node)).filter(|details| *details != Details::default()).map(Box::new),
             progress: Progress {
                 told: conditions.of(names::ADMITTED_CONDITION).is_some_and(|admitted| admitted.status == "False"),
+                admitted: conditions.holds(names::ADMITTED_CONDITION),
                 started: pod.status.phase.as_deref() == Some("Running"),
                 ready: conditions.holds("Ready"),
                 told_of_stall: conditions.holds(names::NODE_STALLED_CONDITION),
@@ -176,6 +187,7 @@ fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
         assigned: time(meta, names::ARRIVAL).is_some()
             && meta.annotation(names::UNQUEUED).is_none()
             && labels.get(names::QUEUE).is_some(),
+        restored: meta.annotation(names::RESTORED).is_some() && labels.get(names::QUEUE).is_some(),
         pool: meta.annotation(names::RELEASED_POOL).filter(|name| name.len() <= LONGEST_NAME).map(Name::from),
         gang: by_label.or_else(|| Some((pod.group_name()?.clone(), None))),
         topology_key: meta
@@ -204,7 +216,9 @@ fn details(pod: &Pod, may_need_a_node: bool) -> Details {
     let volumes = spec.volumes.iter().filter(|_| may_need_a_node);
     let grace = Duration::from_secs(meta.deletion_grace_period_seconds.unwrap_or(0));
     let deadline = spec.active_deadline_seconds.map(Duration::from_secs);
+    let unjudged = || Unjudged { unstated: charge::unstated(spec, &charge::charge(pod)), bad_gang: pod.gang().err() };
     Details {
+        unjudged: (pod.gate().is_some() && time(meta, names::ARRIVAL).is_none()).then(|| Box::new(unjudged())),
         other_gate: gates.find(|name| &***name != names::GATE).cloned(),
         claims: claims(pod),
         volume_claims: volumes.filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone())).collect(),
@@ -214,9 +228,9 @@ fn details(pod: &Pod, may_need_a_node: bool) -> Details {
 }
 
 fn claims(pod: &Pod) -> Vec<Wanted> {
+    let statuses: BTreeMap<_, _> = pod.status.resource_claim_statuses.iter().map(|it| (&it.name, it)).collect();
     let claims = pod.spec.resource_claims.iter().filter_map(|claim| {
-        let generated = pod.status.resource_claim_statuses.iter().find(|status| status.name == claim.name);
-        match (&claim.resource_claim_name, generated) {
+        match (&claim.resource_claim_name, statuses.get(&claim.name)) {
             (Some(name), _) => Some(Wanted::Claim(name.clone())),
             // A status without a name says that no claim is needed.
             (None, Some(status)) => status.resource_claim_name.clone().map(Wanted::Claim),

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     api::{Name, marks::Requeue, meta::Id, time::Moment},
+    checks::rules,
     index::{
         Index,
         gangs::GangKey,
@@ -27,6 +28,10 @@ pub enum Obstacle {
     Volume(Name),
     /// The API server turned its release down.
     Refused(String),
+    /// Its release gets no answer, or only errors.
+    Failing(String),
+    /// No webhook has seen it, and one would have refused it.
+    Inadmissible(String),
     Backoff(Moment),
     /// It is about to be deleted or failed.
     Leaving,
@@ -90,6 +95,8 @@ impl Obstacles {
         let held = self.held.get(&entry.key).filter(|(_, until)| *until > index.now()).map(|(why, _)| why);
         if held == Some(&Obstacle::Leaving) || index.is_being_taken_back(entry) {
             Some(Obstacle::Leaving)
+        } else if let Some(why) = rules::broken_by(index, entry) {
+            Some(Obstacle::Inadmissible(why))
         } else if let Some(gate) = &details.other_gate {
             Some(Obstacle::OtherGate(gate.clone()))
         } else if let Some(wanted) = details.claims.iter().find(lacks_claim) {

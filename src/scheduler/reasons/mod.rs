@@ -28,7 +28,9 @@ impl Scheduler {
         if index.catalog().queues.get(id).is_none() && !id.name.is_empty() {
             return Wait::QueueMissing;
         }
-        if let Some(obstacle) = self.backlog.obstacles.of(index, entry) {
+        if let Some(obstacle) =
+            self.failure_of(index, entry).cloned().or_else(|| self.backlog.obstacles.of(index, entry))
+        {
             return Wait::Obstacle(obstacle);
         }
         let Some(unit) = self.backlog.unit_of(entry).cloned() else { return self.out_of_line(index, entry) };
@@ -72,8 +74,11 @@ impl Scheduler {
         }
     }
 
-    /// The pod that is next in a queue, or else the one that has waited longest.
+    /// A pod whose release fails, or the pod that is next in a queue, or else the one that has waited longest.
     pub fn head_of<'a>(&self, index: &'a Index, queue: &Id) -> Option<&'a Entry> {
+        if let Some(failing) = self.failing_in(index, queue).into_iter().min_by_key(|entry| entry.arrival_key()) {
+            return Some(failing);
+        }
         let in_line = self.backlog.lines(queue).and_then(|lines| lines.units().next()?.first(index));
         in_line.or_else(|| index.pod(index.usage(queue)?.waiting.first()?.1))
     }

@@ -9,6 +9,14 @@ use crate::{
     scheduler::backlog::obstacles::Obstacle,
 };
 
+const RELEASE_REFUSED: &str = "ReleaseRefused";
+const RELEASE_FAILING: &str = "ReleaseFailing";
+
+/// Whether a published reason says that the pod has its room, and that something else stops its release.
+pub fn blames_the_release(reason: &str) -> bool {
+    [RELEASE_REFUSED, RELEASE_FAILING].contains(&reason)
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
     Obstacle(Obstacle),
@@ -110,7 +118,9 @@ impl Wait {
             Self::Obstacle(Obstacle::OtherGate(_)) => "OtherGate",
             Self::Obstacle(Obstacle::Claim(_)) => "ClaimMissing",
             Self::Obstacle(Obstacle::Volume(_)) => "VolumeMissing",
-            Self::Obstacle(Obstacle::Refused(_)) => "ReleaseRefused",
+            Self::Obstacle(Obstacle::Refused(_)) => RELEASE_REFUSED,
+            Self::Obstacle(Obstacle::Failing(_)) => RELEASE_FAILING,
+            Self::Obstacle(Obstacle::Inadmissible(_)) => "Inadmissible",
             Self::Obstacle(Obstacle::Backoff(_) | Obstacle::Leaving) => "Backoff",
             Self::GroupMissing(_) => "GroupMissing",
             Self::GangIncomplete { .. } | Self::BehindGang(_) => "GangIncomplete",
@@ -147,7 +157,8 @@ impl Wait {
             | Self::Protected { .. }
             | Self::PoolMissing { .. }
             | Self::NeverFits(_)
-            | Self::Obstacle(Obstacle::Refused(_) | Obstacle::Volume(_)) => true,
+            | Self::Obstacle(Obstacle::Refused(_) | Obstacle::Failing(_))
+            | Self::Obstacle(Obstacle::Inadmissible(_) | Obstacle::Volume(_)) => true,
             _ => false,
         }
     }
@@ -201,7 +212,7 @@ impl fmt::Display for Wait {
                 size.saturating_sub(*lacks)
             ),
             Self::BehindGang(gang) => write!(f, "it is beyond the size of gang {gang}, and queues once that has started"),
-            Self::QueueMissing => f.write_str("the Queue does not exist; create it again, or delete this pod"),
+            Self::QueueMissing => f.write_str("the Queue does not exist; create or restore it, or delete this pod"),
             Self::QueuePaused { broken: None } => f.write_str("the queue is Paused; it releases nothing until spec.state is Open"),
             Self::QueuePaused { broken: Some(why) } => write!(f, "the Queue cannot be read ({why}), so it is Paused until that is corrected"),
             Self::PoolMissing { pool, broken: None } => write!(f, "Pool {pool} does not exist; create it, or take spec.pool off the Queue"),
@@ -284,6 +295,13 @@ fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result
             )
         }
         Obstacle::Refused(why) => write!(f, "the API server refused its release, which is tried again: {why}"),
+        Obstacle::Failing(why) => write!(
+            f,
+            "its release keeps failing, and is tried again: {why}; look for a slow or broken webhook on updates of pods"
+        ),
+        Obstacle::Inadmissible(why) => {
+            write!(f, "it was made while stallgate was down, and would have been refused: {why}. It waits uncharged")
+        }
         Obstacle::Backoff(until) => {
             write!(f, "it was not placed within startTimeout, and backs off until {}", Moment::whole_seconds(*until))
         }

@@ -4,11 +4,12 @@ use std::cmp::Reverse;
 
 use crate::{
     api::{
-        Name,
+        Name, count,
         meta::Id,
+        one_line,
         pool::{Member, PoolStatus},
         pressure_policy::{PressurePolicyStatus, Stall},
-        queue::{Head, QueueStatus, Recent},
+        queue::{Head, MOST_KEYS, QueueStatus, Recent},
         workload_policy::WorkloadPolicyStatus,
     },
     checks::{
@@ -24,10 +25,24 @@ use crate::{
     scheduler::Scheduler,
 };
 
+// Every part of a status is bounded, since etcd refuses a large one whole.
 const LISTED_QUEUES: usize = 50;
+const MOST_WARNINGS: usize = 50;
+const LONGEST_TEXT: usize = 2000;
+
+fn text(text: impl ToString) -> String {
+    one_line(&text.to_string(), LONGEST_TEXT)
+}
 
 fn texts(advice: Vec<Advice>) -> Vec<String> {
-    advice.iter().map(ToString::to_string).collect()
+    advice.iter().take(MOST_WARNINGS).map(text).collect()
+}
+
+/// The first of `amounts`, those that are `capped` before the others.
+fn some_of(amounts: &Amounts, capped: &Limits) -> Amounts {
+    let mut all: Vec<_> = amounts.iter().collect();
+    all.sort_by_key(|(key, _)| capped.0.stated(key).is_none());
+    all.into_iter().take(MOST_KEYS).map(|(key, quantity)| (key.clone(), quantity)).collect()
 }
 
 fn percent(used: &Amounts, whole: &Limits) -> u64 {
@@ -41,7 +56,15 @@ fn in_use(limits: &Limits, pool: &PoolRoom<'_>) -> Limits {
             || pool.totals().used.get(key) > Quantity::ZERO
             || matches!(key.as_str(), "cpu" | "memory")
     };
-    Limits(limits.0.iter().filter(|(key, _)| is_shown(key)).map(|(key, most)| (key.clone(), most)).collect())
+    Limits(
+        limits
+            .0
+            .iter()
+            .filter(|(key, _)| is_shown(key))
+            .take(MOST_KEYS)
+            .map(|(key, most)| (key.clone(), most))
+            .collect(),
+    )
 }
 
 pub(super) fn queue(
@@ -59,21 +82,30 @@ pub(super) fn queue(
             name: entry.pod.work_name(),
             since: entry.pod.arrival.whole_seconds(),
             reason: wait.reason().into(),
-            message: wait.to_string(),
+            message: text(wait),
         }
     });
     let pool = usage.pool.as_ref().and_then(|pool| PoolRoom::of(index, pool));
+    let failing = scheduler.failing_in(index, id);
+    let charged = failing.iter().filter(|entry| entry.standing.role.is_charged()).count();
+    let mut warnings = texts(advice::queue(index, id, queue, enablement));
+    if let Some(head) = head.as_ref().filter(|_| !failing.is_empty()) {
+        let pods = count(failing.len(), "pod");
+        warnings.insert(0, format!("{pods} cannot be released, such as {}: {}", head.name, head.message));
+    }
+    warnings.extend(advice::bypassed(usage.bypassed).map(text));
     Some(QueueStatus {
-        used: used.clone(),
-        usage: queue.quota.usage(used),
-        running: usage.running.len() as u64,
-        waiting: usage.waiting.len() as u64,
+        used: some_of(used, &queue.quota),
+        usage: text(queue.quota.usage(used)),
+        running: (usage.running.len() - charged) as u64,
+        waiting: (usage.waiting.len() + charged) as u64,
+        bypassed: index.catalog().is_best_effort(&id.namespace).then_some(usage.bypassed as u64),
         share: pool.map(|pool| percent(used, &pool.whole())),
         pool_free: pool.filter(|_| head.is_some()).map(|pool| in_use(&pool.free(), &pool).0),
         head,
         recent: recent.or_else(|| queue.status.recent.clone()),
         would_have_waited: (enablement == Enablement::Audit).then_some(would_have_waited),
-        warnings: texts(advice::queue(index, id, queue, enablement)),
+        warnings,
     })
 }
 
@@ -92,9 +124,9 @@ pub(super) fn pool(index: &Index, name: &Name, pool: &Pool) -> PoolStatus {
     queues.sort_by_key(|member| Reverse(member.share));
     queues.truncate(LISTED_QUEUES);
     PoolStatus {
-        usage: capacity.usage(used),
+        usage: text(capacity.usage(used)),
+        used: some_of(used, &capacity),
         capacity: capacity.0,
-        used: used.clone(),
         running: usages().map(|(_, usage)| usage.running.len() as u64).sum(),
         waiting,
         open_nodes: room.nodes.map(|nodes| nodes.open.len() as u64),

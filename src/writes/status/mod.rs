@@ -62,7 +62,7 @@ impl Reporter {
     pub fn observe(&mut self, index: &Index, change: &Change) {
         match change {
             Change::Usage(queue) | Change::Waiting(queue) => self.queue_changed(index, queue),
-            Change::PoolRoom(pool) | Change::PoolSpec(pool) => self.pool_changed(pool),
+            Change::PoolRoom(pool) | Change::PoolSpec(pool) | Change::PoolMember(pool, _) => self.pool_changed(pool),
             Change::WouldHaveWaited(queue) => self.count((Kind::Queue, queue.clone()), [1, 0]),
             Change::Object(kind, id) if kind.is_ours() => drop(self.stale.insert((*kind, id.clone()))),
             Change::Object(Kind::Namespace, id) => self.namespace_changed(index, &id.name),

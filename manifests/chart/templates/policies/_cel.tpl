@@ -76,17 +76,18 @@ request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:sta
 authorizer.group('stallgate.dev').resource('queues').namespace(request.namespace).check('release').allowed()
 {{- end }}
 
-{{- /* Whether the request changes no key of a map or struct but those for which a test of `k` holds. Takes (list path test).
+{{- /* Whether two maps or structs differ in no key but those for which a test of `k` holds. Takes (list new old test).
 Naming what may change also protects fields that Kubernetes adds later. The plain comparison comes first because it is
 cheap: no number of annotations can then make an update that leaves them alone exceed the cost limit. */}}
+{{- define "cel.sameBut" -}}
+[[{{ index . 0 }}, {{ index . 1 }}]].all(m, m[0] == m[1] || m.all(side, side.all(k, {{ index . 2 }} || m[0][?k] == m[1][?k])))
+{{- end }}
+
+{{- /* The same for one part of the object and of the old object. Takes (list path test); an empty path is the whole object. */}}
 {{- define "cel.onlyKeys" -}}
-{{- $new := printf "dyn(object.%s.orValue({}))" (index . 0) -}}
-{{- $old := printf "dyn(oldObject.%s.orValue({}))" (index . 0) -}}
-{{- if not (contains "?" (index . 0)) -}}
-{{- $new = printf "dyn(object.%s)" (index . 0) -}}
-{{- $old = printf "dyn(oldObject.%s)" (index . 0) -}}
-{{- end -}}
-[[{{ $new }}, {{ $old }}]].all(m, m[0] == m[1] || m.all(side, side.all(k, {{ index . 1 }} || m[0][?k] == m[1][?k])))
+{{- $path := index . 0 -}}
+{{- $part := printf "%s%s%s" (empty $path | ternary "" ".") $path (contains "?" $path | ternary ".orValue({})" "") -}}
+{{ include "cel.sameBut" (list (printf "dyn(object%s)" $part) (printf "dyn(oldObject%s)" $part) (index . 1)) }}
 {{- end }}
 
 {{- /* The same for the items `i` of a list. */}}

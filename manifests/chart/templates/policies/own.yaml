@@ -1,7 +1,7 @@
 {{- /* RBAC grants whole objects. These narrow the server's account to its own fields. */}}
 {{- define "cel.ours" }}k.startsWith('stallgate.dev/'){{ end }}
 {{- define "cel.bookkeeping" }}'managedFields', 'resourceVersion', 'generation'{{ end }}
-{{- $enabled := "namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') == 'true'" }}
+{{- $enabled := "namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') in ['true', 'best-effort']" }}
 {{- $ofTenant := printf "!(request.namespace in ['kube-system', '%s'])" .Release.Namespace }}
 {{- $marks := printf "%s && !%s" (include "cel.preempted" "object") (include "cel.preempted" "oldObject") }}
 {{- $untracks := printf "%s && !%s" (include "cel.tracked" "oldObject") (include "cel.tracked" "object") }}
@@ -36,15 +36,15 @@
   message: >-
     stallgate may take a Job's tracking finalizer off only a pod that it marks as preempted, and put it back only as it
     removes that mark
-# The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed.
+# The API server itself lets a gated pod's nodeSelector and required node affinity only be narrowed, and a deadline only be shortened.
 - expression: >-
-    {{ include "cel.onlyKeys" (list "spec" (printf "k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity'] && %s)" (include "cel.gated" "oldObject"))) }}
+    {{ include "cel.onlyKeys" (list "spec" (printf "k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && %s)" (include "cel.gated" "oldObject"))) }}
     && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
     && {{ include "cel.onlyItems" (list "spec.?tolerations" "i.?key.orValue('') == 'stallgate.dev/stalled'") }}
   reason: Forbidden
   message: >-
-    of a pod's spec, stallgate may only lift its own gate, and narrow the placement of a pod that has it; and it may add
-    a toleration of its own taint
+    of a pod's spec, stallgate may only lift its own gate, and narrow the placement and deadline of a pod that has it;
+    and it may add a toleration of its own taint
 - expression: >-
     {{ include "cel.preferences" "object" }} == {{ include "cel.preferences" "oldObject" }}
     || (!{{ include "cel.gated" "object" }}
@@ -138,3 +138,34 @@
   - expression: request.kind.kind != 'Lease' || request.name == 'stallgate'
     reason: Forbidden
     message: stallgate may create no Lease but its own
+---
+{{ include "stallgate.policy" "stallgate-own-account" }}
+  matchConstraints:
+    resourceRules:
+    - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts], resourceNames: [stallgate]}
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "" "k == 'metadata'") }}
+      && {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['annotations', %s]" (include "cel.bookkeeping" .))) }}
+      && {{ include "cel.onlyKeys" (list "metadata.?annotations" "k in ['stallgate.dev/leader', 'stallgate.dev/lease-version']") }}
+    reason: Forbidden
+    message: of its ServiceAccount, stallgate may change only the two annotations that name its leader
+---
+{{ include "stallgate.policy" "stallgate-own-webhooks" }}
+  matchConstraints:
+    resourceRules:
+    - operations: [UPDATE]
+      apiGroups: [admissionregistration.k8s.io]
+      apiVersions: [v1]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  {{- include "stallgate.onlyServer" . | nindent 2 }}
+  validations:
+  - expression: >-
+      {{ include "cel.onlyKeys" (list "metadata" (printf "k in [%s]" (include "cel.bookkeeping" .))) }}
+      && object.?webhooks.orValue([]).map(w, w.name) == oldObject.?webhooks.orValue([]).map(w, w.name)
+      && object.?webhooks.orValue([]).all(new, oldObject.webhooks.all(old, new.name != old.name
+      || ({{ include "cel.sameBut" (list "dyn(new)" "dyn(old)" "k == 'clientConfig'") }}
+      && {{ include "cel.sameBut" (list "dyn(new.clientConfig)" "dyn(old.clientConfig)" "k == 'caBundle'") }})))
+    reason: Forbidden
+    message: of its webhook configurations, stallgate may change only each caBundle

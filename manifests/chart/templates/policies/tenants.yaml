@@ -1,7 +1,7 @@
 {{- /* These run in the API server, so they hold while no replica does. */}}
 {{ include "stallgate.policy" "stallgate-guard" }}
   matchConstraints:
-    {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
+    {{- include "stallgate.queuedNamespaces" . | nindent 4 }}
     resourceRules:
     - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   {{- include "stallgate.onlyRefusals" (list "" (include "validations.guard" .)) | nindent 2 }}
@@ -21,7 +21,7 @@
 ---
 {{ include "stallgate.policy" "stallgate-guard-jobs" }}
   matchConstraints:
-    {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
+    {{- include "stallgate.queuedNamespaces" . | nindent 4 }}
     resourceRules:
     - {operations: [UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [jobs]}
   validations:
@@ -35,6 +35,7 @@
       leave them as they are, and out of the file that you apply
 ---
 # Catches a pod that a later webhook stripped of the gate, or that was made while the webhook was missing.
+# A best-effort namespace must take such a pod during an outage, so there the validating webhook makes this check.
 {{ include "stallgate.policy" "stallgate-backstop" }}
   matchConstraints:
     {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
@@ -58,7 +59,7 @@
 # A pod is charged for the claim that was generated for it. A swapped claim would give it other devices.
 {{ include "stallgate.policy" "stallgate-guard-claims" }}
   matchConstraints:
-    {{- include "stallgate.namespaces" (list $ "true") | nindent 4 }}
+    {{- include "stallgate.queuedNamespaces" . | nindent 4 }}
     resourceRules:
     - {operations: [CREATE, UPDATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
   matchConditions:

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::bail;
+use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{Document, Source, join, schema};
+use super::{Document, Source, join, outline::Outline, schema};
 use crate::{
     api::{kind::Kind, workload},
     cli::shared::json::{each, text},
@@ -20,17 +20,40 @@ const MAKERS: [(&str, &str); 5] = [
     ("apps", "ReplicaSet"),
 ];
 
-/// Every object of `sources`, in order. One that names no namespace is put in `namespace`.
-pub fn read<'a>(sources: &'a [Source], namespace: &str) -> anyhow::Result<Vec<Document<'a>>> {
-    let mut documents = Vec::new();
-    for source in sources {
-        documents.extend(source.documents()?);
+/// The objects of several files, which can be gone through more than once.
+pub struct Objects<'a> {
+    outlines: Vec<Outline<'a>>,
+    namespace: &'a str,
+}
+
+impl<'a> Objects<'a> {
+    /// One that names no namespace is put in `namespace`.
+    pub fn of(sources: &'a [Source], namespace: &'a str) -> anyhow::Result<Self> {
+        Ok(Self { outlines: sources.iter().map(Outline::of).collect::<Result<_, _>>()?, namespace })
     }
-    if documents.is_empty() {
-        bail!("the input has no objects");
+
+    /// In order. It is an error if there is none.
+    pub fn each(&self, mut each: impl FnMut(Document<'a>) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let mut is_empty = true;
+        for outline in &self.outlines {
+            outline.each(&mut |mut document| {
+                is_empty = false;
+                prepare(&mut document, self.namespace)?;
+                each(document)
+            })?;
+        }
+        ensure!(!is_empty, "the input has no objects");
+        Ok(())
     }
-    documents.iter_mut().try_for_each(|document| prepare(document, namespace))?;
-    Ok(documents)
+
+    pub fn all(&self) -> anyhow::Result<Vec<Document<'a>>> {
+        let mut all = Vec::new();
+        self.each(|document| {
+            all.push(document);
+            Ok(())
+        })?;
+        Ok(all)
+    }
 }
 
 pub fn group_and_version<'a>(document: &'a Document<'_>) -> (&'a str, &'a str) {
@@ -47,10 +70,18 @@ pub fn is_workload(document: &Document<'_>) -> bool {
         || MAKERS.contains(&(group_and_version(document).0, document.kind()))
 }
 
-/// Their kinds, as a list for a warning.
-pub fn list_kinds<'a>(documents: impl Iterator<Item = &'a Document<'a>>) -> Option<String> {
-    let kinds: BTreeSet<_> = documents.map(|it| format!("{} ({})", it.kind(), text(&it.value["apiVersion"]))).collect();
-    (!kinds.is_empty()).then(|| Vec::from_iter(kinds).join(", "))
+/// The kinds of some documents, for a warning.
+#[derive(Default)]
+pub struct Kinds(BTreeSet<String>);
+
+impl Kinds {
+    pub fn add(&mut self, document: &Document<'_>) {
+        self.0.insert(format!("{} ({})", document.kind(), text(&document.value["apiVersion"])));
+    }
+
+    pub fn list(self) -> Option<String> {
+        (!self.0.is_empty()).then(|| Vec::from_iter(self.0).join(", "))
+    }
 }
 
 /// Refuses what the API server would before any webhook saw it, and fills in the namespace as kubectl would.
@@ -123,7 +154,8 @@ fn misspelling(value: &Value, path: &str) -> Option<(String, &'static str)> {
 
 /// The core's errors name the field, in the object that the webhook saw.
 pub fn locate(document: &Document<'_>, error: &str) -> anyhow::Error {
-    let error = error.split_once(" cannot be read: ").map_or(error, |(_, cause)| cause);
+    let cause = [" cannot be read: ", " cannot be used: "].into_iter().find_map(|lead_in| error.split_once(lead_in));
+    let error = cause.map_or(error, |(_, cause)| cause);
     let Some((field, problem)) = error.split_once(": ").filter(|(field, _)| !field.contains(' ')) else {
         return document.fault("", error);
     };

@@ -1,0 +1,133 @@
+//! What can be read and stored, and can never work. The webhook refuses it. One that is stored already stays in force, with a warning.
+
+use crate::{
+    api::{
+        Name, one_line,
+        pressure_policy::PressurePolicySpec,
+        queue::{LONGEST_NAME, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
+        selector::{Operator, Selector},
+        workload_policy::WorkloadPolicySpec,
+    },
+    index::{catalog::Record, records::Pool},
+    resources::limits::Quota,
+};
+
+const LONGEST_LABEL: usize = 63;
+const LONGEST_PREFIX: usize = 253;
+const LABEL_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or a digit at each end";
+
+/// Each as "field: problem".
+pub fn faults(name: &Name, record: &Record) -> Vec<String> {
+    match record {
+        Record::Queue(it) => queue(name, &it.spec),
+        Record::Pool(it) => pool(it),
+        Record::PressurePolicy(it) => pressure_policy(&it.spec),
+        Record::WorkloadPolicy(it) => workload_policy(&it.spec),
+        _ => Vec::new(),
+    }
+}
+
+pub(super) fn queue(name: &str, spec: &QueueSpec) -> Vec<String> {
+    let name = (name.len() > LONGEST_NAME).then(|| format!("metadata.name: {NAME_TOO_LONG}"));
+    let maps = [("quota", &spec.quota), ("guaranteed", &spec.guaranteed), ("surge", &spec.surge)];
+    let keys = maps.into_iter().filter_map(|(field, map)| too_many_keys(field, map));
+    name.into_iter().chain(keys).chain(spec.selector.as_ref().and_then(|it| selector("selector", it))).collect()
+}
+
+pub(super) fn pool(pool: &Pool) -> Vec<String> {
+    let keys = pool.spec.capacity.as_ref().and_then(|capacity| too_many_keys("capacity", capacity));
+    keys.into_iter().chain(pool.nodes().and_then(|nodes| selector("nodeSelector", nodes))).collect()
+}
+
+pub(super) fn pressure_policy(spec: &PressurePolicySpec) -> Vec<String> {
+    selector("nodeSelector", &spec.node_selector.0).into_iter().collect()
+}
+
+pub(super) fn workload_policy(spec: &WorkloadPolicySpec) -> Vec<String> {
+    let topology = spec.topology_key.as_deref().and_then(bad_key).map(|fault| format!("spec.topologyKey: {fault}"));
+    let selectors = [selector("namespaceSelector", &spec.namespace_selector), selector("selector", &spec.selector)];
+    selectors.into_iter().flatten().chain(topology).collect()
+}
+
+fn too_many_keys(field: &str, map: &Quota) -> Option<String> {
+    (map.len() > MOST_KEYS).then(|| format!("spec.{field}: it has {} keys, and may have {MOST_KEYS}", map.len()))
+}
+
+/// Its first fault.
+fn selector(field: &str, selector: &Selector) -> Option<String> {
+    let of_labels = || selector.match_labels.iter().find_map(|(key, value)| bad_key(key).or_else(|| bad_value(value)));
+    let of_expressions = || {
+        selector.match_expressions.iter().find_map(|it| {
+            let is_one_number = matches!(&it.values[..], [only] if only.parse::<i64>().is_ok());
+            let values = || match it.operator {
+                Operator::Gt | Operator::Lt => (!is_one_number).then(|| "Gt and Lt take one whole number".to_owned()),
+                _ => it.values.iter().find_map(|value| bad_value(value)),
+            };
+            bad_key(&it.key).or_else(values)
+        })
+    };
+    of_labels().or_else(of_expressions).map(|fault| format!("spec.{field}: {fault}"))
+}
+
+fn is_word(text: &str, longest: usize, is_end: fn(&u8) -> bool, inside: &[u8]) -> bool {
+    let bytes = text.as_bytes();
+    bytes.len() <= longest
+        && [bytes.first(), bytes.last()].into_iter().all(|end| end.is_some_and(is_end))
+        && bytes.iter().all(|byte| is_end(byte) || inside.contains(byte))
+}
+
+fn is_label_text(text: &str) -> bool {
+    is_word(text, LONGEST_LABEL, u8::is_ascii_alphanumeric, b"-_.")
+}
+
+fn bad_value(value: &str) -> Option<String> {
+    (!value.is_empty() && !is_label_text(value))
+        .then(|| format!("{:?} is not a valid label value, so nothing has it; write {LABEL_RULE}", one_line(value, 70)))
+}
+
+fn bad_key(key: &str) -> Option<String> {
+    let is_lower = |byte: &u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let is_domain = |text: &str| {
+        text.len() <= LONGEST_PREFIX && text.split('.').all(|it| is_word(it, LONGEST_PREFIX, is_lower, b"-"))
+    };
+    let is_valid = match key.split_once('/') {
+        Some((prefix, name)) => is_domain(prefix) && is_label_text(name),
+        None => is_label_text(key),
+    };
+    (!is_valid).then(|| {
+        let key = one_line(key, 70);
+        format!(
+            "{key:?} is not a valid label key, so nothing has it; write {LABEL_RULE}, after an optional domain and '/'"
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    #[test]
+    fn a_selector_is_held_to_the_syntax_of_labels() {
+        let expression =
+            |operator, values| json!({"matchExpressions": [{"key": "a", "operator": operator, "values": values}]});
+        let labels = |key: &str, value: &str| json!({"matchLabels": {key: value}});
+        for (selector, fault) in [
+            (labels("node-role.kubernetes.io/worker", ""), None),
+            (labels("A_b.c", &"x".repeat(63)), None),
+            (labels("a", &"x".repeat(64)), Some("label value")),
+            (labels("a", "two words"), Some("label value")),
+            (labels("a", "-x"), Some("label value")),
+            (labels("", "x"), Some("label key")),
+            (labels("Example.com/a", "x"), Some("label key")),
+            (labels("a/b/c", "x"), Some("label key")),
+            (labels("a..b/c", "x"), Some("label key")),
+            (expression("In", json!(["x", "y z"])), Some("label value")),
+            (expression("Gt", json!(["-4"])), None),
+            (expression("Lt", json!(["4", "5"])), Some("one whole number")),
+        ] {
+            let found = super::selector("selector", &from_value(selector.clone()).unwrap());
+            assert_eq!(found.is_some(), fault.is_some(), "{selector}: {found:?}");
+            assert!(found.unwrap_or_default().contains(fault.unwrap_or_default()), "{selector}");
+        }
+    }
+}
