@@ -108,6 +108,27 @@ fn an_error_gives_the_file_the_line_and_the_field() {
 }
 
 #[test]
+fn what_can_never_work_is_an_error_unless_it_is_from_a_cluster() {
+    let pool = build::pool("p", json!({"nodeSelector": {"rack": "a b"}}));
+    assert_says(check(pool.to_string()).failure(2), &["<stdin>:1: spec.nodeSelector", "not a valid label value"]);
+    let stored = check(pool.merge(json!({"metadata": {"uid": "u"}})).to_string());
+    assert_eq!((stored.code, stored.json()), (0, json!([])));
+    assert_says(&stored.err, &["warning: Pool p", "not a valid label value"]);
+    assert_says(check(format!("{}{{\"a\": 1}}{}", "[".repeat(100), "]".repeat(100))).failure(2), &["nested"]);
+}
+
+#[test]
+fn no_output_carries_a_character_that_would_reorder_the_terminal() {
+    let name = "a\u{202e}b\u{2066}c\u{9b}d";
+    let pods = json!([build::pod("", name, "1"), build::pod("", "plain", "1")]).to_string();
+    let [text, json, yaml] = ["wide", "json", "yaml"].map(|format| run(&["check", "-f", "-", "-o", format], &pods));
+    assert!([&text, &json, &yaml].iter().all(|run| run.out.is_ascii()), "{}{}{}", text.out, json.out, yaml.out);
+    assert_says(&text.out, &["a b c d"]);
+    assert_eq!(json.json()[0]["name"], name);
+    assert_eq!(lab::documents(&format!("all:\n{}", yaml.out))[0]["all"], json.json());
+}
+
+#[test]
 fn the_two_spellings_from_guides_get_the_right_one() {
     let topology =
         json!({"spec": {"schedulingPolicy": {"gang": {"minCount": 2}, "topology": {"topologyKey": "rack"}}}});

@@ -2,9 +2,11 @@
 
 mod check;
 mod import;
+mod packaging;
 mod released;
 mod replay;
 mod simulate;
+mod streaming;
 mod usage;
 
 use std::{

@@ -124,12 +124,33 @@ fn a_gap_is_unknown_and_no_part_of_a_grace() {
 }
 
 #[test]
+fn a_last_line_that_is_cut_short_is_left_out() {
+    let lines = series("node-shortage");
+    let (whole, cut) = (replay(&lines, &[]), replay(format!("{lines}{}", &lines[..1000]), &[]));
+    assert_eq!([&cut["closed"], &cut["samples"]], [&whole["closed"], &whole["samples"]]);
+    assert_says(&cut["notes"].to_string(), &[&format!("from line {}, is cut short", lines.lines().count() + 1)]);
+}
+
+#[test]
+fn one_summary_without_psi_does_not_reopen_a_node() {
+    let sample = |time: &str, full: Option<u32>| {
+        let psi = full.map(|full| json!({"full": {"avg10": full}}));
+        json!({"node": {"memory": {"time": format!("2026-01-01T00:{time}Z"), "psi": psi}}}).to_string()
+    };
+    let samples =
+        [("00:00", Some(9)), ("01:00", Some(9)), ("01:10", None), ("01:20", Some(9)), ("02:20", None), ("03:20", None)];
+    let report = replay(samples.map(|(time, full)| sample(time, full)).concat(), &[]);
+    assert_eq!(report["closed"], json!([{"from": 60, "until": 200}]));
+}
+
+#[test]
 fn bad_input_names_the_line_and_the_cause() {
     let good = series("cpu-throttled").lines().next().unwrap().to_owned();
     let other = good.replace("psi-node", "other");
     for (input, want) in [
         (String::new(), "<stdin> has no Summaries"),
-        (format!("{good}\n{}", &good[..200]), "<stdin>:2: not valid JSON: the file ends in the middle"),
+        (format!("\n{}", &good[..200]), "<stdin>:2: not valid JSON: the file ends in the middle"),
+        (format!("{good}\n{}\n{good}", &good[..200]), ": not valid JSON"),
         (format!("{good}\n{good}\nError from server\n"), "<stdin>:3: not valid JSON"),
         (format!("{good}\n{{\"kind\": \"Status\"}}"), "<stdin>:2: not a kubelet's Summary: missing field `node`"),
         (format!("{good}\n{other}"), "pick one of other, psi-node with --node"),

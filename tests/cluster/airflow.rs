@@ -1,4 +1,4 @@
-//! Real Airflow, unchanged, through a queue. It installs Airflow from PyPI into `target/`, so it runs only when asked:
+//! Real Airflow, unchanged, through a queue. It installs Airflow from PyPI into `target/`, so it runs only when asked, as CI does:
 //!
 //! ```text
 //! cargo test --test cluster airflow -- --ignored

@@ -3,6 +3,7 @@
 use lab::{Lab, NAMESPACE, assert_says, items, json, programs, repository, succeed, text};
 
 use crate::{
+    cli::expect,
     harness::roomy_node,
     team::{Team, running},
 };
@@ -32,10 +33,11 @@ fn helm_installs_it_and_uninstalls_it_stranding_nothing() {
     let deployment = lab.api.get("Deployment", NAMESPACE, "stallgate").ok();
     assert_says(&deployment["spec"].to_string(), &["example.com/stallgate:", "--kubelet-insecure-tls"]);
     for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
-        let mut webhooks = lab.api.get(kind, "", "stallgate").ok();
-        lab.point_at_service(&mut webhooks);
-        lab.api.replace(&webhooks).ok();
+        let annotations = &lab.api.get(kind, "", "stallgate").ok()["metadata"]["annotations"];
+        assert_eq!(annotations["admissions.enforcer/disabled"], "true", "AKS would edit the {kind}");
     }
+    expect(&mut lab.cli(&["install"]), 1, &["the Helm release stallgate owns", "helm upgrade"]);
+    lab.point_webhooks_at_service();
     let ours = Team { lab: &lab, ns: NAMESPACE };
     ours.has(2, running);
     let replica = lab.start_stallgate(&["--shutdown-delay", "0s"]);

@@ -30,6 +30,8 @@ fn our_account_changes_only_what_is_ours() {
             nodes,
             jobs,
             objects,
+            its_account,
+            its_webhooks,
             the_backstop,
             our_pods_are_restricted
         ]
@@ -75,6 +77,7 @@ fn pods(lab: &Lab) {
     let affinity = |affinity: Value| spec(json!({"affinity": {"nodeAffinity": affinity}}));
     let narrowings = [
         spec(json!({"nodeSelector": {"rack": "a"}})),
+        spec(json!({"activeDeadlineSeconds": 1})),
         affinity(json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}})),
     ];
     let marks = json!({"metadata": {"labels": {GATE: "a"}, "annotations": {"stallgate.dev/released-by": HOLDER}}});
@@ -82,7 +85,6 @@ fn pods(lab: &Lab) {
         lift("example.com/other"),
         affinity(json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]})),
         spec(json!({"containers": [{"name": "main", "image": "example.com/other"}]})),
-        spec(json!({"activeDeadlineSeconds": 1})),
         json!({"metadata": {"labels": {"app": null}}}),
         json!({"metadata": {"annotations": {"note": "x"}}}),
         json!({"metadata": {"finalizers": ["stallgate.dev/hold"]}}),
@@ -262,6 +264,39 @@ fn objects(lab: &Lab) {
     server.create(&secret("stallgate-tls")).ok();
 }
 
+fn its_account(lab: &Lab) {
+    let annotate = |key: &str| json!({"metadata": {"annotations": {key: "1"}}});
+    let refused =
+        [annotate("example.com/role"), annotate("stallgate.dev/other"), json!({"imagePullSecrets": [{"name": "a"}]})];
+    judge(Team { lab, ns: NAMESPACE }, "ServiceAccount", "stallgate", &[annotate("stallgate.dev/leader")], &refused);
+    server(lab).patch("ServiceAccount", NAMESPACE, "stallgate-stats", &annotate("stallgate.dev/leader")).refused(403);
+}
+
+fn its_webhooks(lab: &Lab) {
+    let install = Lab::manifest("manifests/install.yaml").into_iter();
+    for mut configuration in install.filter(|object| text(&object["kind"]).ends_with("WebhookConfiguration")) {
+        // No replica runs, so no request may reach one.
+        for webhook in configuration["webhooks"].as_array_mut().unwrap() {
+            webhook["objectSelector"] = json!({"matchLabels": {"no": "object"}});
+        }
+        lab.install_objects([configuration.clone()]);
+        let first = &configuration["webhooks"][0];
+        let set = |fields: Value| json!({"webhooks": [fields.merge(json!({"name": first["name"]}))]});
+        let refused = [
+            set(json!({"failurePolicy": "Ignore"})),
+            set(json!({"clientConfig": {"url": "https://127.0.0.1:1/"}})),
+            set(
+                json!({"rules": [{"operations": ["*"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"]}]}),
+            ),
+            set(json!({"$patch": "delete"})),
+            json!({"webhooks": [first.clone().merge(json!({"name": "more.stallgate.dev", "clientConfig": {"service": {"name": "other"}}}))]}),
+            json!({"metadata": {"annotations": {"cert-manager.io/inject-ca-from": "a/b"}}}),
+        ];
+        let allowed = [set(json!({"clientConfig": {"caBundle": "UEVN"}}))];
+        judge(Team { lab, ns: "" }, text(&configuration["kind"]), "stallgate", &allowed, &refused);
+    }
+}
+
 fn the_backstop(lab: &Lab) {
     let team = Team::without_queue(lab, "backstop");
     team.refuses(&team.pod("ungated", "1"), &["stallgate doctor"]);
@@ -291,14 +326,17 @@ fn the_fence(lab: &Lab) {
     let fenced = |reply: &Reply| reply.code == 403 && reply.message().contains("stallgate-fence");
     let hand_to = |holder: &str| {
         let lease = lab.api.patch("Lease", NAMESPACE, "stallgate", &json!({"spec": {"holderIdentity": holder}})).ok();
-        text(&lease["metadata"]["resourceVersion"]).to_owned()
+        let version = &lease["metadata"]["resourceVersion"];
+        let copy = json!({"stallgate.dev/leader": holder, "stallgate.dev/lease-version": version});
+        server.patch("ServiceAccount", NAMESPACE, "stallgate", &json!({"metadata": {"annotations": copy}})).ok();
+        text(version).to_owned()
     };
     let first_term = hand_to(HOLDER);
     eventually(lab, "a stranger is fenced", || release("stranger", "1"), fenced);
     assert!(fenced(&release("stranger", "not a number")));
     assert!(fenced(&server.dry_run().patch("Pod", team.ns, "pod", &lift_gates())));
     release(HOLDER, &first_term).ok();
-    // A term that the API server's cached Lease has not reached yet.
+    // A term that the fence's copy of the Lease has not reached yet.
     release("leader_2", "999999999").ok();
 
     let second_term = hand_to("leader_2");

@@ -1,9 +1,13 @@
 //! Safe to put in front of every pod: failures of stallgate, of its certificates and of the API server.
 
 mod absence;
+mod bounds;
 mod certificates;
 mod failover;
+mod fence;
 mod limits;
+mod neighbours;
+mod outages;
 mod rollout;
 mod watches;
 mod wire;

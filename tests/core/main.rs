@@ -7,6 +7,7 @@ mod gangs;
 mod layout;
 mod model;
 mod ordering;
+mod outages;
 mod patches;
 mod placement;
 mod pools;
@@ -21,6 +22,7 @@ mod sabotage;
 mod scenarios;
 mod sharing;
 mod simulation;
+mod unworkable;
 mod versions;
 mod wire;
 

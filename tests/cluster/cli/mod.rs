@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod doctor;
+mod install;
 mod keys;
 mod why;
 
@@ -16,7 +17,7 @@ fn run(command: &mut Command) -> (i32, String) {
 }
 
 #[track_caller]
-fn expect(command: &mut Command, code: i32, parts: &[&str]) -> String {
+pub fn expect(command: &mut Command, code: i32, parts: &[&str]) -> String {
     let (got, text) = run(command);
     eprintln!("$ {:?}\n{text}", command.get_args().collect::<Vec<_>>());
     assert_eq!(got, code, "{text}");

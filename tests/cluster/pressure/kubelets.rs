@@ -111,6 +111,8 @@ fn kubelets_are_verified_unless_a_flag_says_otherwise() {
 
     let replica = launch(&["--kubelet-ca", &lab.write("kubelets.crt", &private.pem)]);
     expect(["Unknown", "Calm", "Unknown"]);
+    lab.write("kubelets.crt", &stranger.pem);
+    expect(["Unknown", "Unknown", "Calm"]);
     lab.stop(&replica);
 
     let replica = launch(&["--kubelet-insecure-tls"]);

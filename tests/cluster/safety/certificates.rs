@@ -153,4 +153,7 @@ fn with_ones_own_files_and_a_client_ca_only_the_api_server_gets_in() {
     assert!(answered(Some(&caller)));
     assert!(!answered(None), "a caller with no certificate was answered");
     assert!(!answered(Some(&other)), "a caller with another CA's certificate was answered");
+
+    write("callers.crt", &authority.pem);
+    lab.wait_until("the client CA is read again", 30, || answered(Some(&other)) && !answered(Some(&caller)));
 }

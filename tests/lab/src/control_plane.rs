@@ -131,6 +131,9 @@ impl ControlPlane {
             let version = if self.minor == 36 { "v1alpha2" } else { "v1beta1" };
             flags += &format!(" --runtime-config=scheduling.k8s.io/{version}=true");
         }
+        if self.options.mutating_policies && self.minor < 36 {
+            flags += " --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true";
+        }
         let server = self.run("kube-apiserver", &flags, &self.options.api_server_flags);
         self.await_path(&server, "/readyz");
     }

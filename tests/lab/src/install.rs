@@ -57,6 +57,17 @@ impl Lab {
         }
     }
 
+    /// Does the same to the configurations that something else has installed.
+    pub fn point_webhooks_at_service(&self) {
+        for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+            self.wait_until(&format!("the {kind} names the lab's Service"), 60, || {
+                let mut found = self.api.get(kind, "", "stallgate");
+                self.point_at_service(&mut found.body);
+                found.is_ok() && self.api.replace(&found.body).is_ok()
+            });
+        }
+    }
+
     pub fn service_port(&self) -> u16 {
         self.service.port
     }

@@ -6,8 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
+use futures::{StreamExt, stream};
 use http::{Request, Response};
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Frame, Incoming};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -115,6 +118,15 @@ impl Lab {
         self.api.patch("Node", "", &node.name, &json!([{"op": "remove", "path": not_ready}])).ok();
         node
     }
+
+    /// More Nodes that name the same kubelet, and take no pods.
+    pub fn add_twins(&self, node: &Node, count: usize) {
+        let status = node.object()["status"].take();
+        crate::in_parallel(4, count, |index| {
+            let twin = build::object("v1", "Node", "", &format!("{}-{index}", node.name));
+            self.api.create(&twin.merge(json!({"status": status}))).ok();
+        });
+    }
 }
 
 impl Node {
@@ -177,7 +189,14 @@ impl Node {
         };
         match stats.answer(began, since.elapsed()) {
             Some((code, body)) => respond(code, body),
-            None => std::future::pending().await,
+            None => match stats {
+                Stats::HangAfter(bytes) => {
+                    let spaces = stream::repeat(Bytes::from_static(&[b' '; 1 << 14])).take(bytes >> 14);
+                    let frames = spaces.map(|data| Ok(Frame::data(data))).chain(stream::pending());
+                    Response::new(StreamBody::new(frames).boxed_unsync())
+                }
+                _ => std::future::pending().await,
+            },
         }
     }
 

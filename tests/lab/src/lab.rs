@@ -28,6 +28,8 @@ pub struct Options {
     pub workloads: bool,
     /// With `workloads`, let the Job controller make PodGroups of its own. True by default.
     pub workload_with_job: bool,
+    /// Serve MutatingAdmissionPolicy before 1.36 too, in its beta.
+    pub mutating_policies: bool,
     pub api_server_flags: Vec<String>,
 }
 
@@ -37,6 +39,7 @@ impl Options {
             binary: std::path::absolute(binary.into()).expect("the path of the stallgate binary"),
             workloads: true,
             workload_with_job: true,
+            mutating_policies: false,
             api_server_flags: Vec::new(),
         }
     }

@@ -23,6 +23,8 @@ pub struct Launch {
     pub relayed: bool,
     /// Another binary than the lab's.
     pub binary: Option<PathBuf>,
+    /// A limit on open files that it cannot raise. It needs `prlimit`, of util-linux.
+    pub open_files: Option<u32>,
 }
 
 impl Launch {
@@ -118,7 +120,12 @@ impl Lab {
         let (relay, relay_port) = launch.relayed.then(|| Relay::start(self)).unzip();
         let token = self.token(NAMESPACE, "stallgate");
         let kubeconfig = self.plane.kubeconfig(&name, relay_port.unwrap_or(self.api.http.port), &token);
-        let mut command = Command::new(launch.binary.as_ref().unwrap_or(&self.binary));
+        let binary = launch.binary.as_ref().unwrap_or(&self.binary);
+        let mut command = Command::new(binary);
+        if let Some(most) = launch.open_files {
+            command = Command::new("prlimit");
+            command.arg(format!("--nofile={most}")).arg(binary);
+        }
         command.current_dir(self.dir()).env("KUBECONFIG", kubeconfig).arg("serve");
         command.args([format!("--listen=127.0.0.1:{port}"), format!("--metrics-listen=127.0.0.1:{status}")]);
         let process = self.spawn(&name, command.args(&launch.flags));

@@ -29,6 +29,8 @@ pub enum Stats {
     ThisMachine,
     /// No answer, ever.
     Hang,
+    /// The start of an answer, this many bytes of it, and never the rest.
+    HangAfter(usize),
     Unauthorized,
 }
 
@@ -134,7 +136,7 @@ impl Stats {
             }
             Self::Fixed(body) => body.clone(),
             Self::ThisMachine => dated(&this_machine(), Timestamp::now()),
-            Self::Hang => return None,
+            Self::Hang | Self::HangAfter(_) => return None,
             Self::Unauthorized => return Some((401, "Unauthorized".into())),
         };
         Some((200, body))
