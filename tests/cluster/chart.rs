@@ -23,7 +23,7 @@ fn helm_installs_it_and_uninstalls_it_stranding_nothing() {
         move || process.exit_status().map(|status| assert!(status.success(), "{}", process.log()))
     };
     let chart = repository().join("manifests/chart").display().to_string();
-    // As in docs/operations.md: one command installs, upgrades and repairs, and what was set before stays.
+    // As in docs/install.md: one command installs, upgrades and repairs, and what was set before stays.
     let command = ["upgrade", "--install", "stallgate", &chart, "--create-namespace", "--reset-then-reuse-values"];
     let settings = ["--set", "image.repository=example.com/stallgate", "--set", "kubelet.access=insecure"];
     lab.wait_for("helm installs", 120, helm(&[&command[..], &settings].concat()));

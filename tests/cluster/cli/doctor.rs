@@ -108,7 +108,7 @@ fn the_repair_spares_the_deployment(lab: &Lab, findings: &Value) {
     let fix = text(&items(findings).iter().find(|it| it["check"] == "policies").unwrap()["fix"]);
     let command = fix.split('`').find(|part| part.starts_with("kubectl")).unwrap();
     let command = command.replace("FILE", "manifests/install.yaml");
-    assert!(include_str!("../../../docs/operations.md").contains(&command), "the manual lacks: {command}");
+    assert!(include_str!("../../../docs/install.md").contains(&command), "the manual lacks: {command}");
     let args: Vec<_> = command.split(' ').skip(1).chain(["--dry-run=client", "-o", "name"]).collect();
     let applied = expect(lab.kubectl(&args).current_dir(lab::repository()), 0, &["/stallgate-guard\n", "/queues."]);
     assert!(!applied.contains("deployment"), "{applied}");

@@ -64,12 +64,14 @@ fn large_objects_cost_no_one_else_and_unworkable_ones_are_refused() {
 fn many_containers(lab: &Lab) {
     lab.namespace("crowded", json!({}));
     let container = |index: usize| {
-        let own = json!({format!("example.com/r{}", 8000 - index): 1});
+        let own = json!({format!("a.b/r{}", 8000 - index): 1});
         let policy = index.is_multiple_of(2).then_some("Always");
         json!({"name": format!("c{index}"), "image": "i", "restartPolicy": policy, "resources": {"limits": own}})
     };
+    // With a token mounted in each, etcd would not take it.
+    let containers: Value = (0..8000).map(container).collect();
     let crowded = build::pod("crowded", "pod", "1")
-        .pod_spec(json!({"initContainers": (0..8000).map(container).collect::<Value>()}));
+        .pod_spec(json!({"initContainers": containers, "automountServiceAccountToken": false}));
     lab.api.create(&crowded).ok();
     let team = Team::with_cpus(lab, "bystander", 1);
     for turn in 0..3 {

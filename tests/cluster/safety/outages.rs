@@ -45,6 +45,13 @@ fn a_best_effort_namespace_takes_pods_during_an_outage_and_is_strict_otherwise()
     }
     tenant.create(&build::job(team.ns, "job", 1, "1")).refused(500);
     let resize = json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": "9"}}}]}});
+    // A kubelet that can resize reports what each container has.
+    let has = json!({"requests": {"cpu": "1", "memory": "16Mi"}});
+    team.patch(
+        "Pod",
+        "first/status",
+        json!([{"op": "add", "path": "/status/containerStatuses/0/resources", "value": has}]),
+    );
     lab.api.strategic_patch("Pod", team.ns, "first/resize", &resize).refused(500);
     tenant.patch("Pod", team.ns, "large", &lift_gates()).refused(403);
 
