@@ -10,17 +10,17 @@ use lab::{Lab, Launch, NodeSpec, Value, succeed};
 
 /// Installs from `source` into a folder of `scratch`, and gives the binary.
 ///
-/// It builds in the tests' own target directory, where the dependencies are built already. That overwrites the binary which the
+/// It builds in the tests' own target directory, where the dependencies are built already. That takes away the binary which the
 /// other tests run, so this puts it back, and no other test may run meanwhile.
 pub fn cargo_install(scratch: &Path, name: &str, source: &[&str]) -> PathBuf {
-    let (tested, kept) = (Path::new(env!("CARGO_BIN_EXE_stallgate")), scratch.join("tested"));
-    fs::copy(tested, &kept).unwrap();
+    let (tested, kept) =
+        (Path::new(env!("CARGO_BIN_EXE_stallgate")), Path::new(env!("CARGO_TARGET_TMPDIR")).join("tested"));
+    fs::rename(tested, &kept).unwrap();
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--debug", "--locked", "--root", name]).args(source).arg("stallgate");
     install.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
     succeed(install.env("CARGO_INCREMENTAL", "0").current_dir(scratch));
-    fs::remove_file(tested).unwrap();
-    fs::copy(&kept, tested).unwrap();
+    fs::rename(&kept, tested).unwrap();
     scratch.join(name).join("bin/stallgate")
 }
 
