@@ -19,6 +19,12 @@ pub fn cargo_install(scratch: &Path, name: &str, source: &[&str]) -> PathBuf {
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--debug", "--locked", "--root", name]).args(source).arg("stallgate");
     install.arg("--target-dir").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
+    // Some build scripts watch what cargo has set for this test, and would run again.
+    let of_test =
+        |name: &String| ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start));
+    for name in std::env::vars().map(|(name, _)| name).filter(of_test) {
+        install.env_remove(name);
+    }
     succeed(install.env("CARGO_INCREMENTAL", "0").current_dir(scratch));
     fs::rename(&kept, tested).unwrap();
     scratch.join(name).join("bin/stallgate")

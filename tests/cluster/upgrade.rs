@@ -118,7 +118,7 @@ fn stored(lab: &Lab) -> Vec<Value> {
     objects.filter(|object| object["metadata"]["namespace"] != "steady").map(kept).collect()
 }
 
-/// Waits for the present leader to release a pod, and gives that pod's marks.
+/// Waits for the present leader to release a pod, and gives the marks that the fence reads.
 fn releases_flow(team: Team) -> Value {
     let earlier = team.lab.pods.releases(team.ns).len();
     let pod = team.lab.wait_for("the leader releases", 60, || {
@@ -126,7 +126,11 @@ fn releases_flow(team: Team) -> Value {
         let mut later = team.lab.pods.releases(team.ns).into_iter().skip(earlier);
         later.find(|pod| pod.released_by.as_deref() == lease["spec"]["holderIdentity"].as_str())
     });
-    team.get("Pod", &pod.name)["metadata"]["annotations"].take()
+    let marks = team.get("Pod", &pod.name)["metadata"]["annotations"].take();
+    ["stallgate.dev/released-by", "stallgate.dev/released-term"]
+        .map(|key| (key, marks[key].clone()))
+        .into_iter()
+        .collect()
 }
 
 fn is_fenced(team: Team, marks: &Value) {
