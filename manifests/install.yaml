@@ -730,6 +730,40 @@ spec:
           spec:
             description: How much may run at once, and how the rest waits.
             properties:
+              backfill:
+                default: Learned
+                description: "Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none."
+                enum:
+                - Learned
+                - Deadlines
+                - None
+                type: string
+              budget:
+                description: >-
+                  The resource-hours that it may use in a period. Once they are spent, new work
+                  waits.
+                nullable: true
+                properties:
+                  hours:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "Hours of each resource, in the keys of a quota: 8 GPUs for 2 hours spend 16."
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                  per:
+                    description: By the UTC calendar. A week begins on Monday.
+                    enum:
+                    - Day
+                    - Week
+                    - Month
+                    type: string
+                required:
+                - hours
+                - per
+                type: object
               guaranteed:
                 additionalProperties:
                   minimum: 0.0
@@ -846,6 +880,16 @@ spec:
                     description: Labels that must all be present, with these values.
                     type: object
                 type: object
+              shareBy:
+                description: >-
+                  A label key, such as user. Within a priority, the value that holds least goes
+                  next.
+                maxLength: 317
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: "must be a label key, such as user or example.com/owner: at most 63 letters, digits, '-', '_' and '.', after an optional domain and '/'"
+                  rule: "!format.qualifiedName().validate(self).hasValue()"
               startTimeout:
                 default: 15m
                 description: >-
@@ -890,16 +934,68 @@ spec:
           status:
             nullable: true
             properties:
+              budget:
+                description: How much of its budget is spent.
+                nullable: true
+                properties:
+                  renews:
+                    description: When the next period begins.
+                    format: date-time
+                    type: string
+                  spent:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The hours of each resource in the present period.
+                    type: object
+                required:
+                - renews
+                - spent
+                type: object
               bypassed:
                 description: "In a best-effort namespace: how many of its running pods started without queueing."
                 format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
+              forecasts:
+                description: When the first 10 units of its line are expected to start.
+                items:
+                  properties:
+                    basis:
+                      description: What that rests on.
+                      enum:
+                      - deadlines
+                      - history
+                      - reclaim
+                      - null
+                      nullable: true
+                      type: string
+                    message:
+                      description: Why no start can be told.
+                      nullable: true
+                      type: string
+                    pod:
+                      description: The pod, or one member of the gang.
+                      type: string
+                    start:
+                      description: When it is expected to start.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  required:
+                  - pod
+                  type: object
+                type: array
               head:
                 description: The unit that is next.
                 nullable: true
                 properties:
+                  expectedStart:
+                    description: When it is expected to start, if that can be told.
+                    format: date-time
+                    nullable: true
+                    type: string
                   message:
                     description: Why it waits, with figures.
                     type: string
@@ -918,6 +1014,40 @@ spec:
                 - name
                 - reason
                 - since
+                type: object
+              history:
+                description: Its resource-hours by day, for 13 months. `stallgate usage` shows them.
+                nullable: true
+                properties:
+                  decayed:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: Its mean usage, in which the past fades by its Pool's usageHalfLife.
+                    type: object
+                  months:
+                    additionalProperties:
+                      additionalProperties:
+                        items:
+                          format: double
+                          type: number
+                        type: array
+                      type: object
+                    default: {}
+                    description: "For each month, such as 2026-01, and each resource: its hours on each day from the first, in UTC."
+                    type: object
+                  through:
+                    default: "1970-01-01T00:00:00Z"
+                    description: All usage until then is counted here, and none after.
+                    format: date-time
+                    type: string
+                  total:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    default: {}
+                    description: The hours of each resource since counting began.
+                    type: object
                 type: object
               poolFree:
                 additionalProperties:
@@ -962,6 +1092,27 @@ spec:
                 - longestWait
                 - medianWait
                 type: object
+              runTimes:
+                description: >-
+                  The last runs of each kind of work, from which run times are guessed. 256 kinds
+                  at most.
+                items:
+                  properties:
+                    like:
+                      description: A Job, a CronJob, a task, a user, or the whole queue.
+                      type: string
+                    seconds:
+                      description: How long each of its last 5 runs took.
+                      items:
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      type: array
+                  required:
+                  - like
+                  - seconds
+                  type: object
+                type: array
               running:
                 default: 0
                 description: Pods that are charged.
@@ -1179,6 +1330,19 @@ spec:
                 default: false
                 description: Also take back pods that no controller would recreate.
                 type: boolean
+              usageHalfLife:
+                description: >-
+                  Orders queues by their past usage, which counts half as much after this long.
+                  Unset goes by what they hold now.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+                x-kubernetes-validations:
+                - message: must be longer than 0s
+                  rule: duration(self) > duration('0s')
             type: object
           status:
             nullable: true

@@ -1,9 +1,11 @@
 //! Our four kinds, the marks that we leave on other objects, and the few fields that we read of those.
 
+pub mod calendar;
 pub mod charge;
 pub mod devices;
 pub mod failure;
 pub mod fence;
+pub mod history;
 pub mod job;
 pub mod json_stream;
 pub mod kind;

@@ -250,4 +250,17 @@ pub struct ContainerStatus {
     pub name: String,
     pub resources: Option<Resources>,
     pub allocated_resources: Amounts,
+    pub state: Option<ContainerState>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terminated {
+    pub finished_at: Option<Moment>,
 }

@@ -4,7 +4,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{queue::MOST_KEYS, selector::NodeSelector, time::Span};
+use super::{
+    queue::{MOST_KEYS, positive},
+    selector::NodeSelector,
+    time::Span,
+};
 use crate::resources::{amounts::Amounts, limits::Quota};
 
 /// What the queues share, and whether borrowed room is taken back.
@@ -53,6 +57,10 @@ pub struct PoolSpec {
     /// The longest that pressure holds guaranteed work back, unless the pool's own batch work causes it. Unset is 15m. With 0s, pressure holds no work back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_pressure_wait: Option<Span>,
+    /// Orders queues by their past usage, which counts half as much after this long. Unset goes by what they hold now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [positive()]))]
+    pub usage_half_life: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

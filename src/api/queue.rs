@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Name,
+    calendar::Period,
+    history::{History, Hours},
     selector::Selector,
     time::{Moment, Span},
 };
@@ -19,6 +21,10 @@ const NAME_RULE: &str = "oldSelf.hasValue() || size(self.metadata.name) <= 63";
 pub const NAME_TOO_LONG: &str = "a Queue's name goes into a label of its pods, so it may have at most 63 characters";
 /// Of a quota, a guarantee or a capacity.
 pub const MOST_KEYS: usize = 256;
+pub const MOST_BUDGET_KEYS: usize = 16;
+const LABEL_KEY_RULE: &str = "!format.qualifiedName().validate(self).hasValue()";
+const NOT_A_LABEL_KEY: &str = "must be a label key, such as user or example.com/owner: at most 63 letters, digits, '-', '_' and '.', \
+                               after an optional domain and '/'";
 
 /// How much may run at once, and how the rest waits.
 #[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -88,6 +94,32 @@ pub struct QueueSpec {
     #[serde(skip_serializing_if = "Quota::is_empty")]
     #[schemars(extend("maxProperties" = MOST_KEYS))]
     pub surge: Quota,
+    /// Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none.
+    pub backfill: Backfill,
+    /// The resource-hours that it may use in a period. Once they are spent, new work waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// A label key, such as user. Within a priority, the value that holds least goes next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", length(max = 317))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": LABEL_KEY_RULE, "message": NOT_A_LABEL_KEY}]))]
+    pub share_by: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Backfill {
+    Learned,
+    Deadlines,
+    None,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Budget {
+    /// By the UTC calendar. A week begins on Monday.
+    pub per: Period,
+    /// Hours of each resource, in the keys of a quota: 8 GPUs for 2 hours spend 16.
+    #[schemars(extend("minProperties" = 1, "maxProperties" = MOST_BUDGET_KEYS))]
+    pub hours: Quota,
 }
 
 impl QueueSpec {
@@ -137,7 +169,7 @@ impl JsonSchema for Share {
 
 pub const START_TIMEOUT: Span = Span::seconds(15 * 60);
 
-fn positive() -> serde_json::Value {
+pub(super) fn positive() -> serde_json::Value {
     serde_json::json!({"rule": "duration(self) > duration('0s')", "message": "must be longer than 0s"})
 }
 
@@ -158,6 +190,9 @@ impl Default for QueueSpec {
             priority: 0,
             launcher_share: None,
             surge: Quota::new(),
+            backfill: Backfill::Learned,
+            budget: None,
+            share_by: None,
         }
     }
 }
@@ -183,6 +218,18 @@ pub struct QueueStatus {
     /// The unit that is next.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub head: Option<Head>,
+    /// When the first 10 units of its line are expected to start.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub forecasts: Vec<Expected>,
+    /// How much of its budget is spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Spending>,
+    /// Its resource-hours by day, for 13 months. `stallgate usage` shows them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    /// The last runs of each kind of work, from which run times are guessed. 256 kinds at most.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub run_times: Vec<Runs>,
     /// The last releases, 50 at most.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recent: Option<Recent>,
@@ -204,6 +251,7 @@ pub struct QueueStatus {
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Head {
     /// The pod, or the gang.
     pub name: String,
@@ -213,6 +261,58 @@ pub struct Head {
     pub reason: String,
     /// Why it waits, with figures.
     pub message: String,
+    /// When it is expected to start, if that can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_start: Option<Moment>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Expected {
+    /// The pod, or one member of the gang.
+    pub pod: String,
+    /// When it is expected to start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Moment>,
+    /// What that rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub basis: Option<Basis>,
+    /// Why no start can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Basis {
+    Deadlines,
+    History,
+    Reclaim,
+}
+
+impl Basis {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Deadlines => "going by deadlines",
+            Self::History => "going by the history of run times",
+            Self::Reclaim => "when borrowed room is reclaimed for it",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Spending {
+    /// The hours of each resource in the present period.
+    pub spent: Hours,
+    /// When the next period begins.
+    pub renews: Moment,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Runs {
+    /// A Job, a CronJob, a task, a user, or the whole queue.
+    pub like: String,
+    /// How long each of its last 5 runs took.
+    pub seconds: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -20,6 +20,11 @@ impl Moment {
         Duration::from_micros(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
     }
 
+    /// No earlier than the epoch.
+    pub fn earlier_by(self, time: Duration) -> Self {
+        Self::default() + self.since(Self::default()).saturating_sub(time)
+    }
+
     /// As Kubernetes stores its own times.
     pub fn whole_seconds(self) -> Self {
         Self(self.0 - self.0.rem_euclid(1_000_000))

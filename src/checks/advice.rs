@@ -102,6 +102,7 @@ pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> V
     found.extend(suspects(About::Other, "quota", &spec.quota));
     found.extend(suspects(About::Guarantee, "guaranteed", &spec.guaranteed));
     found.extend(suspects(About::Other, "surge", &spec.surge));
+    found.extend(spec.budget.iter().flat_map(|budget| suspects(About::Other, "budget", &budget.hours)));
     match &spec.pool {
         Some(pool) if index.catalog().pool_of(queue).is_none() => {
             let wrong = format!("Pool {pool} does not exist");

@@ -4,7 +4,7 @@ use crate::{
     api::{
         Name, one_line,
         pressure_policy::PressurePolicySpec,
-        queue::{LONGEST_NAME, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
+        queue::{LONGEST_NAME, MOST_BUDGET_KEYS, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
         selector::{Operator, Selector},
         workload_policy::WorkloadPolicySpec,
     },
@@ -31,7 +31,12 @@ pub(super) fn queue(name: &str, spec: &QueueSpec) -> Vec<String> {
     let name = (name.len() > LONGEST_NAME).then(|| format!("metadata.name: {NAME_TOO_LONG}"));
     let maps = [("quota", &spec.quota), ("guaranteed", &spec.guaranteed), ("surge", &spec.surge)];
     let keys = maps.into_iter().filter_map(|(field, map)| too_many_keys(field, map));
-    name.into_iter().chain(keys).chain(spec.selector.as_ref().and_then(|it| selector("selector", it))).collect()
+    let selector = spec.selector.as_ref().and_then(|it| selector("selector", it));
+    let share_by = spec.share_by.as_deref().and_then(bad_key).map(|fault| format!("spec.shareBy: {fault}"));
+    let budget = spec.budget.as_ref().filter(|budget| !(1..=MOST_BUDGET_KEYS).contains(&budget.hours.len()));
+    let budget =
+        budget.map(|_| format!("spec.budget.hours: name 1 to {MOST_BUDGET_KEYS} resources, such as cpu: 1000"));
+    name.into_iter().chain(keys).chain([selector, share_by, budget].into_iter().flatten()).collect()
 }
 
 pub(super) fn pool(pool: &Pool) -> Vec<String> {

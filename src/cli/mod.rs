@@ -17,6 +17,7 @@ pub(crate) mod serve;
 mod shared;
 mod simulate;
 mod uninstall;
+mod usage;
 mod why;
 
 use std::{
@@ -26,7 +27,7 @@ use std::{
 };
 
 use anyhow::bail;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 use self::shared::{
     connection::Connection,
@@ -71,7 +72,7 @@ struct Common {
     /// Look in every namespace
     #[arg(short = 'A', long, global = true)]
     all_namespaces: bool,
-    /// The form of the output. wide adds columns, and cuts nothing to fit
+    /// The form of the output. wide adds columns, and cuts nothing to fit. csv is for usage
     #[arg(short, long, global = true, value_name = "FORMAT")]
     output: Option<Format>,
 }
@@ -84,6 +85,8 @@ enum Command {
     Queues(queues::Args),
     /// Say why work has not started and when it will, or why a node is in its state
     Why(why::Args),
+    /// Show each queue's resource-hours by month or by day
+    Usage(usage::Args),
     /// Judge workloads against policies and queues in files, with no cluster
     Check(check::Args),
     /// Run workloads or a trace of jobs through the scheduler on virtual time, and show the waits
@@ -120,6 +123,9 @@ pub fn run() -> ExitCode {
     let _ = (*crate::cluster::crypto::provider()).clone().install_default();
     let Cli { command, common } =
         Cli::from_arg_matches(&definition().get_matches()).unwrap_or_else(|error| error.exit());
+    if common.output == Some(Format::Csv) && !matches!(command, Command::Usage(_)) {
+        definition().error(ErrorKind::InvalidValue, "only `usage` prints csv; use -o json or -o yaml").exit();
+    }
     let reads_only_files =
         matches!(command, Command::Check(_) | Command::Simulate(_) | Command::Replay(_) | Command::Import(_));
     dispatch(command, &common).unwrap_or_else(|error| {
@@ -155,6 +161,7 @@ fn dispatch(command: Command, common: &Common) -> anyhow::Result<ExitCode> {
         Command::Generate(args) => generate::run(&args)?,
         Command::Nodes(args) => connected(common, async |cluster| nodes::run(&args, common, cluster).await)?,
         Command::Queues(args) => connected(common, async |cluster| queues::run(&args, common, cluster).await)?,
+        Command::Usage(args) => connected(common, async |cluster| usage::run(&args, common, cluster).await)?,
         Command::Dashboard(args) => connected(common, async |cluster| dashboard::run(&args, common, cluster).await)?,
         Command::Uninstall(args) => connected(common, async |cluster| uninstall::run(&args, common, cluster).await)?,
         Command::Why(args) => connected(common, async |cluster| why::run(&args, common, cluster).await)?,

@@ -117,7 +117,8 @@ impl Queue {
             pool: spec.pool,
             quota: Limits::from_quota(&spec.quota).0,
             guaranteed: Limits::from_quota(&spec.guaranteed).0,
-            status: read(&object["status"]).unwrap_or_default(),
+            // `usage` shows the history, and the run times are the leader's own notes.
+            status: QueueStatus { history: None, run_times: Vec::new(), ..read(&object["status"]).unwrap_or_default() },
         }
     }
 
@@ -135,6 +136,7 @@ impl Queue {
             cell("GUARANTEED", or_dash((!self.guaranteed.is_empty()).then_some(&self.guaranteed))).wide(),
             cell("SHARE", or_dash(status.share.map(|share| format!("{share}%")))).wide(),
             cell("MEDIAN-WAIT", or_dash(status.recent.as_ref().map(|recent| Span::about(recent.median_wait.0)))).wide(),
+            cell("NEXT-START", or_dash(head.and_then(|head| head.expected_start))).wide(),
             cell("NEXT", or_dash(head.map(|head| format!("{} ({}): {}", head.name, age(head.since), head.message)))),
         ]
     }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     api::{
         Name,
+        history::Hours,
         kind::Kind,
         meta::Id,
         time::{Moment, Span},
@@ -16,7 +17,8 @@ use crate::{
         shared::SharedIndex,
     },
     scheduler::{
-        Cycle, Scheduler, backlog::obstacles::Obstacle, decision::Decision, reasons::wait::Wait, steps::Steps,
+        Cycle, Scheduler, accounts::budget::Balance, backlog::obstacles::Obstacle, decision::Decision,
+        reasons::wait::Wait, scope::Scope, steps::Steps, timing::forecast::Forecast,
     },
     writes::{
         self,
@@ -218,6 +220,23 @@ impl Planner {
             Some((id.clone(), (since, leader.scheduler.wait(&index, entry))))
         };
         index.usages().filter_map(head).collect()
+    }
+
+    /// Each queue's resource-hours since counting began, and its budget.
+    pub fn hours(&mut self, now: Moment) -> Vec<(Id, Hours, Vec<Balance>)> {
+        self.tick(now);
+        let (index, Some(leader)) = (self.index.read(), &mut self.leader) else { return Vec::new() };
+        let of_queue =
+            |(id, _): (&Id, _)| leader.scheduler.hours(&index, id).map(|(hours, budget)| (id.clone(), hours, budget));
+        index.catalog().queues.iter().filter_map(of_queue).collect()
+    }
+
+    /// When a waiting pod is expected to start, wherever it is in its line.
+    pub fn expected_start(&mut self, pod: &Id, now: Moment) -> Option<Forecast> {
+        self.lane(now, |index, leader| {
+            let unit = leader.scheduler.backlog().unit_of(index.unbound_pod(pod)?)?.clone();
+            Some(leader.scheduler.forecast_within(index, &unit, &Scope::of(index, &unit.queue), true))
+        })
     }
 
     /// Why a pod waits, if it does.

@@ -1,6 +1,11 @@
 //! What we know of other projects' pods. We link none of their code.
 
-use crate::api::{Name, labels::Labels, meta::Meta, names};
+use crate::api::{
+    Name,
+    labels::Labels,
+    meta::{Meta, Owner},
+    names,
+};
 
 #[derive(Debug, Eq, Hash, PartialEq)]
 pub struct Framework {
@@ -10,6 +15,8 @@ pub struct Framework {
     launcher: Option<(&'static str, &'static str)>,
     /// The label whose value a launcher shares with its pods.
     workload_label: Option<&'static str>,
+    /// The labels whose values together name a task that runs again and again.
+    task_labels: &'static [&'static str],
     /// It shows a pod's condition to its users only if that has this reason.
     pub shown_reason: Option<&'static str>,
     /// What its users should know when a pod waits.
@@ -17,12 +24,13 @@ pub struct Framework {
 }
 
 const PLAIN: Framework =
-    Framework { labels: &[], launcher: None, workload_label: None, shown_reason: None, hint: None };
+    Framework { labels: &[], launcher: None, workload_label: None, task_labels: &[], shown_reason: None, hint: None };
 
 static FRAMEWORKS: [Framework; 3] = [
     // Airflow
     Framework {
         labels: &["kubernetes_pod_operator", "airflow_version"],
+        task_labels: &["dag_id", "task_id"],
         hint: Some(
             "Airflow gives up on a waiting pod after 120 s unless the task sets schedule_timeout_seconds \
              (task_queued_timeout for the KubernetesExecutor)",
@@ -64,6 +72,21 @@ pub fn is_launcher(meta: &Meta) -> bool {
 pub fn application(labels: &Labels) -> Option<Name> {
     let key = all_of(labels).find_map(|framework| framework.workload_label)?;
     Some(format!("{key}={}", labels.get(key)?).into())
+}
+
+/// A name for the work that the pod does, which the next run of that work has too.
+pub fn task(labels: &Labels, owner: Option<&Owner>) -> Option<String> {
+    let mut tasks = FRAMEWORKS.iter().map(|framework| framework.task_labels).filter(|keys| !keys.is_empty());
+    if let Some(values) = tasks.find_map(|keys| keys.iter().map(|key| labels.text(key)).collect::<Option<Vec<_>>>()) {
+        return Some(format!("task/{}", values.join("/")));
+    }
+    let job = &owner.filter(|owner| owner.is_job())?.name;
+    // A CronJob names each Job after itself, with the minute for which it was scheduled.
+    let is_minute = |suffix: &str| suffix.len() == 8 && suffix.bytes().all(|byte| byte.is_ascii_digit());
+    Some(match job.rsplit_once('-') {
+        Some((cron_job, minute)) if is_minute(minute) => format!("cronjob/{cron_job}"),
+        _ => format!("job/{job}"),
+    })
 }
 
 /// What the pods of one workload share within their namespace: mostly their owner's uid.

@@ -35,6 +35,10 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn get(&self, id: &Id) -> Option<&T> {
         self.0.get(id).map(Box::as_ref)
     }

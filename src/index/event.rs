@@ -1,13 +1,13 @@
 //! What changes the index, and what it reports of each change.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use super::{
     fleet::{NodeKey, Poll},
     gangs::GangKey,
     object::Object,
     pods::PodKey,
-    records::Released,
+    records::{Profile, Released},
 };
 use crate::api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native};
 
@@ -53,6 +53,8 @@ pub enum Change {
     /// The pod, or something that it waits for. It may be gone.
     Pod(PodKey),
     Gang(GangKey),
+    /// A batch pod of this queue has ended by itself, after so long.
+    Ran(Id, Arc<Profile>, Duration),
     /// What a queue is charged, or which pool it counts in.
     Usage(Id),
     /// Which pods wait in a queue.

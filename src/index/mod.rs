@@ -21,6 +21,7 @@ pub mod records;
 mod scoreboard;
 pub mod shared;
 mod standing;
+pub mod stints;
 pub mod timers;
 pub mod usage;
 mod vacancies;
@@ -36,6 +37,7 @@ use self::{
     fleet::Fleet,
     gangs::{Gang, GangKey},
     pods::{PodKey, Pods},
+    stints::Stints,
     timers::Timers,
     usage::Ledger,
     workloads::Workloads,
@@ -52,6 +54,7 @@ pub struct Index {
     fleet: Fleet,
     pods: Pods,
     ledger: Ledger,
+    stints: Stints,
     gangs: BTreeMap<GangKey, Gang>,
     workloads: Workloads,
     claims: HashMap<Id, ClaimUsers>,

@@ -128,7 +128,7 @@ impl Index {
     }
 
     fn queue_changed(&mut self, id: &Id, [old, new]: [Option<&Queue>; 2]) {
-        if old.map(|old| (&old.spec, &old.broken)) == new.map(|new| (&new.spec, &new.broken)) {
+        if old.map(|old| (&old.uid, &old.spec, &old.broken)) == new.map(|new| (&new.uid, &new.spec, &new.broken)) {
             return;
         }
         for (queue, sign) in [(old, Sign::Minus), (new, Sign::Plus)] {

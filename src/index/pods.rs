@@ -46,6 +46,11 @@ impl Entry {
         self.releasing.as_deref().copied().or(self.pod.released)
     }
 
+    /// For a pod that is charged, or has been.
+    pub fn charged_since(&self) -> Moment {
+        self.released().map_or(self.pod.arrival, |released| released.at)
+    }
+
     /// Orders pods by arrival.
     pub fn arrival_key(&self) -> (Moment, PodKey) {
         (self.pod.arrival, self.key)
@@ -160,7 +165,9 @@ impl Index {
             replaces: false,
             listing: self.pods.listing,
         };
-        self.enter(Box::new(entry));
+        let standing = self.standing(&entry);
+        self.ended_unseen(&entry, &standing);
+        self.enter_as(Box::new(entry), standing);
         self.pod_appeared(key);
         self.audit_arrival(key);
     }
@@ -197,17 +204,15 @@ impl Index {
     }
 
     fn role_changed(&mut self, entry: &Entry, before: &Standing, role: Role) {
+        if before.role.is_charged() && !role.is_charged() {
+            self.charge_ended(entry, before);
+        }
         let launched = self.launched_pods(&entry.pod);
         self.changes.extend(launched);
         match &before.gang {
             Some(gang) => self.member_changed_role(gang, entry, before, role),
             None => self.single_changed_role(entry, before, role),
         }
-    }
-
-    fn enter(&mut self, entry: Box<Entry>) {
-        let standing = self.standing(&entry);
-        self.enter_as(entry, standing);
     }
 
     fn enter_as(&mut self, mut entry: Box<Entry>, standing: Standing) {

@@ -1,6 +1,9 @@
 //! At most one deadline for each subject.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
 use crate::api::time::Moment;
 
@@ -37,6 +40,21 @@ impl<K: Clone + Ord> Timers<K> {
 
     pub fn next(&self) -> Option<Moment> {
         self.by_time.first().map(|(at, _)| *at)
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_time.len()
+    }
+
+    /// The deadline and subject that follow `last`, or else the first.
+    pub fn after(&self, last: Option<(Moment, K)>) -> Option<(Moment, K)> {
+        self.by_time.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().cloned()
+    }
+
+    /// Every subject once: those after `last`, and then the others.
+    pub fn subjects_after(&self, last: Option<K>) -> impl Iterator<Item = &K> {
+        let later = self.by_subject.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        later.chain(&self.by_subject).map(|(subject, _)| subject).take(self.len())
     }
 
     /// Takes the earliest subject whose deadline has come.

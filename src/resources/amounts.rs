@@ -96,6 +96,12 @@ pub enum Sign {
     Minus,
 }
 
+impl Sign {
+    pub fn opposite(self) -> Self {
+        if self == Self::Plus { Self::Minus } else { Self::Plus }
+    }
+}
+
 /// Sorted by key. An absent key is zero.
 #[derive(Clone, Debug, Default, Eq, Hash, PartialEq)]
 pub struct Amounts(Vec<(Key, Quantity)>);

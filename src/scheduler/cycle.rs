@@ -65,7 +65,7 @@ impl Scheduler {
         while let Some(wake) = self.wakes.pop_due(index.now()) {
             let scope = match wake {
                 Wake::Reclaim(pool) => Scope::Pool(pool),
-                Wake::PressureLapses(scope) => scope,
+                Wake::Lapse(scope) => scope,
                 Wake::GuaranteeFree(queue) => {
                     self.heads.returning.remove(&queue);
                     Scope::of(index, &queue)
@@ -83,10 +83,12 @@ impl Scheduler {
 
     /// Brings the lines up to date, as far as the steps go, and says whether that was all the way.
     pub fn update_backlog(&mut self, index: &Index, steps: &mut Steps) -> bool {
+        self.review_accounts(index);
         self.backlog.update(index, steps);
         while let Some(queue) = self.backlog.changed.pop() {
             if self.backlog.lines(&queue).is_none() {
                 self.heads.forget(&queue);
+                self.timing.line_emptied(&queue);
             }
             self.look_at(Scope::of(index, &queue));
             self.changed_queues.push(queue);
@@ -118,10 +120,11 @@ impl Scheduler {
         let mut trial = Trial::new(index, scope, &self.throttle, &mut self.shortlists, steps)?;
         let reclaim = if let Scope::Pool(pool) = scope { self.reclaims.get(pool) } else { None };
         let nominations = reclaim.map_or(&[][..], |reclaim| &reclaim.nominations);
-        let pick = pass.next(&mut trial, &mut Inputs { backlog: &self.backlog, nominations, heads: &mut self.heads });
+        let (backlog, accounts, heads, timing) = (&self.backlog, &self.accounts, &mut self.heads, &mut self.timing);
+        let pick = pass.next(&mut trial, &mut Inputs { backlog, nominations, accounts, heads, timing });
         let Some((unit, placement)) = pick else {
             if let Some(at) = trial.next_lapse() {
-                self.wakes.set(&Wake::PressureLapses(scope.clone()), Some(at));
+                self.wakes.set(&Wake::Lapse(scope.clone()), Some(at));
             }
             // A pool hears of its own nodes anyway.
             if trial.has_looked_at_nodes() && trial.pool.is_none_or(|pool| pool.nodes.is_none()) {

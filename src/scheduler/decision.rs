@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::trial::Steering;
+use super::{accounts::budget::Balance, trial::Steering};
 use crate::{
     api::{Name, marks::Requeue, meta::Id, pressure_policy, time::Moment},
     index::{event::Event, fleet::NodeKey, pods::PodKey, records::Released},
@@ -26,6 +26,8 @@ pub enum Decision {
     Unmark(PodKey),
     /// Work is overdue, and nothing would recreate it.
     LeaveOverdue(PodKey, Overdue),
+    /// A queue's budget has run low, or out.
+    WarnOfBudget(Id, Balance),
     /// Says which pod causes a node's stall, and what is done about it short of an eviction.
     ReportCause {
         node: NodeKey,
@@ -130,7 +132,11 @@ impl Decision {
                 let pods = take_back.victims.iter().flat_map(|victim| &victim.pods);
                 Some(Event::Stopping(pods.copied().collect(), now + STOPPING_PATIENCE))
             }
-            Self::CutGrace(..) | Self::Unmark(_) | Self::LeaveOverdue(..) | Self::ReportCause { .. } => None,
+            Self::CutGrace(..)
+            | Self::Unmark(_)
+            | Self::LeaveOverdue(..)
+            | Self::WarnOfBudget(..)
+            | Self::ReportCause { .. } => None,
         }
     }
 }

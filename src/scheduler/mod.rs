@@ -8,11 +8,11 @@
 //! It reads the index and never changes it: each decision becomes an event, which comes back here as changes. It owns what
 //! only a leader knows, and a new leader makes one afresh.
 
+pub mod accounts;
 pub mod backlog;
 mod cycle;
 pub mod decision;
 mod failures;
-pub mod forecast;
 mod order;
 mod pass;
 mod protection;
@@ -25,6 +25,7 @@ pub mod steps;
 mod take_back;
 mod throttle;
 mod timeouts;
+pub mod timing;
 pub mod trial;
 pub mod unit;
 pub mod worklist;
@@ -33,6 +34,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 pub use self::cycle::Cycle;
 use self::{
+    accounts::Accounts,
     backlog::{
         Backlog,
         obstacles::{Obstacle, RETURN_WINDOW},
@@ -46,11 +48,12 @@ use self::{
     steps::Steps,
     throttle::Throttle,
     timeouts::Timeouts,
+    timing::{Timing, forecast::Published},
     trial::Shortlists,
     worklist::Worklist,
 };
 use crate::{
-    api::{Name, kind::Kind, meta::Id, time::Moment},
+    api::{Name, kind::Kind, meta::Id, queue::Runs, time::Moment},
     index::{
         Index,
         event::Change,
@@ -70,6 +73,9 @@ pub struct Scheduler {
     relief: Relief,
     timeouts: Timeouts,
     failures: Failures,
+    accounts: Accounts,
+    timing: Timing,
+    forecasts: Published,
     /// The scopes in which something may fit now.
     due: Worklist<Scope>,
     wakes: Timers<Wake>,
@@ -92,8 +98,8 @@ enum Wake {
     Reclaim(Name),
     /// A queue's guarantee is no longer kept for a Job.
     GuaranteeFree(Id),
-    /// Guaranteed work has waited its `maxPressureWait`.
-    PressureLapses(Scope),
+    /// Guaranteed work has waited its `maxPressureWait`, or a reserved start has come.
+    Lapse(Scope),
 }
 
 impl Scheduler {
@@ -101,6 +107,10 @@ impl Scheduler {
     pub fn new(index: &Index) -> Self {
         let mut scheduler = Self::default();
         index.fleet().keys().for_each(|node| scheduler.pressure_changed(index, node));
+        for (id, queue) in index.catalog().queues.iter() {
+            scheduler.accounts.queue_changed(id);
+            queue.spec.share_by.iter().for_each(|_| scheduler.backlog.count_shares(index, id));
+        }
         let jobs = index.catalog().jobs.iter().filter(|(_, job)| job.take_back().is_some());
         jobs.for_each(|(id, _)| scheduler.job_changed(index, id));
         for entry in index.all_pods().filter(|entry| entry.pod.node.is_none() || entry.pod.preempted) {
@@ -115,12 +125,17 @@ impl Scheduler {
     /// One that only answers questions, about an index that does not change.
     pub fn for_questions(index: &Index) -> Self {
         let mut scheduler = Self::new(index);
-        scheduler.backlog.update(index, &mut Steps::unlimited());
+        scheduler.update_backlog(index, &mut Steps::unlimited());
         scheduler
     }
 
     pub fn backlog(&self) -> &Backlog {
         &self.backlog
+    }
+
+    /// What has been learned of a queue's run times, for its status.
+    pub fn run_times(&mut self, index: &Index, queue: &Id) -> Vec<Runs> {
+        self.timing.run_times.to_store(index, queue)
     }
 
     /// Notes what is to be done about a change. The work itself is left to a cycle.
@@ -131,7 +146,11 @@ impl Scheduler {
                 self.backlog.gang_changed(gang);
                 self.timeouts.gang_changed(index, gang);
             }
-            Change::Usage(queue) => self.look_at(Scope::of(index, queue)),
+            Change::Ran(queue, profile, took) => self.timing.pod_ran(index, queue, profile, *took),
+            Change::Usage(queue) => {
+                self.accounts.usage_changed(index, queue);
+                self.look_at(Scope::of(index, queue));
+            }
             Change::PoolRoom(pool) => self.look_at(Scope::Pool(pool.clone())),
             Change::Room(node) => {
                 self.room_changed(*node);
@@ -159,7 +178,9 @@ impl Scheduler {
 
     fn look_at(&mut self, scope: Scope) {
         let reclaims = matches!(&scope, Scope::Pool(pool) if self.reclaims.contains_key(pool));
-        if reclaims || self.backlog.has_units_in(&scope) {
+        let has_units = self.backlog.has_units_in(&scope);
+        self.forecasts.scope_changed(&scope, has_units);
+        if reclaims || has_units {
             self.due.push(scope);
         }
     }
@@ -190,6 +211,7 @@ impl Scheduler {
         self.relief.pod_changed(index, pod);
         self.backlog.pod_changed(index, pod);
         self.timeouts.pod_changed(index, pod);
+        self.timing.pod_changed(index, pod);
         let Some(entry) = index.pod(pod) else { return };
         if entry.standing.role == Role::OptedOut && self.opted_out.get(&pod).is_none() {
             self.opted_out.set(&pod, Some(index.now()));
@@ -215,6 +237,9 @@ impl Scheduler {
             self.backlog.pod_changed(index, entry.key);
             self.timeouts.check_again(index, entry);
         }
+        self.accounts.queue_changed(queue);
+        self.timing.queue_changed(index, queue);
+        self.backlog.count_shares(index, queue);
         self.backlog.regroup(index, [queue.clone()]);
         self.look_at(Scope::of(index, queue));
     }
@@ -236,6 +261,8 @@ impl Scheduler {
             self.timeouts.check_again(index, entry);
             self.pod_changed(index, entry.key);
         }
+        queues.iter().for_each(|queue| self.accounts.queue_changed(queue));
+        self.timing.forget_scope(&Scope::Pool(pool.clone()));
         self.backlog.regroup(index, queues);
         self.shortlists.clear();
         self.look_at(Scope::Pool(pool.clone()));
@@ -292,7 +319,9 @@ impl Scheduler {
             || !self.decided.is_empty();
         let timers = [self.backlog.next_deadline(), self.timeouts.next_check(), self.wakes.next()];
         let timers = timers.into_iter().chain([self.opted_out.next(), self.spared.next()]);
-        let timers = timers.chain([self.throttle.next_step(), self.relief.next_check()]).flatten();
+        let timers = timers
+            .chain([self.throttle.next_step(), self.relief.next_check(), self.accounts.next_review(index.now())])
+            .flatten();
         timers.chain(has_work.then(|| index.now())).min()
     }
 }

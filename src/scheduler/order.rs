@@ -50,6 +50,36 @@ impl Order {
     }
 }
 
+/// The order in which a queue's units go. Without `shareBy`, it is that of their places.
+#[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub struct Turn {
+    priority: Reverse<i32>,
+    /// The dominant share that its user holds.
+    held: Fraction,
+    pub(super) order: Order,
+}
+
+impl Turn {
+    pub(super) fn new(order: &Order, held: f64) -> Self {
+        Self { priority: order.priority, held: held.into(), order: order.clone() }
+    }
+}
+
+/// The order in which units are offered room that is lent.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Passer {
+    priority: Reverse<i32>,
+    held: Fraction,
+    end: Moment,
+    order: Order,
+}
+
+impl Passer {
+    pub(super) fn new(Turn { priority, held, order }: Turn, end: Moment) -> Self {
+        Self { priority, held, end, order }
+    }
+}
+
 /// Whether `work` is within the guarantee when the queue's usage, with it, is `used`.
 ///
 /// Claimants must be and victims must not be. One test for both is what rules out cycles.
@@ -68,7 +98,7 @@ pub(super) enum Tier {
 }
 
 /// A fraction that is not negative. The bits of such a float are in the order of its value.
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 struct Fraction(u64);
 
 impl From<f64> for Fraction {
@@ -84,6 +114,8 @@ pub(super) struct Rank {
     priority: Reverse<i32>,
     /// Its head has had its turn, and has reserved room since. Falling behind again would waste that room for ever.
     keeps_turn: Reverse<bool>,
+    /// Zero unless the pool has a `usageHalfLife`.
+    weighted_past_share: Fraction,
     weighted_share: Fraction,
     head_since: Moment,
 }
@@ -93,6 +125,8 @@ pub(super) struct Standing<'a> {
     pub(super) used: &'a Amounts,
     /// What it uses, and what it holds.
     pub(super) taken: Amounts,
+    /// The dominant share of its decayed usage.
+    pub(super) past_share: f64,
     pub(super) head_cost: &'a Amounts,
     pub(super) head_since: Moment,
     pub(super) keeps_turn: bool,
@@ -102,6 +136,7 @@ impl Rank {
     /// `whole` is the size of the pool.
     pub(super) fn of(queue: &Queue, standing: &Standing<'_>, whole: &Limits) -> Self {
         let (guarantee, Standing { taken, head_cost, .. }) = (&queue.guarantee, standing);
+        let weight = queue.spec.weight.max(f64::MIN_POSITIVE);
         let tier = if is_guaranteed(guarantee, &taken.clone().plus(head_cost), head_cost) {
             Tier::Owed
         } else if !guarantee.0.is_empty() && guarantee.0.iter().all(|(key, most)| taken.get(key) < most) {
@@ -113,7 +148,8 @@ impl Rank {
             tier,
             priority: Reverse(queue.spec.priority),
             keeps_turn: Reverse(standing.keeps_turn),
-            weighted_share: (whole.dominant_share(standing.used) / queue.spec.weight.max(f64::MIN_POSITIVE)).into(),
+            weighted_past_share: (standing.past_share / weight).into(),
+            weighted_share: (whole.dominant_share(standing.used) / weight).into(),
             head_since: standing.head_since,
         }
     }

@@ -1,16 +1,18 @@
 //! One pass over a queue or a pool, which gives the units that may go, one by one.
 //!
 //! Claims that room was made for go first, then work that has started, then each queue's line in the order of their ranks.
-//! Whatever does not fit yet may leave a reservation in the trial, against all that comes after it.
+//! Whatever does not fit yet may leave a reservation in the trial, against all that comes after it. Its room may be lent until it is needed.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    accounts::Accounts,
     backlog::{Backlog, Lines},
     order::{Order, Rank, Standing, Tier, is_guaranteed},
     reclaim::Nomination,
     scope::{is_paused, rules_of, usage_of},
     steps,
+    timing::Timing,
     trial::{Checkpoint, Horizon, Misfit, Placement, Trial, reservation::Reservation},
     unit::{Precedence, Unit},
 };
@@ -51,7 +53,7 @@ impl Heads {
     /// The first unit of the line that will fit once running work has ended. One that will not blocks nobody.
     pub(super) fn find<'b>(&mut self, trial: &mut Trial<'_>, id: &Id, lines: &'b Lines) -> Option<&'b Arc<Unit>> {
         let (room, known) = (trial.room(id, Horizon::BatchEnded), self.known.get(id));
-        let will_fit = |unit: &'b Arc<Unit>| {
+        let mut will_fit = |unit: &'b Arc<Unit>| {
             trial.fit_sums(unit, Horizon::BatchEnded).ok()?;
             let known = known.filter(|known| known.order == unit.order);
             if known.is_some_and(|known| trial.still_fits(unit, &known.placement, Horizon::BatchEnded)) {
@@ -61,20 +63,26 @@ impl Heads {
             let keeps_turn = known.is_some_and(|known| known.keeps_turn);
             Some((unit, Some(Head { order: unit.order.clone(), placement, reserves: false, keeps_turn })))
         };
-        let (unit, new) = lines.line.find(|cost| room.admits(cost), will_fit)?;
+        let first = lines.line.find(|cost| room.admits(cost), &mut will_fit)?;
+        // Other users come to hold less as room is kept for a head, and their turn would waste that room.
+        let reserving = known.filter(|known| known.reserves).and_then(|known| lines.line.get(&known.order));
+        let keeps_turn = |unit: &&Arc<Unit>| {
+            unit.share.is_some() && unit.share != first.0.share && unit.order.priority == first.0.order.priority
+        };
+        let (unit, new) = reserving.filter(keeps_turn).and_then(will_fit).unwrap_or(first);
         self.known.extend(new.filter(|_| !trial.steps.were_interrupted()).map(|head| (id.clone(), head)));
         Some(unit)
     }
 
-    fn reservation(&mut self, trial: &mut Trial<'_>, unit: &Unit) -> Arc<Reservation> {
-        let Some(head) = self.known.get_mut(&unit.queue) else { return Arc::default() };
+    fn reservation(&mut self, trial: &mut Trial<'_>, unit: &Unit) -> Reservation {
+        let Some(head) = self.known.get_mut(&unit.queue) else { return Reservation::default() };
         // By now other nodes may be nearer to having room than those that it first fitted.
         if !std::mem::replace(&mut head.reserves, true)
             && let Some(placement) = trial.place(unit, Horizon::BatchEnded)
         {
             head.placement = placement;
         }
-        Arc::new(trial.reservation_for(unit, &head.placement))
+        trial.reservation_for(unit, &head.placement)
     }
 }
 
@@ -92,7 +100,9 @@ pub(super) struct Pass {
 pub(super) struct Inputs<'a> {
     pub(super) backlog: &'a Backlog,
     pub(super) nominations: &'a [Nomination],
+    pub(super) accounts: &'a Accounts,
     pub(super) heads: &'a mut Heads,
+    pub(super) timing: &'a mut Timing,
 }
 
 /// What came of giving one queue its turn.
@@ -115,6 +125,7 @@ impl Pass {
         let pick = pick.or_else(|| self.next_in_line(trial, inputs));
         let pick = pick.or_else(|| next_for_closed_node(trial, start, inputs))?;
         self.released = Some(pick.0.queue.clone());
+        inputs.timing.released(trial, &pick.0);
         Some(pick)
     }
 
@@ -203,6 +214,11 @@ impl Pass {
 impl Inputs<'_> {
     fn is_nominated(&self, unit: &Unit) -> bool {
         self.nominations.iter().any(|nomination| nomination.order == unit.order)
+    }
+
+    fn reservation(&mut self, trial: &mut Trial<'_>, head: &Unit, tier: Tier, stands_now: bool) -> Arc<Reservation> {
+        let whole = self.heads.reservation(trial, head);
+        Arc::new(self.timing.reservation(trial, head, tier, whole, stands_now))
     }
 }
 
@@ -309,6 +325,7 @@ fn rank_of(trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, id: &Id, whole: &Limi
     let standing = Standing {
         used: &totals.used,
         taken: totals.taken(),
+        past_share: inputs.accounts.past_share(id, whole, index.now()),
         head_cost: &head.cost,
         head_since: head.since,
         keeps_turn: inputs.heads.known.get(id).is_some_and(|known| known.keeps_turn),
@@ -316,7 +333,7 @@ fn rank_of(trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, id: &Id, whole: &Limi
     Some(Rank::of(rules_of(index, id), &standing, whole))
 }
 
-/// The queue's head if it fits, else the first unit that may pass it.
+/// The queue's head if it fits, else the shortest unit that ends before the head starts, else the first that fits beside it.
 fn take_turn(trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, id: &Id, tier: Tier, whole: &Limits) -> Turn {
     trial.steps.spend(steps::PER_QUEUE);
     let (index, Some(lines)) = (trial.index, inputs.backlog.lines(id)) else { return Turn::Passes };
@@ -325,14 +342,20 @@ fn take_turn(trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, id: &Id, tier: Tier
         Ok(placement) => return Turn::Goes((head.clone(), placement)),
         Err(misfit) => misfit,
     };
+    if let Some(placement) = inputs.timing.fit_in_lent_room(trial, head) {
+        return Turn::Goes((head.clone(), placement));
+    }
 
     let waited = index.now().since(head.since);
     let reclaim_after = trial.pool.and_then(|pool| pool.pool.spec.reclaim_after).filter(|_| tier == Tier::Owed);
     let is_due = waited >= rules_of(index, id).spec.overtake_for.0 || reclaim_after.is_some_and(|it| waited >= it.0);
     let (start, has_room_kept) = (trial.checkpoint(), inputs.is_nominated(head));
     if is_due && !has_room_kept {
-        let reservation = inputs.heads.reservation(trial, head);
+        let reservation = inputs.reservation(trial, head, tier, true);
         trial.reserve(reservation);
+    }
+    if let Some(pick) = inputs.timing.shortest_passer(trial, id, &lines.line) {
+        return Turn::Goes(pick);
     }
     let room = trial.room(id, Horizon::Now);
     let fits = |unit: &Arc<Unit>| Some((unit.clone(), trial.fit(unit, Horizon::Now).ok()?));
@@ -349,7 +372,7 @@ fn take_turn(trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, id: &Id, tier: Tier
     }
     trial.roll_back(start);
     if waits_for_others && tier == Tier::Owed {
-        return Turn::KeepsFromBorrowers(inputs.heads.reservation(trial, head));
+        return Turn::KeepsFromBorrowers(inputs.reservation(trial, head, tier, false));
     }
     Turn::Passes
 }

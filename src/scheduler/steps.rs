@@ -7,6 +7,8 @@ pub const PER_POD: usize = 25;
 pub const PER_RELEASE: usize = 150;
 /// Ranking one queue, or trying its line.
 pub const PER_QUEUE: usize = 10;
+/// Letting one pod end on a timeline.
+pub const PER_ENDING: usize = 10;
 /// Weighing one victim.
 pub const PER_VICTIM: usize = 6;
 
@@ -23,7 +25,15 @@ impl Steps {
     }
 
     pub fn unlimited() -> Self {
-        Self { left: usize::MAX, ..Self::of_a_cycle() }
+        Self::at_most(usize::MAX)
+    }
+
+    pub(super) fn at_most(steps: usize) -> Self {
+        Self { left: steps, ..Self::of_a_cycle() }
+    }
+
+    pub(super) fn left(&self) -> usize {
+        self.left
     }
 
     pub fn spend(&mut self, steps: usize) {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{order::Order, shape::Shape};
+use super::{backlog::shares::share_of, order::Order, shape::Shape, timing::Length};
 use crate::{
     api::{Name, fingerprint, meta::Id, time::Moment},
     index::{
@@ -27,6 +27,9 @@ pub struct Unit {
     pub failed_domains: Vec<Name>,
     /// Equal for units that fit in just the same cases.
     pub class: u64,
+    pub length: Length,
+    /// Whose turn it takes, in a queue with `shareBy`.
+    pub share: Option<Name>,
 }
 
 /// Work that has started goes on before new work begins.
@@ -97,6 +100,8 @@ impl Unit {
             since,
             cost: index.cost(members),
             class: fingerprint((sizes, topology, kind)),
+            length: Length::of(index, members),
+            share: share_of(index, first).filter(|_| precedence == Precedence::None),
             shapes,
             precedence,
             surges,

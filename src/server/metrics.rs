@@ -8,12 +8,12 @@ use std::{
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::{Metric, Registry},
 };
 
 use crate::{
-    api::{meta::Id, time::Moment},
+    api::{history::Hours, meta::Id, time::Moment},
     checks::capacity::PoolRoom,
     cluster::{
         hub::Hub,
@@ -24,7 +24,7 @@ use crate::{
     index::Index,
     pressure::tracker::Verdict,
     resources::amounts::Amounts,
-    scheduler::reasons::wait::Wait,
+    scheduler::{accounts::budget::Balance, reasons::wait::Wait},
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -61,6 +61,10 @@ impl Page {
 }
 
 fn set(family: &Gauges, labels: &[(&'static str, &str)], value: f64) {
+    family.get_or_create(&escaped(labels)).set(value);
+}
+
+fn escaped(labels: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
     // Quota keys are users' text, and the encoder writes label values as they are.
     let escaped = |text: &str| {
         text.chars().fold(String::new(), |mut out, c| {
@@ -72,7 +76,7 @@ fn set(family: &Gauges, labels: &[(&'static str, &str)], value: f64) {
             out
         })
     };
-    family.get_or_create(&labels.iter().map(|(name, value)| (*name, escaped(value))).collect()).set(value);
+    labels.iter().map(|(name, value)| (*name, escaped(value))).collect()
 }
 
 /// A series for each resource in `amounts` or in `also`.
@@ -86,6 +90,7 @@ impl Metrics {
     /// `planner` is the leader's. A follower leaves the fleet and the queues out, so that sums over replicas are right.
     fn page(&self, mut planner: Option<&mut Planner>, ready: bool, expiry: Option<Moment>) -> Page {
         let heads = planner.as_mut().map(|planner| planner.heads()).unwrap_or_default();
+        let hours = planner.as_mut().map(|planner| planner.hours(now())).unwrap_or_default();
         let index = planner.as_ref().map(|planner| planner.index().read());
         let index = index.as_deref();
         let mut page = Page { registry: Registry::with_prefix("stallgate"), described: Vec::new() };
@@ -134,6 +139,7 @@ impl Metrics {
         let nothing = Index::default();
         fleet(&mut page, index);
         queues(&mut page, index.unwrap_or(&nothing), &heads);
+        usage(&mut page, &hours);
         page
     }
 }
@@ -203,6 +209,24 @@ fn queues(page: &mut Page, index: &Index, heads: &BTreeMap<Id, (Moment, Wait)>) 
         let capacity = room.capacity().0;
         set_amounts(&pool_capacity, &[("pool", &id.name)], &capacity, &none);
         set_amounts(&pool_used, &[("pool", &id.name)], &room.totals().used, &capacity);
+    }
+}
+
+fn usage(page: &mut Page, queues: &[(Id, Hours, Vec<Balance>)]) {
+    let total: Family<_, Counter<f64, AtomicU64>> = Family::default();
+    page.add("queue_resource_hours", "counter", "What a queue has been charged over time, by resource", total.clone());
+    let budget = page.gauges("queue_budget_hours", "A queue's budget for one period, by resource");
+    let spent =
+        page.gauges("queue_budget_spent_hours", "How much of a queue's budget is spent in this period, by resource");
+    for (id, hours, balances) in queues {
+        let labels = |resource| [("namespace", &*id.namespace), ("queue", &*id.name), ("resource", resource)];
+        for (key, hours) in hours {
+            total.get_or_create(&escaped(&labels(key))).inc_by(*hours);
+        }
+        for Balance { allowance, used } in balances {
+            set(&budget, &labels(allowance.key.as_str()), allowance.hours.as_f64());
+            set(&spent, &labels(allowance.key.as_str()), *used);
+        }
     }
 }
 

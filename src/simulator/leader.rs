@@ -16,6 +16,7 @@ use crate::{
         object::{Decoder, Object},
         shared::SharedIndex,
     },
+    scheduler::timing::forecast::Forecast,
 };
 
 /// The clock's resolution.
@@ -104,6 +105,13 @@ impl Leader {
 
     pub fn answer(&mut self, id: RequestId, answer: Answer, now: Moment) {
         self.engine.answer(id, answer, clocks(now));
+    }
+
+    pub(super) fn expected_start(&mut self, pod: &Id, now: Moment) -> Option<Moment> {
+        match self.engine.planner_mut().expected_start(pod, now)? {
+            Forecast::Start(at, _) => Some(at),
+            _ => None,
+        }
     }
 
     /// What a queue is charged, by quota key.

@@ -47,7 +47,7 @@ fn located(origin: Origin) -> impl Fn(Undecodable) -> Error {
 }
 
 pub(super) fn load(scenario: Scenario) -> Result<Loaded, Error> {
-    let Scenario { start, objects, existing, trace } = scenario;
+    let Scenario { start, objects, existing, trace, .. } = scenario;
     let mut cluster = Cluster::new(start);
     let all = || existing.iter().chain(&objects);
     let is_native = |object: &&Value| json::kind_of(object).is_some_and(Kind::is_native);

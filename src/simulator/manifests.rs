@@ -127,7 +127,7 @@ impl Cluster {
 
     /// `row` makes the pod's name, since a trace's own may repeat, or be no name at all.
     pub(super) fn submit_trace_job(&mut self, row: usize, job: &TraceJob) -> WorkloadKey {
-        let id = Id::new(&job.queue.namespace, format!("trace-{row}"));
+        let id = job.pod(row);
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",

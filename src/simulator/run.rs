@@ -25,6 +25,7 @@ use crate::{
 
 /// Longer than any backoff, of the leader or of a controller.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2 * 3600);
+const LONGEST_BUDGET: Span = Span::seconds(31 * 24 * 3600);
 /// Far more steps than the largest workload needs at one moment. Past this, the simulation is given up.
 const MOST_STEPS_AT_ONCE: usize = 2_000_000;
 /// How long the leader gets to say why work still waits: a start, a share for each workload, and a limit.
@@ -40,7 +41,7 @@ struct Simulation {
 ///
 /// `progress` is told how many workloads have ended, and of how many.
 pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result<Outcome, Error> {
-    let (start, rows) = (scenario.start, scenario.trace.len());
+    let (start, rows, forecasts) = (scenario.start, scenario.trace.len(), scenario.forecasts);
     let Loaded { cluster, arrivals, mut workloads, native } = load(scenario)?;
     let total = workloads.len() + rows;
     let mut simulation = Simulation { cluster, leader: Leader::default() };
@@ -51,7 +52,7 @@ pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result
     let (mut arrivals, mut trace) = (arrivals.into_iter().peekable(), BTreeMap::new());
     let (mut patience, mut told) = (None, 0);
     loop {
-        let cluster = &mut simulation.cluster;
+        let (cluster, mut to_tell) = (&mut simulation.cluster, Vec::new());
         while let Some((_, arrival)) = arrivals.next_if(|(at, _)| start + *at <= cluster.now) {
             match arrival {
                 Arrival::Workload(key) => cluster.arrive(key),
@@ -61,12 +62,17 @@ pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result
                 }
                 Arrival::Trace(row, job) => {
                     let key = cluster.submit_trace_job(row, &job);
+                    to_tell.extend(forecasts.then(|| (key, job.pod(row))));
                     cluster.report.jobs[key.0].run.name = job.name;
                     trace.insert(row, key);
                 }
             }
         }
         let has_settled = simulation.settle();
+        for (key, pod) in to_tell {
+            let expected = simulation.leader.expected_start(&pod, simulation.cluster.now);
+            simulation.cluster.report.jobs[key.0].run.expected = expected.map(|at| at.since(start));
+        }
         if told != simulation.cluster.report.done {
             told = simulation.cluster.report.done;
             progress(told.min(total), total);
@@ -178,7 +184,8 @@ fn specs<S: serde::de::DeserializeOwned>(cluster: &Cluster, kind: Kind) -> Vec<(
 fn longest_wait(cluster: &Cluster) -> Duration {
     let queues = specs::<QueueSpec>(cluster, Kind::Queue).into_iter();
     let pools = specs::<PoolSpec>(cluster, Kind::Pool).into_iter();
-    let of_queues = queues.flat_map(|(_, queue)| [queue.max_wait, Some(queue.start_timeout)]);
+    let of_queues =
+        queues.flat_map(|(_, queue)| [queue.max_wait, Some(queue.start_timeout), queue.budget.map(|_| LONGEST_BUDGET)]);
     let of_pools =
         pools.flat_map(|(_, pool)| [pool.reclaim_after, pool.override_disruption_budgets_after, pool.max_victim_grace]);
     let Span(longest) = of_queues.chain(of_pools).flatten().max().unwrap_or_default();

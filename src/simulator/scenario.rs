@@ -25,6 +25,8 @@ pub struct Scenario {
     /// What a cluster holds at the start, stored as it is and without admission. `objects` are laid over these.
     pub existing: Vec<Value>,
     pub trace: Vec<TraceJob>,
+    /// Whether each job of the trace that has to wait is told when it should start.
+    pub forecasts: bool,
 }
 
 /// One row of a trace, which becomes one pod.
@@ -40,6 +42,12 @@ pub struct TraceJob {
     pub user: Option<String>,
     pub queue: Id,
     pub priority: i32,
+}
+
+impl TraceJob {
+    pub(super) fn pod(&self, row: usize) -> Id {
+        Id::new(&self.queue.namespace, format!("trace-{row}"))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -63,6 +71,8 @@ pub struct JobRun {
     pub submit: Duration,
     /// When its first pod began to run.
     pub start: Option<Duration>,
+    /// The start that was forecast at its arrival.
+    pub expected: Option<Duration>,
     /// When it completed or failed, if it had started.
     pub end: Option<Duration>,
     /// Of all the pods that it runs at once.

@@ -15,8 +15,12 @@ pub mod status;
 mod take_back;
 mod throttle;
 
-use self::action::{Action, Unmetered};
-use crate::{index::Index, scheduler::decision::Decision};
+use self::action::{Action, Subject, Unmetered};
+use crate::{
+    api::kind::Kind,
+    index::Index,
+    scheduler::{accounts::budget::Level, decision::Decision},
+};
 
 /// What the API server must be asked for, if anything. The index must not have heard of the decision yet.
 pub fn action_for(index: &Index, decision: &Decision) -> Option<Action> {
@@ -34,6 +38,11 @@ pub fn action_for(index: &Index, decision: &Decision) -> Option<Action> {
         Decision::CutGrace(pod, grace) => Action::Write(take_back::cut_grace(index, index.pod(*pod)?, *grace)),
         Decision::Unmark(pod) => Action::Write(take_back::unmark(index.pod(*pod)?)),
         Decision::LeaveOverdue(pod, overdue) => Action::Write(take_back::left(index, index.pod(*pod)?, overdue)),
+        Decision::WarnOfBudget(id, balance) => {
+            let queue = Subject { kind: Kind::Queue, id: id.clone(), uid: index.catalog().queues.get(id)?.uid.clone() };
+            let reason = if balance.level() == Level::Spent { "BudgetSpent" } else { "BudgetLow" };
+            Action::Write(queue.event(true, reason, &balance.warning()?, index.now()))
+        }
         Decision::ReportCause { node, pod, cause, finding } => {
             Action::Write(causes::report(index, index.fleet().entry(*node)?, index.pod(*pod)?, cause, finding)?)
         }

@@ -26,7 +26,12 @@ use crate::{
         pods::{Entry, PodKey, Role},
         timers::Timers,
     },
-    scheduler::{Scheduler, backlog::obstacles::Obstacle, reasons::wait::Wait},
+    scheduler::{
+        Scheduler,
+        backlog::obstacles::Obstacle,
+        reasons::wait::Wait,
+        timing::forecast::{self, Forecast},
+    },
 };
 
 /// A shorter wait costs no writes.
@@ -34,7 +39,7 @@ const QUIET: Duration = Duration::from_secs(2);
 /// So many pods of a queue get the condition.
 const FRONT: usize = 500;
 /// So many are kept up to date, at most once in `ROUND`.
-const HEAD: usize = 10;
+const HEAD: usize = forecast::FRONT;
 const ROUND: Duration = Duration::from_secs(5);
 /// Figures alone are refreshed no more often than this.
 const REFRESH: Duration = Duration::from_secs(30);
@@ -253,12 +258,12 @@ impl Narrator {
         let (backlog, is_ready) = (scheduler.backlog(), !matches!(wait, Wait::Obstacle(_)));
         let line = backlog.lines(id).zip(backlog.unit_of(entry));
         let position = line.and_then(|(lines, unit)| lines.units().take(FRONT).position(|it| it.order == unit.order));
-        let note = Note {
-            reason: wait.reason(),
-            position: position.filter(|index| *index < HEAD),
-            message: fingerprint(wait.to_string()),
-            at: now,
-        };
+        let position = position.zip(line).map(|(index, (lines, _))| (index, lines.len()));
+        let at_head = position.map(|(index, _)| index).filter(|index| *index < HEAD);
+        let unit = line.map(|(_, unit)| unit.clone()).filter(|_| at_head.is_some() && !wait.needs_someone());
+        let forecast = unit.map(|unit| scheduler.forecast(index, &unit)).filter(|it| *it != Forecast::NotForRoom);
+        let words = forecast.map_or_else(|| wait.to_string(), |forecast| format!("{wait}; {forecast}"));
+        let note = Note { reason: wait.reason(), position: at_head, message: fingerprint(&words), at: now };
         let lost = if self.retries.get(&entry.key).is_none() { take(&mut listener.lost) } else { Lost::default() };
         match listener.note {
             _ if lost != Lost::default() => {}
@@ -277,8 +282,8 @@ impl Narrator {
             _ => {}
         }
         let before = listener.note.replace(note);
-        let position = position.zip(line).map(|(index, (lines, _))| (index + 1, lines.len()));
-        note_writes(index, entry, &wait, position, before.filter(|_| !lost.event), note)
+        let position = position.map(|(index, length)| (index + 1, length));
+        note_writes(index, entry, (&wait, words), position, before.filter(|_| !lost.event), note)
     }
 }
 
@@ -286,13 +291,13 @@ impl Narrator {
 fn note_writes(
     index: &Index,
     entry: &Entry,
-    wait: &Wait,
+    (wait, words): (&Wait, String),
     position: Option<(usize, usize)>,
     before: Option<Note>,
     note: Note,
 ) -> Vec<Write> {
     let (id, pod, mut writes) = (&entry.standing.queue, &entry.pod, Vec::new());
-    let plain = if id.name.is_empty() { wait.to_string() } else { format!("in queue {}: {wait}", id.name) };
+    let plain = if id.name.is_empty() { words } else { format!("in queue {}: {words}", id.name) };
     let plain = one_line(&plain, LONGEST_MESSAGE);
     let placed = position.map_or_else(|| plain.clone(), |(place, of)| format!("position {place} of {of} {plain}"));
     // Each Event is a new object, so a position alone earns one only as it halves.

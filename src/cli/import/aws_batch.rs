@@ -9,6 +9,7 @@ use anyhow::bail;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::fair_share::{self, Policy};
 use crate::{
     api::{meta::List, names, time::Span},
     cli::shared::files::Source,
@@ -19,6 +20,7 @@ use crate::{
 struct Described {
     job_queues: List<JobQueue>,
     compute_environments: List<Environment>,
+    scheduling_policies: List<Policy>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -122,7 +124,14 @@ pub fn translate(sources: &[Source], namespace: Option<&str>) -> anyhow::Result<
             let note = format!("share one Pool, {name}, with the sum of their caps; their order of preference is lost");
             import.notes.push(format!("{what}s {}: {note}", members.join(", ")));
         }
-        import.push("Pool", json!({"name": name}), json!({"capacity": {"cpu": capacity}}));
+        let mut spec = json!({"capacity": {"cpu": capacity}});
+        let members = queues.iter().zip(&drawn_on).filter(|(_, own)| !group.is_disjoint(own));
+        let policies =
+            members.filter_map(|(queue, _)| fair_share::find(&import.policies, queue.scheduling_policy_arn.as_ref()?));
+        if let Some(decay) = policies.filter_map(Policy::decay).max() {
+            spec["usageHalfLife"] = json!(decay);
+        }
+        import.push("Pool", json!({"name": name}), spec);
         pools.push((group, name));
     }
     for (queue, own) in queues.iter().zip(&drawn_on) {
@@ -164,6 +173,7 @@ fn joined(drawn_on: &[BTreeSet<usize>], environments: usize) -> Vec<BTreeSet<usi
 struct Import {
     objects: Vec<Value>,
     notes: Vec<String>,
+    policies: Vec<Policy>,
     taken: BTreeSet<(&'static str, String)>,
 }
 
@@ -180,7 +190,12 @@ impl Import {
                 let has = |key| document.value.get(key).is_some_and(|value| !value.is_null());
                 // With --query the CLI prints the bare items.
                 let described = match () {
-                    () if has("jobQueues") || has("computeEnvironments") => document.decode()?,
+                    () if has("jobQueues") || has("computeEnvironments") || has("schedulingPolicies") => {
+                        document.decode()?
+                    }
+                    () if has("fairsharePolicy") => {
+                        Described { scheduling_policies: List(vec![document.decode()?]), ..Described::default() }
+                    }
                     () if has("jobQueueName") => {
                         Described { job_queues: List(vec![document.decode()?]), ..Described::default() }
                     }
@@ -193,6 +208,7 @@ impl Import {
                     self.notes
                         .push(format!("{} is one page of several; describe again without --max-items", source.name));
                 }
+                self.policies.extend(described.scheduling_policies.0);
                 queues.extend(
                     described
                         .job_queues
@@ -274,14 +290,9 @@ impl Import {
         others
             .iter()
             .for_each(|limit| self.note(queue, &format!("the time limit on state {} is not translated", limit.state)));
-        if let Some(policy) = &queue.scheduling_policy_arn {
-            let policy = policy.rsplit('/').next().unwrap_or_default();
-            self.note(
-                queue,
-                &format!(
-                    "fair-share policy {policy} is not translated; give each share identifier a Queue with a weight"
-                ),
-            );
+        if let Some(arn) = &queue.scheduling_policy_arn {
+            spec["shareBy"] = fair_share::LABEL.into();
+            fair_share::notes(&self.policies, arn).iter().for_each(|note| self.note(queue, note));
         }
         if !queue.service_environment_order.is_empty() {
             self.note(queue, "service environments are not translated");
@@ -314,4 +325,4 @@ impl Import {
     }
 }
 
-const NOT_BATCH: &str = "expected the output of `aws batch describe-job-queues` or `describe-compute-environments`";
+const NOT_BATCH: &str = "expected the output of `aws batch describe-job-queues`, `describe-compute-environments` or `describe-scheduling-policies`";

@@ -1,6 +1,7 @@
 //! `stallgate import`: another system's queues as Queues and Pools.
 
 mod aws_batch;
+mod fair_share;
 
 use std::{
     io::{self, IsTerminal},
@@ -33,7 +34,7 @@ Examples:
   aws batch describe-compute-environments > environments.json
   stallgate import aws-batch queues.json environments.json -n batch > batch.yaml")]
     AwsBatch {
-        /// The output of describe-job-queues and describe-compute-environments, in any order. - is standard input
+        /// The output of describe-job-queues, describe-compute-environments and describe-scheduling-policies, in any order. - is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },

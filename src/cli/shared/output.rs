@@ -27,6 +27,7 @@ pub enum Format {
     Json,
     Yaml,
     Wide,
+    Csv,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -201,14 +202,14 @@ pub struct Table {
 
 /// A header, and the cell under it.
 pub struct Cell {
-    header: &'static str,
+    header: String,
     text: String,
     tone: Tone,
     only_wide: bool,
 }
 
-pub fn cell(header: &'static str, text: impl ToString) -> Cell {
-    Cell { header, text: clean(&text.to_string()), tone: Tone::Plain, only_wide: false }
+pub fn cell(header: impl AsRef<str>, text: impl ToString) -> Cell {
+    Cell { header: clean(header.as_ref()), text: clean(&text.to_string()), tone: Tone::Plain, only_wide: false }
 }
 
 impl Cell {
@@ -227,7 +228,7 @@ impl Table {
         for mut row in rows {
             row.retain(|cell| table.wide || !cell.only_wide);
             if table.rows.is_empty() {
-                table.rows.push(row.iter().map(|cell| (cell.header.to_owned(), Tone::Strong)).collect());
+                table.rows.push(row.iter().map(|cell| (cell.header.clone(), Tone::Strong)).collect());
             }
             table.rows.push(row.into_iter().map(|cell| (cell.text, cell.tone)).collect());
         }

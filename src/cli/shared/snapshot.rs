@@ -32,9 +32,9 @@ use crate::{
     },
     scheduler::{
         Scheduler,
-        forecast::Estimate,
         reasons::wait::{Wait, blames_the_release},
         scope::Scope,
+        timing::forecast::Forecast,
         unit::{Topology, Unit},
     },
 };
@@ -131,8 +131,14 @@ impl Snapshot {
         self.scheduler.borrow_mut().wait_within(&self.index, entry, &Scope::Queue(entry.standing.queue.clone()))
     }
 
-    pub fn estimate(&self, unit: &Unit) -> Option<Estimate> {
-        self.scheduler.borrow_mut().estimate(&self.index, unit)
+    /// When the unit will have its quota.
+    pub fn forecast(&self, unit: &Unit) -> Forecast {
+        self.scheduler.borrow_mut().forecast_within(&self.index, unit, &Scope::Queue(unit.queue.clone()), false)
+    }
+
+    /// Whether the pod also needs room in a pool or a topology domain, which a snapshot does not have.
+    pub fn is_placed(&self, entry: &Entry) -> bool {
+        self.pool(&entry.standing.queue).is_some() || Topology::of(&self.index, entry).is_some()
     }
 
     /// The pods of `target`, oldest first. Only a Job or a PodGroup can exist and have none.
@@ -193,8 +199,7 @@ impl Snapshot {
     /// `wait` is what this snapshot gives as the cause.
     pub fn cause(&self, entry: &Entry, wait: &Wait) -> Cause {
         let plain = |wait: &Wait, is_local| Cause { reason: wait.reason().into(), message: wait.to_string(), is_local };
-        let id = &entry.standing.queue;
-        let is_placed = self.pool(id).is_some() || Topology::of(&self.index, entry).is_some();
+        let (id, is_placed) = (&entry.standing.queue, self.is_placed(entry));
         if !matches!(wait, Wait::Reserved(_) | Wait::NoNode { .. } | Wait::NoDomain { .. } | Wait::WouldPreempt) {
             return plain(wait, true);
         }
@@ -207,7 +212,8 @@ impl Snapshot {
         let told = pod.status.conditions.of(names::ADMITTED_CONDITION).filter(|condition| condition.status == "False");
         let lead_in = format!("in queue {}: ", id.name);
         let told = told
-            .map(|told| (&*told.reason, told.message.split_once(&lead_in).map_or(&*told.message, |(_, rest)| rest)));
+            .map(|told| (&*told.reason, told.message.split_once(&lead_in).map_or(&*told.message, |(_, rest)| rest)))
+            .map(|(reason, message)| (reason, Forecast::cut_from(message)));
         let is_free = !self.may_undercharge(entry);
         // Where the quota is known to be free, a leader that blames it has not caught up.
         let said = [is_head().map(|head| (&*head.reason, &*head.message)), told]

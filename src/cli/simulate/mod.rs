@@ -64,6 +64,9 @@ pub struct Args {
     /// Hide the trace's time limits from the scheduler
     #[arg(long)]
     ignore_limits: bool,
+    /// Tell each job of the trace when it should start, and report how well that came true
+    #[arg(long, requires = "trace")]
+    forecasts: bool,
     /// Also draw usage and backlog over time, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -106,11 +109,12 @@ pub(super) fn run(args: &Args, common: &Common) -> anyhow::Result<ExitCode> {
     let objects: Vec<_> = documents.iter().map(|document| document.value.clone()).collect();
     let trace = read_trace(args, &initial, &objects)?;
     let existing_titles: Vec<_> = initial.existing.iter().map(title).collect();
-    let scenario = Scenario { start: initial.start, objects, existing: initial.existing, trace };
+    let scenario =
+        Scenario { start: initial.start, objects, existing: initial.existing, trace, forecasts: args.forecasts };
     let outcome =
         simulator::run(scenario, progress_on_stderr()).map_err(|error| locate(&error, &documents, &existing_titles))?;
 
-    let report = Report::new(&outcome);
+    let report = Report::new(&outcome, args.forecasts);
     output::show(common.output, &report, || text::render(&report, common.output))?;
     if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&outcome)?).with_context(|| format!("cannot write {}", path.display()))?;
@@ -179,7 +183,6 @@ mod tests {
 
     use super::*;
 
-    /// No figure of a simulation shows these two, so they are checked on the way in.
     #[test]
     fn a_job_keeps_its_user_and_its_limit_unless_limits_are_ignored() {
         let queues = [json!({"apiVersion": names::API_VERSION, "kind": "Queue", "metadata": {"name": "q"}})];
@@ -189,7 +192,15 @@ mod tests {
             std::fs::write(&file, trace).unwrap();
             for (ignore_limits, limit) in [(false, Some(Duration::from_secs(7200))), (true, None)] {
                 let (filename, trace) = (Vec::new(), Some(file.path().to_owned()));
-                let args = Args { filename, trace, queue: None, from_cluster: false, ignore_limits, chart: None };
+                let args = Args {
+                    filename,
+                    trace,
+                    queue: None,
+                    from_cluster: false,
+                    ignore_limits,
+                    forecasts: false,
+                    chart: None,
+                };
                 let job = read_trace(&args, &initial, &queues).unwrap().remove(0);
                 assert_eq!((job.limit, job.user.as_deref()), (limit, Some("7")));
             }

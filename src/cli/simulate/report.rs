@@ -21,6 +21,38 @@ pub struct Report<'a> {
     pub summary: Figures,
     /// From the first arrival to the last thing that happened.
     pub duration: Seconds,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forecasts: Option<Forecasts>,
+}
+
+/// How well the starts came true that jobs were told as they arrived.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecasts {
+    /// The jobs that had to wait and then started, and those of them that were told a start.
+    pub waited: usize,
+    pub told: usize,
+    pub median_error: Option<Seconds>,
+    /// Of those that were told.
+    pub median_wait: Option<Seconds>,
+    pub started_no_later: Option<f64>,
+}
+
+impl Forecasts {
+    fn new(jobs: &[JobRun]) -> Self {
+        let told: Vec<_> = jobs.iter().filter_map(|job| Some((job.submit, job.start?, job.expected?))).collect();
+        let median = |mut times: Vec<Duration>| {
+            times.sort();
+            times.get(times.len() / 2).copied().map(Seconds)
+        };
+        Self {
+            waited: jobs.iter().filter(|job| job.start > Some(job.submit)).count(),
+            told: told.len(),
+            median_error: median(told.iter().map(|(_, start, expected)| start.abs_diff(*expected)).collect()),
+            median_wait: median(told.iter().map(|(submit, start, _)| start.saturating_sub(*submit)).collect()),
+            started_no_later: mean(told.iter().map(|(_, start, expected)| u8::from(start <= expected).into())),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -30,6 +62,8 @@ pub struct Job<'a> {
     pub queue: Option<String>,
     pub submit: Seconds,
     pub start: Option<Seconds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected: Option<Seconds>,
     pub end: Option<Seconds>,
     pub preemptions: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,7 +110,7 @@ impl Serialize for Seconds {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(outcome: &'a Outcome) -> Self {
+    pub fn new(outcome: &'a Outcome, with_forecasts: bool) -> Self {
         let period = usage::period(outcome);
         let mut jobs_by_queue: BTreeMap<&Id, Vec<&JobRun>> = outcome.queues.keys().map(|id| (id, Vec::new())).collect();
         for job in outcome.jobs.iter().filter(|job| has_queue(job)) {
@@ -102,6 +136,7 @@ impl<'a> Report<'a> {
             queues,
             summary: Figures { preemptions: outcome.preemptions, ..all },
             duration: Seconds(period.end - period.start),
+            forecasts: with_forecasts.then(|| Forecasts::new(&outcome.jobs)),
         }
     }
 }
@@ -113,6 +148,7 @@ impl<'a> Job<'a> {
             queue: has_queue(job).then(|| job.queue.to_string()),
             submit: Seconds(job.submit),
             start: job.start.map(Seconds),
+            expected: job.expected.map(Seconds),
             end: job.end.map(Seconds),
             preemptions: job.preemptions,
             note: job.note.as_deref(),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::report::{Figures, Job, Report, Seconds};
+use super::report::{Figures, Forecasts, Job, Report, Seconds};
 use crate::{
     api::{count, time::Span},
     cli::shared::output::{Cell, Format, Table, cell, clean, or_dash, some_of},
@@ -21,7 +21,21 @@ pub fn render(report: &Report<'_>, format: Option<Format>) -> String {
         .map(|queue| row(&format!("{}/{}", queue.namespace, queue.name), queue.pool.as_deref(), &queue.figures));
     let table = Table::new(format, queues.chain([row("total", None, &report.summary)])).render();
     let period = format!("{} over {} of simulated time", count(report.jobs.len(), "job"), readable(report.duration));
-    format!("{period}\n\n{table}{}", problems(&report.jobs))
+    let forecasts = report.forecasts.as_ref().map(accuracy).unwrap_or_default();
+    format!("{period}\n\n{table}{forecasts}{}", problems(&report.jobs))
+}
+
+fn accuracy(forecasts: &Forecasts) -> String {
+    let told = format!("\nOf {} that waited, {} were told a start.", count(forecasts.waited, "job"), forecasts.told);
+    match (forecasts.median_error, forecasts.median_wait, forecasts.started_no_later) {
+        (Some(error), Some(wait), Some(share)) => format!(
+            "{told} The median error was {} on a median wait of {}, and {:.0}% started no later than told.\n",
+            readable(error),
+            readable(wait),
+            share * 100.0
+        ),
+        _ => told + "\n",
+    }
 }
 
 fn row(name: &str, pool: Option<&str>, figures: &Figures) -> Vec<Cell> {

@@ -1,5 +1,6 @@
 //! `stallgate why`.
 
+mod estimate;
 mod node;
 mod work;
 

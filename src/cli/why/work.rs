@@ -7,6 +7,7 @@ use std::{
 
 use serde::Serialize;
 
+use super::estimate::{Start, estimate};
 use crate::{
     api::{
         Name, count,
@@ -33,7 +34,6 @@ use crate::{
         usage::QueueUsage,
     },
     resources::{amounts::Amounts, limits::Limits},
-    scheduler::{forecast::Estimate, reasons::wait::Wait},
 };
 
 #[derive(Serialize)]
@@ -67,18 +67,15 @@ struct Waiting {
     pool_shares: Vec<Member>,
     #[serde(skip_serializing_if = "Option::is_none")]
     estimate: Option<Start>,
+    /// Why there is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    no_estimate: Option<String>,
 }
 
 #[derive(Serialize)]
 struct Holder {
     name: String,
     holds: Amounts,
-}
-
-#[derive(Serialize)]
-struct Start {
-    seconds: u64,
-    basis: &'static str,
 }
 
 pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
@@ -193,17 +190,7 @@ impl Waiting {
         };
         let units_ahead = unit.as_ref().and_then(|unit| line.iter().position(|other| other.order == unit.order));
         let ahead = line.iter().take(units_ahead.unwrap_or(0)).filter_map(|unit| unit.first(index));
-        let is_moving = !wait.needs_someone() && !matches!(wait, Wait::QueuePaused { .. });
-        let estimate = match unit.as_ref().filter(|_| is_moving).and_then(|unit| snapshot.estimate(unit)) {
-            Some(Estimate::Pace(time))
-                if cause.is_local || matches!(&*cause.reason, "Quota" | "PoolFull" | "Reserved") =>
-            {
-                Some((time, "pace"))
-            }
-            // Deadlines free the quota, and say nothing of the pool.
-            Some(Estimate::Deadlines(time)) if cause.is_local => Some((time, "deadlines")),
-            _ => None,
-        };
+        let estimate = estimate(snapshot, entry, &wait, &cause);
         Some(Self {
             usage: if quota.0.is_empty() { "unlimited".into() } else { quota.usage(used) },
             queue: id.name.clone(),
@@ -217,7 +204,8 @@ impl Waiting {
             holders: holders(index, usage, &quota),
             pool: snapshot.pool(id).cloned(),
             pool_shares: Vec::new(),
-            estimate: estimate.map(|(time, basis)| Start { seconds: time.as_secs_f64().ceil() as u64, basis }),
+            no_estimate: estimate.as_ref().err().cloned(),
+            estimate: estimate.ok(),
         })
     }
 
@@ -244,18 +232,10 @@ impl Waiting {
                 &if shares.is_empty() { pool.to_string() } else { format!("{pool}: {}", some_of(&shares)) },
             );
         }
-        if let Some(Start { seconds, basis }) = &self.estimate {
-            let time = Span::about(Duration::from_secs(*seconds));
-            text += &field(
-                "estimate",
-                &match *basis {
-                    "pace" => format!("starts in about {time}, if the queue keeps its recent pace"),
-                    _ => format!(
-                        "has its quota within {time}, going by deadlines, unless work of higher priority arrives"
-                    ),
-                },
-            );
-        }
+        text += &field(
+            "estimate",
+            &self.estimate.as_ref().map(Start::text).or(self.no_estimate.clone()).unwrap_or_default(),
+        );
         text
     }
 }

@@ -16,7 +16,7 @@ pub use self::{
     job::Job,
     node::{Endpoint, HELD_OPEN, HELD_OPEN_BY_HAND, Node},
     ours::{Custom, Pool, Queue, WorkloadPolicy},
-    pod::{Constraints, Phase, PodRecord, Released, Wanted},
+    pod::{Constraints, DEFAULT_GRACE, Phase, PodRecord, Profile, Released, Wanted},
     recorder::Recorder,
     volume::{Volume, VolumeClaim},
 };

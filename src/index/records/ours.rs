@@ -51,12 +51,15 @@ impl WorkloadPolicy {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queue {
+    pub uid: Name,
     pub spec: QueueSpec,
     pub status: QueueStatus,
     pub broken: Option<Undecodable>,
     pub quota: Limits,
     pub guarantee: Limits,
     pub surge: Amounts,
+    /// In hours.
+    pub budget: Limits,
 }
 
 impl Queue {
@@ -71,6 +74,8 @@ impl Queue {
             spec.state = QueueState::Paused;
         }
         Self {
+            uid: raw.metadata.uid.clone(),
+            budget: spec.budget.as_ref().map(|budget| Limits::from_quota(&budget.hours)).unwrap_or_default(),
             quota: Limits::from_quota(&spec.quota),
             guarantee: Limits::from_quota(&spec.guaranteed),
             surge: Limits::from_quota(&spec.surge).0,

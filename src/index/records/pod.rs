@@ -15,6 +15,8 @@ use crate::{
     resources::amounts::{Amounts, Key},
 };
 
+pub const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodRecord {
     pub id: Id,
@@ -69,6 +71,8 @@ pub struct Details {
     pub deletion: Option<Deletion>,
     /// When its `activeDeadlineSeconds` run out.
     pub ends_by: Option<Moment>,
+    /// When its last container ended, once the pod has.
+    pub finished: Option<Moment>,
     pub unjudged: Option<Box<Unjudged>>,
 }
 
@@ -90,7 +94,7 @@ pub struct Deletion {
 
 impl Deletion {
     pub fn began(self) -> Moment {
-        Moment::default() + self.due.since(Moment::default()).saturating_sub(self.grace)
+        self.due.earlier_by(self.grace)
     }
 }
 
@@ -173,6 +177,7 @@ impl PodRecord {
             volume_claims: Vec::new(),
             deletion: None,
             ends_by: None,
+            finished: None,
             unjudged: None,
         };
         self.details.as_deref().unwrap_or(&NONE)

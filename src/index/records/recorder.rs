@@ -7,7 +7,9 @@ use std::{
     time::Duration,
 };
 
-use super::pod::{Constraints, Deletion, Details, Phase, PodRecord, Profile, Progress, Released, Unjudged, Wanted};
+use super::pod::{
+    Constraints, DEFAULT_GRACE, Deletion, Details, Phase, PodRecord, Profile, Progress, Released, Unjudged, Wanted,
+};
 use crate::{
     api::{
         Name, charge,
@@ -25,7 +27,6 @@ const LONGEST_LABEL_KEY: usize = 317;
 const LONGEST_NAME: usize = 253;
 /// Each request is held against every node, so a pod with more than this is kept without those of zero.
 const MANY_RESOURCES: usize = 64;
-const DEFAULT_GRACE_SECONDS: u64 = 30;
 /// Controllers give each pod of a template its own value for these.
 const OWN_LABELS: [&str; 3] =
     ["batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"];
@@ -203,7 +204,7 @@ fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
         is_remade: frameworks::is_remade(meta, pod.runs_for_ever()),
         refuses_relief: meta.annotation(names::RELIEF).is_some_and(|value| value.trim().eq_ignore_ascii_case("off")),
         deadline: spec.active_deadline_seconds.map(Duration::from_secs),
-        grace: Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS)),
+        grace: grace.map_or(DEFAULT_GRACE, Duration::from_secs),
         annotated: meta.annotations.is_some(),
         framework: frameworks::of(&labels),
         labels,
@@ -216,6 +217,7 @@ fn details(pod: &Pod, may_need_a_node: bool) -> Details {
     let volumes = spec.volumes.iter().filter(|_| may_need_a_node);
     let grace = Duration::from_secs(meta.deletion_grace_period_seconds.unwrap_or(0));
     let deadline = spec.active_deadline_seconds.map(Duration::from_secs);
+    let statuses = pod.status.container_statuses.iter().chain(pod.status.init_container_statuses.iter());
     let unjudged = || Unjudged { unstated: charge::unstated(spec, &charge::charge(pod)), bad_gang: pod.gang().err() };
     Details {
         unjudged: (pod.gate().is_some() && time(meta, names::ARRIVAL).is_none()).then(|| Box::new(unjudged())),
@@ -224,6 +226,10 @@ fn details(pod: &Pod, may_need_a_node: bool) -> Details {
         volume_claims: volumes.filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone())).collect(),
         deletion: meta.deletion_timestamp.map(|due| Deletion { due, grace }),
         ends_by: pod.status.start_time.zip(deadline).map(|(start, deadline)| start + deadline),
+        finished: statuses
+            .filter(|_| has_ended(pod))
+            .filter_map(|it| it.state.as_ref()?.terminated.as_ref()?.finished_at)
+            .max(),
     }
 }
 

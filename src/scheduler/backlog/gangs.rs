@@ -7,7 +7,7 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Backlog;
+use super::{Backlog, shares::share_of};
 use crate::{
     api::{fingerprint, time::Moment},
     index::{
@@ -18,6 +18,7 @@ use crate::{
     scheduler::{
         shape,
         steps::{self, Steps},
+        timing::Length,
         unit::{Precedence, Terms, Topology, Unit},
     },
 };
@@ -84,7 +85,14 @@ impl Gangs {
         let new = ready.and_then(|(entry, terms)| {
             let gang = entry.standing.gang.clone()?;
             let (record, cost) = (&entry.pod, index.cost(&[entry]));
-            let digest = fingerprint((&terms.order, &terms.failed_domains, cost, shape::Shape::of(index, entry).id));
+            let time_and_turn = (Length::of(index, &[entry]), share_of(index, entry));
+            let digest = fingerprint((
+                &terms.order,
+                &terms.failed_domains,
+                cost,
+                shape::Shape::of(index, entry).id,
+                time_and_turn,
+            ));
             Some(Member { gang, arrival: record.arrival, digest })
         });
         if self.members.get(&pod) == new.as_ref() {

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::{api::fingerprint, resources::amounts::Amounts, scheduler::order::Order};
+use crate::{api::fingerprint, resources::amounts::Amounts, scheduler::order::Turn};
 
 #[derive(Debug, Default)]
 pub struct Heads(Tree);
@@ -13,7 +13,7 @@ type Tree = Option<Box<Node>>;
 
 #[derive(Debug)]
 struct Node {
-    order: Order,
+    turn: Turn,
     cost: Arc<Amounts>,
     floor: Arc<Amounts>,
     rank: u64,
@@ -22,22 +22,22 @@ struct Node {
 }
 
 impl Heads {
-    pub fn insert(&mut self, order: Order, cost: Arc<Amounts>) {
-        let (before, after) = split(self.0.take(), &|other| *other < order);
-        let node = Node { rank: fingerprint(&order), order, floor: cost.clone(), cost, left: None, right: None };
+    pub fn insert(&mut self, turn: Turn, cost: Arc<Amounts>) {
+        let (before, after) = split(self.0.take(), &|other| *other < turn);
+        let node = Node { rank: fingerprint(&turn), turn, floor: cost.clone(), cost, left: None, right: None };
         self.0 = join(join(before, Some(Box::new(node))), after);
     }
 
-    pub fn remove(&mut self, order: &Order) {
-        let (before, rest) = split(self.0.take(), &|other| other < order);
-        self.0 = join(before, split(rest, &|other| other == order).1);
+    pub fn remove(&mut self, turn: &Turn) {
+        let (before, rest) = split(self.0.take(), &|other| other < turn);
+        self.0 = join(before, split(rest, &|other| other == turn).1);
     }
 
     /// The first result of `accept` among the entries whose cost `fits`. What fits must go on fitting when made smaller.
     pub fn find<'a, T>(
         &'a self,
         fits: &impl Fn(&Amounts) -> bool,
-        accept: &mut impl FnMut(&'a Order) -> Option<T>,
+        accept: &mut impl FnMut(&'a Turn) -> Option<T>,
     ) -> Option<T> {
         find(&self.0, fits, accept)
     }
@@ -46,11 +46,11 @@ impl Heads {
 fn find<'a, T>(
     tree: &'a Tree,
     fits: &impl Fn(&Amounts) -> bool,
-    accept: &mut impl FnMut(&'a Order) -> Option<T>,
+    accept: &mut impl FnMut(&'a Turn) -> Option<T>,
 ) -> Option<T> {
     let node = tree.as_ref().filter(|node| fits(&node.floor))?;
     find(&node.left, fits, accept)
-        .or_else(|| if fits(&node.cost) { accept(&node.order) } else { None })
+        .or_else(|| if fits(&node.cost) { accept(&node.turn) } else { None })
         .or_else(|| find(&node.right, fits, accept))
 }
 
@@ -67,10 +67,10 @@ fn refloored(mut node: Box<Node>) -> Tree {
     Some(node)
 }
 
-fn split(tree: Tree, goes_left: &impl Fn(&Order) -> bool) -> (Tree, Tree) {
+fn split(tree: Tree, goes_left: &impl Fn(&Turn) -> bool) -> (Tree, Tree) {
     let Some(mut node) = tree else { return (None, None) };
     let other;
-    if goes_left(&node.order) {
+    if goes_left(&node.turn) {
         (node.right, other) = split(node.right.take(), goes_left);
         (refloored(node), other)
     } else {

@@ -4,21 +4,74 @@
 //! looks only at the first of each.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap},
     sync::Arc,
 };
 
 use super::heads::Heads;
 use crate::{
-    resources::amounts::Amounts,
-    scheduler::{order::Order, unit::Unit},
+    api::{Name, fingerprint},
+    resources::{amounts::Amounts, limits::Limits},
+    scheduler::{
+        order::{Order, Turn},
+        unit::Unit,
+    },
 };
 
 #[derive(Debug, Default)]
 pub struct Line {
     units: BTreeMap<Order, Arc<Unit>>,
-    classes: HashMap<(Arc<Amounts>, u64), BTreeSet<Order>>,
-    heads: Heads,
+    /// By user. Without `shareBy` there is one, with no name.
+    shares: HashMap<Option<Name>, Share>,
+    /// The first unit of each class, by its turn.
+    class_heads: Heads,
+    /// The first unit of each kind, by its place. A kind is the units of a class that will run equally long.
+    kind_heads: Heads,
+    /// What shares are measured against.
+    whole: Limits,
+}
+
+#[derive(Debug, Default)]
+struct Share {
+    held: f64,
+    /// Kept only for a share that has a name.
+    orders: BTreeSet<Order>,
+    classes: Groups,
+    kinds: Groups,
+}
+
+/// Units that are alike, by their cost and a digest of the rest.
+#[derive(Debug, Default)]
+struct Groups(HashMap<(Arc<Amounts>, u64), BTreeSet<Order>>);
+
+impl Groups {
+    fn insert(&mut self, unit: &Unit, digest: u64, heads: &mut Heads, held: f64) {
+        let group = self.0.entry((unit.cost.clone(), digest)).or_default();
+        if group.first().is_none_or(|head| unit.order < *head) {
+            group.first().inspect(|head| heads.remove(&Turn::new(head, held)));
+            heads.insert(Turn::new(&unit.order, held), unit.cost.clone());
+        }
+        group.insert(unit.order.clone());
+    }
+
+    fn remove(&mut self, unit: &Unit, digest: u64, heads: &mut Heads, held: f64) {
+        let key = (unit.cost.clone(), digest);
+        let Some(group) = self.0.get_mut(&key) else { return };
+        let led = group.first() == Some(&unit.order);
+        group.remove(&unit.order);
+        if led {
+            heads.remove(&Turn::new(&unit.order, held));
+            match group.first() {
+                Some(next) => heads.insert(Turn::new(next, held), key.0),
+                None => drop(self.0.remove(&key)),
+            }
+        }
+    }
+}
+
+fn kind_of(unit: &Unit) -> u64 {
+    fingerprint((unit.class, &unit.length))
 }
 
 impl Line {
@@ -34,73 +87,114 @@ impl Line {
         self.units.get(order)
     }
 
+    pub(super) fn users(&self) -> impl Iterator<Item = &Name> {
+        self.shares.keys().flatten()
+    }
+
+    pub fn turn_of(&self, unit: &Unit) -> Turn {
+        Turn::new(&unit.order, self.shares.get(&unit.share).map_or(0.0, |share| share.held))
+    }
+
+    /// In the order in which they would go if nothing ended: each user holds more with each of its units.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Unit>> {
-        self.units.values()
+        let named = self.shares.values().filter(|share| !share.orders.is_empty());
+        let mut users: Vec<_> = named.map(|share| (share.orders.iter(), share.held)).collect();
+        let mut next = BinaryHeap::new();
+        for (user, (orders, held)) in users.iter_mut().enumerate() {
+            next.extend(orders.next().map(|order| Reverse((Turn::new(order, *held), user))));
+        }
+        let unshared = self.units.values().take(if users.is_empty() { usize::MAX } else { 0 });
+        unshared.chain(std::iter::from_fn(move || {
+            let Reverse((turn, user)) = next.pop()?;
+            let (unit, (orders, held)) = (self.units.get(&turn.order)?, &mut users[user]);
+            *held += self.whole.dominant_share(&unit.cost);
+            next.extend(orders.next().map(|order| Reverse((Turn::new(order, *held), user))));
+            Some(unit)
+        }))
     }
 
     pub(super) fn insert(&mut self, unit: Arc<Unit>) {
-        let class = self.classes.entry((unit.cost.clone(), unit.class)).or_default();
-        if class.first().is_none_or(|head| unit.order < *head) {
-            class.first().inspect(|head| self.heads.remove(head));
-            self.heads.insert(unit.order.clone(), unit.cost.clone());
-        }
-        class.insert(unit.order.clone());
+        let share = self.shares.entry(unit.share.clone()).or_default();
+        share.classes.insert(&unit, unit.class, &mut self.class_heads, share.held);
+        share.kinds.insert(&unit, kind_of(&unit), &mut self.kind_heads, 0.0);
+        share.orders.extend(unit.share.as_ref().map(|_| unit.order.clone()));
         self.units.insert(unit.order.clone(), unit);
     }
 
     pub(super) fn remove(&mut self, order: &Order) {
         let Some(unit) = self.units.remove(order) else { return };
-        let key = (unit.cost.clone(), unit.class);
-        let Some(class) = self.classes.get_mut(&key) else { return };
-        let led = class.first() == Some(order);
-        class.remove(order);
-        if led {
-            self.heads.remove(order);
-            match class.first() {
-                Some(next) => self.heads.insert(next.clone(), key.0),
-                None => drop(self.classes.remove(&key)),
-            }
+        let Some(share) = self.shares.get_mut(&unit.share) else { return };
+        share.classes.remove(&unit, unit.class, &mut self.class_heads, share.held);
+        share.kinds.remove(&unit, kind_of(&unit), &mut self.kind_heads, 0.0);
+        share.orders.remove(order);
+        if share.classes.0.is_empty() {
+            self.shares.remove(&unit.share);
         }
     }
 
-    /// The first result of `accept` among the first units of the classes whose cost `fits`, in order.
+    /// Moves a user's units to the turn that is due to one who holds this much. Says how many classes that was.
+    pub(super) fn set_held(&mut self, user: Name, held: &Amounts, whole: Limits) -> usize {
+        let held = whole.dominant_share(held);
+        self.whole = whole;
+        let Some(share) = self.shares.get_mut(&Some(user)).filter(|share| share.held != held) else { return 0 };
+        for ((cost, _), first) in share.classes.0.iter().filter_map(|(key, class)| Some((key, class.first()?))) {
+            self.class_heads.remove(&Turn::new(first, share.held));
+            self.class_heads.insert(Turn::new(first, held), cost.clone());
+        }
+        share.held = held;
+        share.classes.0.len()
+    }
+
+    /// The first result of `accept` among the first units of the classes whose cost `fits`, in turn.
     pub fn find<'a, T>(
         &'a self,
         fits: impl Fn(&Amounts) -> bool,
         mut accept: impl FnMut(&'a Arc<Unit>) -> Option<T>,
     ) -> Option<T> {
-        self.heads.find(&fits, &mut |order| accept(self.units.get(order)?))
+        self.class_heads.find(&fits, &mut |turn| accept(self.units.get(&turn.order)?))
     }
 
-    /// The first `most` units, in order, of the classes whose cost `fits` and whose first unit is `wanted`.
+    /// The first unit of each of the first `most` kinds whose cost `fits`.
+    pub fn kinds(&self, most: usize, fits: impl Fn(&Amounts) -> bool) -> Vec<&Arc<Unit>> {
+        let mut units = Vec::new();
+        self.kind_heads.find(&fits, &mut |turn| {
+            units.extend(self.units.get(&turn.order));
+            (units.len() == most).then_some(())
+        });
+        units
+    }
+
+    /// The first `most` units, in turn, of the classes whose cost `fits` and whose first unit is `wanted`.
     pub fn first_of(
         &self,
         most: usize,
         fits: impl Fn(&Amounts) -> bool,
         mut wanted: impl FnMut(&Unit) -> bool,
     ) -> Vec<&Arc<Unit>> {
-        let (mut orders, mut classes) = (Vec::new(), 0);
+        let (mut turns, mut classes) = (Vec::new(), 0);
         self.find(fits, |first| {
             if wanted(first) {
-                orders.extend(self.classes.get(&(first.cost.clone(), first.class))?.iter().take(most));
+                let share = self.shares.get(&first.share)?;
+                let class = share.classes.0.get(&(first.cost.clone(), first.class))?;
+                turns.extend(class.iter().take(most).map(|order| Turn::new(order, share.held)));
                 classes += 1;
             }
             (classes == most).then_some(())
         });
-        orders.sort_unstable();
-        orders.into_iter().take(most).filter_map(|order| self.units.get(order)).collect()
+        turns.sort_unstable();
+        turns.into_iter().take(most).filter_map(|turn| self.units.get(&turn.order)).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{cell::Cell, cmp::Reverse};
+    use std::cell::Cell;
 
     use super::*;
     use crate::{
         api::{meta::Id, time::Moment},
         resources::{amounts::Key, quantity::Quantity},
-        scheduler::unit::Precedence,
+        scheduler::{timing::Length, unit::Precedence},
     };
 
     fn amounts(cpu: u64, memory: u64) -> Amounts {
@@ -119,6 +213,8 @@ mod tests {
             surges: false,
             failed_domains: Vec::new(),
             class: 0,
+            length: Length::Endless,
+            share: None,
         })
     }
 

@@ -4,6 +4,7 @@ mod gangs;
 mod heads;
 pub mod line;
 pub mod obstacles;
+pub mod shares;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,21 +13,23 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use self::{gangs::Gangs, line::Line, obstacles::Obstacles};
+use self::{gangs::Gangs, line::Line, obstacles::Obstacles, shares::Shares};
 use super::{
     order::Order,
-    scope::{Scope, rules_of},
+    scope::{Scope, rules_of, usage_of},
     steps::{self, Steps},
     unit::{Precedence, Terms, Unit},
     worklist::Worklist,
 };
 use crate::{
     api::{meta::Id, time::Moment},
+    checks::capacity::PoolRoom,
     index::{
         Index,
         gangs::GangKey,
         pods::{Entry, PodKey, Role},
     },
+    resources::amounts::Amounts,
 };
 
 /// The units of one queue.
@@ -64,6 +67,7 @@ pub struct Backlog {
     /// The pods that are units by themselves.
     singles: FxHashMap<PodKey, Arc<Unit>>,
     gangs: Gangs,
+    shares: Shares,
     pub(super) obstacles: Obstacles,
     stale_pods: BTreeSet<PodKey>,
     stale_gangs: BTreeSet<GangKey>,
@@ -102,10 +106,18 @@ impl Backlog {
     }
 
     pub(super) fn pod_changed(&mut self, index: &Index, pod: PodKey) {
+        self.shares.pod_changed(index, pod);
         let waits = index.pod(pod).is_some_and(|entry| entry.standing.role == Role::Waiting);
         if waits || self.singles.contains_key(&pod) || self.gangs.has_member(pod) || self.obstacles.knows(pod) {
             self.stale_pods.insert(pod);
         }
+    }
+
+    /// The queue's `shareBy` may have changed, or what shares are measured against.
+    pub(super) fn count_shares(&mut self, index: &Index, queue: &Id) {
+        usage_of(index, queue).running.iter().for_each(|pod| self.shares.pod_changed(index, *pod));
+        let waiting = self.queues.get(queue).into_iter().flat_map(|lines| lines.line.users());
+        self.shares.changed.extend(waiting.map(|user| (queue.clone(), user.clone())));
     }
 
     pub(super) fn gang_changed(&mut self, gang: &GangKey) {
@@ -128,7 +140,7 @@ impl Backlog {
     }
 
     pub(super) fn is_stale(&self) -> bool {
-        !self.stale_pods.is_empty() || !self.stale_gangs.is_empty()
+        !self.stale_pods.is_empty() || !self.stale_gangs.is_empty() || !self.shares.changed.is_empty()
     }
 
     pub(super) fn next_deadline(&self) -> Option<Moment> {
@@ -145,6 +157,15 @@ impl Backlog {
                 self.update_pod(index, pod);
             } else if let Some(gang) = self.stale_gangs.pop_first() {
                 self.update_gang(index, &gang, steps);
+            } else if let Some(sharer) = self.shares.changed.pop_first() {
+                let Some(lines) = self.queues.get_mut(&sharer.0) else { continue };
+                let queue = rules_of(index, &sharer.0);
+                let pool = queue.spec.pool.as_ref().and_then(|pool| PoolRoom::of(index, pool));
+                let whole = queue.quota.clone().and(&pool.map(|pool| pool.whole()).unwrap_or_default());
+                let nothing = Amounts::default();
+                let held = self.shares.held(&sharer).unwrap_or(&nothing);
+                steps.spend(lines.line.set_held(sharer.1, held, whole) * steps::PER_POD);
+                self.changed.push(sharer.0);
             } else {
                 return;
             }
@@ -214,6 +235,7 @@ impl Backlog {
                 Lines { ahead: Line::default(), line: Line::default(), scope }
             });
             self.changed.push(unit.queue.clone());
+            self.shares.changed.extend(unit.share.clone().map(|user| (unit.queue.clone(), user)));
             lines.of(&unit).remove(&unit.order);
             lines.of(&unit).insert(unit);
         }

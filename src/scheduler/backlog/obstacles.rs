@@ -14,6 +14,8 @@ use crate::{
         records::Wanted,
         timers::Timers,
     },
+    resources::quantity::Quantity,
+    scheduler::accounts::budget::Allowance,
 };
 
 /// How long a resumed Job has to bring its pods back. For so long they inherit its place, and its guarantee is kept.
@@ -33,6 +35,7 @@ pub enum Obstacle {
     /// No webhook has seen it, and one would have refused it.
     Inadmissible(String),
     Backoff(Moment),
+    BudgetSpent(Allowance),
     /// It is about to be deleted or failed.
     Leaving,
 }
@@ -44,6 +47,7 @@ pub struct Obstacles {
     /// The terms of gangs that have no Job to carry the mark.
     backoffs: BTreeMap<GangKey, Requeue>,
     ends: Timers<PodKey>,
+    spent: BTreeMap<Id, Vec<Allowance>>,
 }
 
 impl Obstacles {
@@ -54,6 +58,25 @@ impl Obstacles {
     pub(in crate::scheduler) fn back_off(&mut self, gang: GangKey, terms: Requeue) {
         self.backoffs.retain(|_, old| old.at + BACKOFF_MEMORY > terms.at);
         self.backoffs.insert(gang, terms);
+    }
+
+    /// Notes which parts of a queue's budget are spent, and says whether that is news.
+    pub(in crate::scheduler) fn set_spent(&mut self, queue: &Id, spent: Vec<Allowance>) -> bool {
+        let before = self.spent.remove(queue).unwrap_or_default();
+        let is_news = before != spent;
+        self.spent.extend((!spent.is_empty()).then(|| (queue.clone(), spent)));
+        is_news
+    }
+
+    /// Work that has started goes on, since it would otherwise hold its room and never end.
+    fn spent_budget(&self, index: &Index, entry: &Entry) -> Option<&Allowance> {
+        let (spent, cost) = (self.spent.get(&entry.standing.queue)?, index.cost(&[entry]));
+        let goes_on = entry.replaces
+            || index.gang_of(entry).is_some_and(|gang| gang.started_with.is_some() && !gang.running.is_empty())
+            || entry.pod.workload().is_some_and(|workload| index.launcher_of(&workload).is_some())
+            || (entry.pod.profile.is_service
+                && index.workload_of(entry).is_some_and(|it| it.has_predecessor_of(entry)));
+        spent.iter().find(|allowance| !goes_on && cost.get(&allowance.key) > Quantity::ZERO)
     }
 
     /// Until when the pod is expected to be deleted or failed.
@@ -103,6 +126,8 @@ impl Obstacles {
             Some(Obstacle::Claim(wanted.clone()))
         } else if let Some(name) = details.volume_claims.iter().find(lacks_volume) {
             Some(Obstacle::Volume(name.clone()))
+        } else if let Some(allowance) = self.spent_budget(index, entry) {
+            Some(Obstacle::BudgetSpent(allowance.clone()))
         } else {
             let backoff = self.take_back_of(index, entry).map(|terms| terms.not_before);
             held.cloned().or(backoff.filter(|until| *until > index.now()).map(Obstacle::Backoff))

@@ -121,6 +121,7 @@ impl Wait {
             Self::Obstacle(Obstacle::Refused(_)) => RELEASE_REFUSED,
             Self::Obstacle(Obstacle::Failing(_)) => RELEASE_FAILING,
             Self::Obstacle(Obstacle::Inadmissible(_)) => "Inadmissible",
+            Self::Obstacle(Obstacle::BudgetSpent(_)) => "BudgetSpent",
             Self::Obstacle(Obstacle::Backoff(_) | Obstacle::Leaving) => "Backoff",
             Self::GroupMissing(_) => "GroupMissing",
             Self::GangIncomplete { .. } | Self::BehindGang(_) => "GangIncomplete",
@@ -304,6 +305,9 @@ fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result
         }
         Obstacle::Backoff(until) => {
             write!(f, "it was not placed within startTimeout, and backs off until {}", Moment::whole_seconds(*until))
+        }
+        Obstacle::BudgetSpent(allowance) => {
+            write!(f, "{allowance} is spent; it waits until that is renewed at {}, or is raised", allowance.renews)
         }
         Obstacle::Leaving => f.write_str("it is being taken back"),
     }

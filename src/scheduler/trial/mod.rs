@@ -21,6 +21,7 @@ use super::{
     scope::{Scope, rules_of, usage_of},
     steps::Steps,
     throttle::Throttle,
+    timing::backfill::Loan,
     unit::Unit,
 };
 use crate::{
@@ -55,10 +56,12 @@ struct Delta {
 /// One change, as it is needed to take it back.
 enum Step {
     Reserved(Arc<Reservation>),
+    /// A reservation does not hold against the unit in question.
+    Borrowed(Arc<Reservation>),
     Stopped(PodKey),
     Kept(PodKey),
-    /// Room that a queue was given, and gives up.
-    Yielded(Id, Amounts),
+    /// A unit gives up the room that it was given.
+    Finished(Reservation),
     /// Room that a queue holds no more for lost pods.
     Unheld(Id, Amounts),
     Reopened(NodeKey),
@@ -126,6 +129,17 @@ impl<'a> Trial<'a> {
         self.place(unit, horizon).ok_or(Misfit::Nodes)
     }
 
+    /// Time alone may change an answer of this trial then.
+    pub fn look_again_at(&mut self, at: Moment) {
+        if at > self.index.now() {
+            self.next_lapse = Some(self.next_lapse.map_or(at, |known| known.min(at)));
+        }
+    }
+
+    pub fn next_lapse(&self) -> Option<Moment> {
+        self.next_lapse
+    }
+
     pub fn has_looked_at_nodes(&self) -> bool {
         self.looked_at_nodes
     }
@@ -139,13 +153,30 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// A unit that was started in this trial, on no nodes, ends.
-    pub fn finish(&mut self, unit: &Unit) {
-        self.record(Step::Yielded(unit.queue.clone(), (*unit.cost).clone()));
+    /// A unit that was started in this trial ends.
+    pub fn finish(&mut self, unit: &Unit, placement: &Placement) {
+        self.record(Step::Finished(Reservation::whole(unit, placement)));
     }
 
     pub fn reserve(&mut self, reservation: Arc<Reservation>) {
         self.record(Step::Reserved(reservation));
+    }
+
+    fn reservations(&self) -> impl Iterator<Item = &Arc<Reservation>> {
+        self.log.iter().filter_map(|step| if let Step::Reserved(reservation) = step { Some(reservation) } else { None })
+    }
+
+    /// Those of its reservations that have a start time.
+    pub fn loans(&self) -> impl Iterator<Item = &Loan> {
+        self.reservations().filter_map(|reservation| reservation.loan.as_ref())
+    }
+
+    /// Frees the room of the reservations whose loans are `wanted`, and says whether there were any.
+    pub fn borrow(&mut self, wanted: impl Fn(&Loan) -> bool) -> bool {
+        let lent: Vec<_> = self.reservations().filter(|it| it.loan.as_ref().is_some_and(&wanted)).cloned().collect();
+        let is_any = !lent.is_empty();
+        lent.into_iter().for_each(|reservation| self.record(Step::Borrowed(reservation)));
+        is_any
     }
 
     /// A charged pod is gone.
@@ -203,21 +234,15 @@ impl<'a> Trial<'a> {
     /// Makes a change, or takes it back.
     fn count(&mut self, step: &Step, sign: Sign) {
         match step {
-            Step::Reserved(reservation) => {
-                if let Some((queue, quota)) = &reservation.quota {
-                    self.queues.entry(queue.clone()).or_default().taken.count(quota, sign);
-                }
-                self.capacity.taken.count(&reservation.pool, sign);
-                for (node, requests) in &reservation.nodes {
-                    self.count_on_node(*node, |delta| delta.taken.count(requests, sign));
-                }
+            Step::Reserved(reservation) => self.count_reservation(reservation, |delta| &mut delta.taken, sign),
+            Step::Borrowed(reservation) => {
+                self.count_reservation(reservation, |delta| &mut delta.taken, sign.opposite())
             }
             Step::Stopped(pod) => self.count_stop(*pod, sign),
-            Step::Kept(pod) => self.count_stop(*pod, if sign == Sign::Plus { Sign::Minus } else { Sign::Plus }),
-            Step::Yielded(queue, amounts) => {
-                self.queues.entry(queue.clone()).or_default().freed.count(amounts, sign);
-                self.capacity.freed.count(amounts, sign);
-                self.freed_on_open_nodes.count(amounts, sign);
+            Step::Kept(pod) => self.count_stop(*pod, sign.opposite()),
+            Step::Finished(room) => {
+                self.count_reservation(room, |delta| &mut delta.freed, sign);
+                self.freed_on_open_nodes.count(&room.pool, sign);
             }
             Step::Unheld(queue, amounts) => {
                 self.queues.entry(queue.clone()).or_default().unheld.count(amounts, sign);
@@ -234,6 +259,16 @@ impl<'a> Trial<'a> {
                     Sign::Minus => self.reopened.remove(key),
                 };
             }
+        }
+    }
+
+    fn count_reservation(&mut self, reservation: &Reservation, side: fn(&mut Delta) -> &mut Amounts, sign: Sign) {
+        if let Some((queue, quota)) = &reservation.quota {
+            side(self.queues.entry(queue.clone()).or_default()).count(quota, sign);
+        }
+        side(&mut self.capacity).count(&reservation.pool, sign);
+        for (node, requests) in &reservation.nodes {
+            self.count_on_node(*node, |delta| side(delta).count(requests, sign));
         }
     }
 

@@ -8,13 +8,14 @@ use crate::{
         Index,
         fleet::{NodeEntry, NodeKey},
         node_group::NodeGroup,
-        pods::Role,
+        pods::{PodKey, Role},
         records::Node,
     },
     resources::{amounts::Amounts, quantity::Quantity},
     scheduler::{
         scope::Scope,
         shape::{Shape, has_room},
+        unit::Unit,
     },
 };
 
@@ -140,6 +141,13 @@ impl<'a> Trial<'a> {
             loaded.load = Cow::Owned(loaded.load.into_owned().plus(&delta.taken).minus(&delta.freed));
         }
         Some(loaded)
+    }
+
+    /// Whether the node of a pod that was stopped now has room for one of the unit's pods.
+    pub fn has_made_room(&self, pod: PodKey, unit: &Unit) -> bool {
+        let node = self.index.pod(pod).and_then(|entry| self.index.node_of(entry));
+        let loaded = node.and_then(|node| self.loaded(node, Horizon::Now));
+        loaded.is_some_and(|it| unit.shapes.iter().any(|shape| it.holds(&shape.requests) && self.suits(it.key, shape)))
     }
 
     /// By how much the node falls short of what has been started and reserved on it in this trial.

@@ -79,15 +79,6 @@ impl Trial<'_> {
         Heeds::RecentOrOwn
     }
 
-    fn look_again_at(&mut self, at: Moment) {
-        self.next_lapse = Some(self.next_lapse.map_or(at, |known| known.min(at)));
-    }
-
-    /// When time alone may let a unit go that pressure has held in this trial.
-    pub fn next_lapse(&self) -> Option<Moment> {
-        self.next_lapse
-    }
-
     /// Whether pressure lets such a unit onto the node.
     pub fn admits(&self, node: NodeKey, heeds: Heeds, horizon: Horizon) -> bool {
         let Some(pressure) = self.pressure.filter(|pressure| pressure.blocks(node, horizon)) else { return true };

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::usage;
 use crate::{
     api::{
         Name, count,
@@ -76,6 +77,7 @@ pub(super) fn queue(
 ) -> Option<QueueStatus> {
     let (queue, usage) = (index.catalog().queues.get(id)?, index.usage(id)?);
     let (used, enablement) = (&usage.totals.used, index.catalog().enablement(&id.namespace));
+    let forecasts = usage::forecasts(index, scheduler, id);
     let head = scheduler.head_of(index, id).map(|entry| {
         let wait = scheduler.wait(index, entry);
         Head {
@@ -83,6 +85,7 @@ pub(super) fn queue(
             since: entry.pod.arrival.whole_seconds(),
             reason: wait.reason().into(),
             message: text(wait),
+            expected_start: forecasts.first().filter(|first| first.pod == *entry.pod.id.name).and_then(|it| it.start),
         }
     });
     let pool = usage.pool.as_ref().and_then(|pool| PoolRoom::of(index, pool));
@@ -103,6 +106,10 @@ pub(super) fn queue(
         share: pool.map(|pool| percent(used, &pool.whole())),
         pool_free: pool.filter(|_| head.is_some()).map(|pool| in_use(&pool.free(), &pool).0),
         head,
+        forecasts,
+        budget: queue.status.budget.clone(),
+        history: queue.status.history.clone(),
+        run_times: scheduler.run_times(index, id),
         recent: recent.or_else(|| queue.status.recent.clone()),
         would_have_waited: (enablement == Enablement::Audit).then_some(would_have_waited),
         warnings,

@@ -3,6 +3,7 @@
 mod history;
 mod kinds;
 mod recent;
+mod usage;
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -16,9 +17,9 @@ use serde_json::{Value, json};
 use self::{history::History, recent::Releases};
 use super::{action::Write, notes::Narrator, throttle::Throttle};
 use crate::{
-    api::{Name, kind::Kind, meta::Id, patch::Patch, time::Moment, verb::Verb},
-    index::{Index, catalog::global, event::Change},
-    scheduler::Scheduler,
+    api::{Name, kind::Kind, meta::Id, time::Moment, verb::Verb},
+    index::{Index, catalog::global, event::Change, timers::Timers},
+    scheduler::{Scheduler, accounts::budget::Balance},
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -35,6 +36,8 @@ pub struct Reporter {
     /// Whose turn it was last, so that busy queues early in the alphabet do not starve the rest.
     last: Option<Report>,
     throttle: Throttle<Report>,
+    /// When each queue's hours must be written, although nothing else has changed.
+    heartbeats: Timers<Id>,
     /// Counters live in the status itself, so that they outlast a leader. These are not in it yet.
     uncounted: HashMap<Report, [u64; 2]>,
     /// The counters last sent, in case a write is lost.
@@ -50,11 +53,27 @@ impl Default for Reporter {
             stale_kinds: Kind::all().filter(|kind| kind.is_ours()).collect(),
             last: None,
             throttle: Throttle::default(),
+            heartbeats: Timers::default(),
             uncounted: HashMap::new(),
             sent: HashMap::new(),
             releases: HashMap::new(),
             history: History::default(),
         }
+    }
+}
+
+fn differs<T: PartialEq + Serialize>(new: T, stored: &T) -> Option<Value> {
+    (new != *stored).then(|| {
+        let mut patch = json!(new);
+        remove_the_rest(&mut patch, &json!(stored));
+        patch
+    })
+}
+
+/// Makes a merge patch take away what `stored` has and it lacks. A field that we do not know is in neither, and so stays.
+fn remove_the_rest(patch: &mut Value, stored: &Value) {
+    if let (Value::Object(patch), Value::Object(stored)) = (patch, stored) {
+        stored.iter().for_each(|(key, old)| remove_the_rest(patch.entry(key).or_insert(Value::Null), old));
     }
 }
 
@@ -116,6 +135,7 @@ impl Reporter {
         while let Some(kind) = self.stale_kinds.pop_first() {
             self.stale.extend(index.catalog().ids(kind).into_iter().map(|id| (kind, id)));
         }
+        self.stale.extend(std::iter::from_fn(|| Some((Kind::Queue, self.heartbeats.pop_due(now)?))));
         let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
         let round = self.stale.range((after, Bound::Unbounded)).chain(&self.stale).take(self.stale.len());
         let due: Vec<_> =
@@ -137,26 +157,35 @@ impl Reporter {
                     narrator.retell_head(queue);
                 }
             }
+            if *kind == Kind::Queue {
+                // Their expected starts may have moved.
+                narrator.retell_head(id);
+            }
             // It stays stale, and is looked at once more in case this write is lost.
-            let mut patch = Patch::default();
-            patch.add("/status", status);
-            writes.push(Write::new("status", Verb::JsonPatch, format!("{}/status", kind.path(None, id)), patch));
+            let path = format!("{}/status", kind.path(None, id));
+            writes.push(Write::new("status", Verb::MergePatch, path, json!({"status": status})));
         }
         Some(writes)
     }
 
-    /// `None` if the stored one is right, or the object is gone.
+    /// As a merge patch. `None` if the stored one is right, or the object is gone.
     fn new_status(&mut self, index: &Index, scheduler: &mut Scheduler, report: &Report) -> Option<Value> {
-        fn differs<T: PartialEq + Serialize>(new: T, stored: &T) -> Option<Value> {
-            (new != *stored).then(|| json!(new))
-        }
         let ((kind, id), catalog) = (report, index.catalog());
         match kind {
             Kind::Queue => {
                 let queue = catalog.queues.get(id);
                 let [waited, _] = self.total(report, queue.map(|it| [it.status.would_have_waited.unwrap_or(0), 0]))?;
                 let recent = self.releases.get(id).and_then(Releases::summary);
-                differs(kinds::queue(index, scheduler, id, recent, waited)?, &queue?.status)
+                let (stored, statement) = (&queue?.status, scheduler.statement(index, id)?);
+                let mut new = kinds::queue(index, scheduler, id, recent, waited)?;
+                new.warnings.extend(statement.balances.iter().filter_map(Balance::warning));
+                let due_at = usage::due_at(index, &statement, stored);
+                self.heartbeats.set(id, due_at.filter(|at| *at > index.now()));
+                // Every write has the hours, so that they and `used` are of one moment.
+                if new != *stored || due_at.is_some_and(|at| at <= index.now()) {
+                    usage::record(&mut new, statement);
+                }
+                differs(new, stored)
             }
             Kind::Pool => catalog.pools.get(id).and_then(|it| differs(kinds::pool(index, &id.name, it), &it.status)),
             Kind::PressurePolicy => {

@@ -93,8 +93,9 @@ fn holds(rule: &str, value: &Value) -> Option<bool> {
         "(self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) || size(self.values) == 0)" => {
             matches!(text(&value["operator"]), "Exists" | "DoesNotExist") == each(&value["values"]).next().is_none()
         }
-        // The webhook's own check covers it.
-        "oldSelf.hasValue() || size(self.metadata.name) <= 63" => true,
+        // The webhook's own checks cover these.
+        "oldSelf.hasValue() || size(self.metadata.name) <= 63"
+        | "!format.qualifiedName().validate(self).hasValue()" => true,
         _ => return None,
     })
 }
