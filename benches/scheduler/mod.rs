@@ -54,9 +54,9 @@ fn simulation(options: &Options, report: &mut Report) -> Result<()> {
         report.note(skipped);
         return Ok(());
     }
-    let times = Series::new(Unit::Seconds, repeat(options, || trace::simulate(path))?);
+    let times = Series::new(Unit::Seconds, repeat(options, || Ok(trace::simulate(path, &[])?.0))?);
     report.row(format!("Simulate the KTH trace, {} jobs", trace::JOBS), &times).target(Target::AtMost(5.0));
-    Ok(())
+    trace::waits(path, report)
 }
 
 fn repeat<T>(options: &Options, once: impl Fn() -> Result<T>) -> Result<Vec<T>> {

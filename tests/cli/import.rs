@@ -26,7 +26,7 @@ fn caps_priorities_and_states_carry_over_and_the_rest_is_listed() {
         "Pool/on-demand": {"capacity": {"cpu": 320}},
         "Queue/high-priority": {"pool": "on-demand", "priority": 10, "quota": {"cpu": 64}, "maxWait": "4h"},
         "Queue/legacy": {"pool": "on-demand", "priority": 1, "quota": {"cpu": 256}, "state": "Closed"},
-        "Queue/nightly": {"pool": "on-demand", "priority": 1, "quota": {"cpu": 320}},
+        "Queue/nightly": {"pool": "on-demand", "priority": 1, "quota": {"cpu": 320}, "shareBy": "share-identifier"},
         "Queue/render": {"pool": "gpu", "priority": 5, "quota": {"cpu": 96}, "state": "Paused"},
     });
     assert_eq!(specs(&objects), want);
@@ -35,6 +35,29 @@ fn caps_priorities_and_states_carry_over_and_the_rest_is_listed() {
     assert_says(&imported.err, &notes);
     assert_says(&imported.out, &notes);
     assert_eq!(import(&[QUEUES, ENVIRONMENTS, "-n", "batch", "-o", "json"], "").json()["items"], json!(objects));
+}
+
+#[test]
+fn a_scheduling_policy_gives_its_decay_and_says_what_to_do_about_weights() {
+    let shares =
+        json!([{"shareIdentifier": "ml*", "weightFactor": 0.25}, {"shareIdentifier": "even", "weightFactor": 1}]);
+    for (seconds, half_life) in [(json!(3600), "1h"), (json!(0), "10m"), (json!(null), "10m")] {
+        let fair = json!({"shareDecaySeconds": seconds, "computeReservation": 50, "shareDistribution": shares});
+        let arn = "arn:aws:batch:eu-west-1:111122223333:scheduling-policy/teams";
+        let policies = json!({"schedulingPolicies": [{"name": "teams", "arn": arn, "fairsharePolicy": fair}]});
+        let imported = import(&["-", QUEUES, ENVIRONMENTS], policies.to_string());
+        let specs = specs(&lab::documents(&imported.out));
+        assert_eq!(
+            [&specs["Pool/on-demand"]["usageHalfLife"], &specs["Pool/gpu"]["usageHalfLife"]],
+            [&json!(half_life), &Value::Null]
+        );
+        assert_says(
+            &imported.err,
+            &["share-identifier=", "of ml*, give it a Queue", "weight 4.0", "computeReservation"],
+        );
+        assert!(!imported.err.contains("even"));
+    }
+    assert_says(&import(&[QUEUES, ENVIRONMENTS], "").err, &["describe-scheduling-policies --arns"]);
 }
 
 #[test]

@@ -19,6 +19,7 @@ mod simulate;
 mod team;
 mod tenant;
 mod the_lab;
+mod time;
 mod upgrade;
 
 /// The lab's defaults, with the binary that cargo built.

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::model::{
     Sabotage, World,
-    facts::{Health, Node, Owner, Pool, Queue, Size, UNLIMITED, Work},
+    facts::{Backfill, Health, Node, Owner, Pool, Queue, Size, UNLIMITED, Work},
     seconds,
 };
 
@@ -91,6 +91,41 @@ fn the_rules_of_release_can_fail() {
         let pool = Pool { capacity: Size::ANY, live: true, ..Pool::default() };
         let gang = Work { gang: Some(2), in_one_rack: true, ..work(Owner::Job, 2, 1) };
         play(World::new(vec![Queue::default()], vec![pool], nodes.to_vec(), it), &[gang])
+    });
+}
+
+#[test]
+fn the_rules_of_time_can_fail() {
+    fn lasting(days: u32, each: u32) -> Work {
+        Work { days: Some(days), ..work(Owner::Nobody, 1, each) }
+    }
+    check("not lent", doctoring(|object| set(object, "/spec/backfill", json!("None"))), |it| {
+        lone_queue(it, &[lasting(2, 3), lasting(1, 4), lasting(1, 1)])
+    });
+    let shorter = doctoring(|object| {
+        if object["metadata"]["name"] == "w2-0" {
+            set(object, "/spec/activeDeadlineSeconds", json!(1000));
+        }
+    });
+    check("starvation", shorter, |it| lone_queue(it, &[lasting(2, 3), lasting(1, 4), lasting(3, 1)]));
+    check("over budget", doctoring(|object| set(object, "/spec/budget", Value::Null)), |it| {
+        let queue = Queue { pool: None, is_spent: true, ..Queue::default() };
+        play(World::new(vec![queue], Vec::new(), Vec::new(), it), &[work(Owner::Nobody, 1, 1)])
+    });
+    check("unfair", doctoring(|object| set(object, "/spec/shareBy", Value::Null)), |it| {
+        let queue = Queue {
+            pool: None,
+            quota: cpus(2),
+            shares: true,
+            overtake_for: seconds(900),
+            backfill: Backfill::None,
+            ..Queue::default()
+        };
+        let works = [work(Owner::Nobody, 3, 1), Work { user: 1, ..work(Owner::Nobody, 1, 1) }];
+        let mut world = play(World::new(vec![queue], Vec::new(), Vec::new(), it), &works);
+        world.finish(0, true);
+        world.settle(true);
+        world
     });
 }
 

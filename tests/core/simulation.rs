@@ -8,7 +8,7 @@ use crate::model::history;
 
 const CHOICES: usize = 320;
 /// What must happen in every kind of cluster.
-const EVERYWHERE: [&str; 15] = [
+const EVERYWHERE: [&str; 16] = [
     "lost request",
     "lost reply",
     "late request",
@@ -19,6 +19,7 @@ const EVERYWHERE: [&str; 15] = [
     "restart",
     "new term",
     "edit queue",
+    "edit budget",
     "expire",
     "start timeout",
     "launcher",

@@ -58,6 +58,6 @@ fn thousands_of_containers_with_resources_of_their_own_are_charged_exactly() {
     assert_eq!(["cpu", "example.com/r1", "example.com/r8000"].map(|key| cluster.used(key)), ["5", "1", "1"]);
     let status =
         cluster.core.reports(cluster.now).into_iter().find(|write| lab::text(&write["path"]).contains("queues"));
-    let used = status.unwrap()["body"][0]["value"]["used"].take();
+    let used = status.unwrap()["body"]["status"]["used"].take();
     assert_eq!((used.as_object().unwrap().len(), &used["cpu"]), (256, &json!("5")));
 }

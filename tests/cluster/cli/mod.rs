@@ -26,20 +26,20 @@ pub fn expect(command: &mut Command, code: i32, parts: &[&str]) -> String {
 }
 
 #[track_caller]
-fn report(command: &mut Command) -> Value {
+pub fn report(command: &mut Command) -> Value {
     let output = command.args(["-o", "json"]).output().unwrap();
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
 }
 
 /// The command line of an account that holds one ClusterRole in one namespace.
-struct User<'a> {
+pub struct User<'a> {
     lab: &'a Lab,
     namespace: &'a str,
     kubeconfig: String,
 }
 
 impl<'a> User<'a> {
-    fn new(lab: &'a Lab, namespace: &'a str, role: &str) -> Self {
+    pub fn new(lab: &'a Lab, namespace: &'a str, role: &str) -> Self {
         lab.api.create(&build::object("v1", "ServiceAccount", namespace, role)).ok();
         let grant = json!({"roleRef": {"kind": "ClusterRole", "name": role},
             "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": role}]});
@@ -52,7 +52,7 @@ impl<'a> User<'a> {
         user
     }
 
-    fn cli(&self, args: &[&str]) -> Command {
+    pub fn cli(&self, args: &[&str]) -> Command {
         self.lab.cli(&[&["--kubeconfig", &self.kubeconfig, "-n", self.namespace], args].concat())
     }
 }

@@ -19,7 +19,8 @@ pub fn a_tenant_learns_its_place(lab: &Lab) {
     let train = report(&mut tenant.cli(&["why", "job.batch/train"]));
     let found = json!([train["position"], train["reason"], train["needs"], train["ahead"], train["pods"]]);
     assert_eq!(found, json!([2, "Quota", {"cpu": "2"}, ["pod/first"], {"waiting": 2}]));
-    assert!(train["estimate"].is_null(), "the pod ahead has no deadline, and the queue no pace: {train}");
+    assert!(train["estimate"].is_null(), "the pod ahead has no deadline, and no like: {train}");
+    assert!(train["noEstimate"].to_string().contains("has no deadline"), "{train}");
     expect(&mut tenant.cli(&["why", "gang", "pair"]), 0, &["not in line yet", "1 of 2 members"]);
     expect(&mut tenant.cli(&["why", "job/later"]), 0, &["no pods", "suspended, and not by stallgate"]);
     expect(&mut tenant.cli(&["why", "pod/holder"]), 0, &["not waiting", "on node calm"]);

@@ -67,6 +67,13 @@ pub enum State {
     Deleted,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backfill {
+    None,
+    Deadlines,
+    Learned,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Queue {
     pub state: State,
@@ -81,6 +88,11 @@ pub struct Queue {
     pub overtake_for: Duration,
     pub start_timeout: Duration,
     pub max_wait: Option<Duration>,
+    pub backfill: Backfill,
+    /// It has a `shareBy`.
+    pub shares: bool,
+    /// It has a budget of no CPU-hours.
+    pub is_spent: bool,
 }
 
 impl Default for Queue {
@@ -96,6 +108,9 @@ impl Default for Queue {
             overtake_for: seconds(30),
             start_timeout: seconds(60),
             max_wait: None,
+            backfill: Backfill::Learned,
+            shares: false,
+            is_spent: false,
         }
     }
 }
@@ -124,6 +139,7 @@ pub struct Pool {
     pub reclaim_bare: bool,
     pub max_victim_grace: Option<Duration>,
     pub override_budgets_after: Option<Duration>,
+    pub half_life: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -180,6 +196,9 @@ pub struct Work {
     pub in_one_rack: bool,
     pub claims: Claims,
     pub is_launcher: bool,
+    /// Its pods' deadline.
+    pub days: Option<u32>,
+    pub user: u32,
     /// How often it has been rolled out.
     pub revision: u32,
     /// How long a pod takes to stop.

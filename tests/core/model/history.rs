@@ -5,7 +5,7 @@ use stallgate::simulator::Kind;
 use super::{
     Progress, Sabotage, World,
     dice::Dice,
-    facts::{Claims, Health, Node, Owner, Pod, Pool, Queue, Size, State, UNLIMITED, Work},
+    facts::{Backfill, Claims, Health, Node, Owner, Pod, Pool, Queue, Size, State, UNLIMITED, Work},
     network::Fate,
     seconds,
 };
@@ -46,6 +46,7 @@ fn cluster(dice: &mut Dice) -> World {
         reclaim_after: reclaims.then(|| seconds(dice.within(0..=20))),
         reclaim_bare: reclaims && dice.one_in(2),
         max_victim_grace: (reclaims && dice.one_in(2)).then(|| seconds(3)),
+        half_life: dice.one_in(3).then(|| seconds(60)),
         override_budgets_after: (reclaims && dice.one_in(2)).then(|| seconds(dice.within(0..=40))),
     };
     let pools: Vec<_> = (0..pool_count).map(|_| pool(dice)).collect();
@@ -73,6 +74,10 @@ fn cluster(dice: &mut Dice) -> World {
             overtake_for: seconds(dice.within(0..=3) * 10),
             start_timeout: seconds(dice.within(20..=60)),
             max_wait: dice.one_in(8).then(|| seconds(dice.within(30..=90))),
+            backfill: dice
+                .pick(&[Backfill::Learned, Backfill::Deadlines, Backfill::Deadlines, Backfill::None])
+                .unwrap(),
+            shares: dice.one_in(4),
             ..Queue::default()
         }
     });
@@ -107,6 +112,8 @@ fn work(dice: &mut Dice, queue: usize, is_live: bool) -> Work {
         other_gate: (15..=17).contains(&oddity),
         unplaceable: (18..=19).contains(&oddity),
         lacks_volume: oddity == 20,
+        days: Some(dice.within(0..=3)).filter(|days| *days > 0 && owner != Owner::Service),
+        user: dice.within(0..=1),
         ..Work::default()
     }
 }
@@ -148,6 +155,10 @@ impl World {
             20..=22 => self.let_time_pass(dice),
             23 if !self.truth.nodes.is_empty() => self.disturb_a_node(dice),
             23..=29 => self.disturb_a_pod(dice),
+            30 if self.truth.queues[queue].is_spent || dice.one_in(3) => {
+                self.note("edit budget", format!("q{queue}"));
+                self.edit_queue(queue, |queue| queue.is_spent = !queue.is_spent);
+            }
             30 => match dice.pick(&[State::Paused, State::Closed, State::Deleted, State::Open, State::Open]).unwrap() {
                 _ if self.truth.queues[queue].state != State::Open => {
                     self.edit_queue(queue, |queue| queue.state = State::Open)

@@ -57,6 +57,9 @@ pub fn queue(index: usize, queue: &Queue) -> Value {
         "overtakeFor": span(queue.overtake_for),
         "startTimeout": span(queue.start_timeout),
         "maxWait": queue.max_wait.map(span),
+        "backfill": format!("{:?}", queue.backfill),
+        "shareBy": queue.shares.then_some("user"),
+        "budget": queue.is_spent.then(|| json!({"per": "Month", "hours": {"cpu": 0}})),
     });
     object(OURS, "Queue", Some(namespace_of(index)), &queue_id(index).name, spec)
 }
@@ -70,6 +73,7 @@ pub fn pool(index: usize, pool: &Pool) -> Value {
         "reclaimBarePods": pool.reclaim_bare,
         "maxVictimGrace": pool.max_victim_grace.map(span),
         "overrideDisruptionBudgetsAfter": pool.override_budgets_after.map(span),
+        "usageHalfLife": pool.half_life.map(span),
     });
     object(OURS, "Pool", None, &name, spec)
 }
@@ -119,6 +123,10 @@ fn template(name: &str, work: &Work) -> Value {
         "terminationGracePeriodSeconds": work.grace.as_secs(),
         "containers": [{"name": "main", "resources": {"requests": amounts(work.size)}}],
     });
+    labels["user"] = format!("u{}", work.user).into();
+    if let Some(days) = work.days {
+        spec["activeDeadlineSeconds"] = (days * 24 * 3600).into();
+    }
     // The policies make a Job a gang, and give it its topology.
     if let Some(size) = work.gang.filter(|_| work.owner != Owner::Job) {
         labels[GANG] = name.into();

@@ -54,6 +54,8 @@ pub struct World {
     expected: BTreeMap<usize, Duration>,
     /// Each round of a gang for which a release has been decided.
     started: BTreeSet<(usize, u32)>,
+    /// The queues in which a pod has ended, and so may have taught the leader a run time.
+    queues_with_runs: BTreeSet<usize>,
     last_restart: Duration,
     clocks: oracle::Clocks,
     /// Whether other controllers lift their gates at once.
@@ -125,6 +127,7 @@ impl World {
             refused: BTreeMap::new(),
             expected: BTreeMap::new(),
             started: BTreeSet::new(),
+            queues_with_runs: BTreeSet::new(),
             last_restart: Duration::ZERO,
             clocks: oracle::Clocks::default(),
             is_calm: false,

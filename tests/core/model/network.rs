@@ -13,6 +13,7 @@ use super::{
 
 /// The API server abandons a release after this, as its query asks.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 /// The leader has only so many releases out at once. With fewer than that in flight, each decision shows at once.
 const MOST_IN_FLIGHT: usize = 8;
 /// The steps of a take-back.
@@ -21,7 +22,8 @@ const TAKE_BACK: [&str; 5] = ["suspend", "evict-dry-run", "mark", "evict", "dele
 #[derive(Clone, Copy)]
 pub struct Decision {
     generation: u64,
-    /// An attempt has been turned down, so the leader will read the pod.
+    at: Duration,
+    /// An attempt has been turned down, or all have failed for a minute, so the leader will read the pod.
     was_refused: bool,
     /// The highest caps that the leader has known since it decided. It cannot answer for a cut that it had not seen.
     /// The quota includes the surge, which another pod may be using by the time that this one lands.
@@ -134,7 +136,8 @@ impl World {
             self.judge(self.may_release(id));
             let Some(pod) = self.shown.pods.get(&id) else { return };
             let (quota, capacity) = (self.shown.queues[pod.queue].with_surge(), self.shown.pool_of(pod.queue).capacity);
-            self.sent.insert(id, Decision { generation: pod.generation, was_refused: false, quota, capacity });
+            self.sent
+                .insert(id, Decision { generation: pod.generation, at: self.now, was_refused: false, quota, capacity });
             self.expected.insert(id, self.now);
             released.push(id);
         }
@@ -166,7 +169,8 @@ impl World {
         }
         if let Some(decision) = self.sent.get_mut(&flight.pod).filter(|it| it.generation == flight.decision.generation)
         {
-            decision.was_refused |= is_awaited && answer.as_ref().is_err_and(Failure::is_refusal);
+            let has_given_up = self.now >= decision.at + GIVE_UP_AFTER;
+            decision.was_refused |= is_awaited && answer.as_ref().is_err_and(|it| it.is_refusal() || has_given_up);
         }
         if fate == Fate::Late {
             self.network.flights.push(Flight { is_abandoned: true, ..flight });

@@ -17,6 +17,9 @@ impl World {
             }
         }
         for queue in 0..self.truth.queues.len() {
+            if self.truth.queues[queue].is_spent {
+                self.edit_queue(queue, |queue| queue.is_spent = false);
+            }
             if !self.truth.queues[queue].releases() {
                 self.edit_queue(queue, |queue| queue.state = State::Open);
             }

@@ -228,6 +228,7 @@ impl World {
     }
 
     fn heard_of(&mut self, pod: &Pod, is_gone: bool) {
+        self.queues_with_runs.extend((!pod.is_live()).then_some(pod.queue));
         let progress = &mut self.works[pod.work];
         progress.heard = self.now;
         progress.seen_running = progress.seen_running.or(pod.is_running().then_some(self.now));

@@ -153,6 +153,19 @@ impl Pods {
         self.peak(|pod| if chosen(pod) && pod.holds_quota() { pod.cpu } else { 0 })
     }
 
+    /// The CPU-seconds for which a namespace's pods that have ended held quota.
+    pub fn released_cpu_seconds(&self, namespace: &str) -> f64 {
+        let (record, mut released, mut sum) = (lock(&self.0), HashMap::new(), 0.0);
+        for pod in record.events.iter().filter(|pod| pod.namespace == namespace) {
+            if pod.holds_quota() {
+                released.entry(&pod.uid).or_insert(pod.at);
+            } else if let Some(since) = released.remove(&pod.uid) {
+                sum += (pod.at - since).as_secs_f64() * pod.cpu as f64 / 1000.0;
+            }
+        }
+        sum
+    }
+
     /// The highest that the sum of `weight` over all existing pods ever was.
     pub fn peak(&self, weight: impl Fn(&PodEvent) -> u64) -> u64 {
         let (record, mut held) = (lock(&self.0), HashMap::new());

@@ -16,6 +16,7 @@ const REPLACEMENT_WAIT: Duration = Duration::from_secs(10);
 const DEFAULT_START_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// A pod, or a whole gang that has not started.
+#[derive(Clone)]
 pub struct Unit {
     pub pods: Vec<usize>,
     pub work: usize,
@@ -99,6 +100,9 @@ impl World {
         let may_be_failed = most.is_some_and(|most| self.now >= pods[0].arrival + most);
         if is_shy || may_be_failed || progress.taken_back || may_replace || may_exceed_share {
             return None;
+        }
+        if self.shown.queues[work.queue].is_spent {
+            return (!self.may_go_on(index)).then(Vec::new);
         }
         let launcher = match work.owner {
             Owner::Launcher(launcher) if !self.works[launcher].taken_back => {

@@ -53,7 +53,7 @@ impl World {
             if self.now >= unit.arrival + patience(unit) {
                 most = most.each(unit.size, u32::max);
             }
-            if self.is_surely_unblocked(queue, unit, backlogs) {
+            if self.is_surely_unblocked(queue, unit, backlogs) && !self.shown.queues[queue].shares {
                 break;
             }
         }
@@ -81,7 +81,10 @@ impl World {
     /// Whether the rules leave no cause at all for this unit to wait.
     pub(super) fn must_go(&self, backlogs: &[Backlog], queue: usize, position: usize) -> bool {
         let (spec, pool, backlog) = (&self.shown.queues[queue], self.shown.pool_of(queue), &backlogs[queue]);
-        let (ahead, unit) = (&backlog.units[..position], &backlog.units[position]);
+        // Where users take turns, any other unit may be ahead.
+        let others =
+            || backlog.units.iter().enumerate().filter(|(at, _)| *at < position || (spec.shares && *at > position));
+        let (ahead, unit) = (&others().map(|(_, unit)| unit.clone()).collect::<Vec<_>>()[..], &backlog.units[position]);
         if !spec.releases() || !(backlog.used + unit.size).within(spec.quota) {
             return false;
         }
@@ -122,6 +125,7 @@ impl World {
             for (position, unit) in backlog.units.iter().enumerate() {
                 require!(!self.must_go(&backlogs, queue, position), "idle: {:?} fits in q{queue} but waits", unit.pods);
             }
+            self.reserved_room_is_lent(queue, &backlogs)?;
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ mod idle;
 mod nodes;
 mod progress;
 mod releases;
+mod time;
 mod victims;
 
 pub use self::{

@@ -36,6 +36,7 @@ impl World {
         let quota = if may_replace { queue.with_surge() } else { queue.quota };
         require!(!in_queue.overshoots(quota, cost), "over quota: p{id} makes it {in_queue:?}");
         require!(!in_pool.overshoots(capacity, cost), "over capacity: p{id} makes it {in_pool:?}");
+        self.keeps_to_its_budget(pod)?;
         self.nodes_have_room_for(pod)?;
         self.launchers_keep_their_share(pod)?;
         self.is_its_turn(pod, &self.backlogs())
@@ -66,7 +67,12 @@ impl World {
         if pool.reclaim_after.is_some_and(is_due) || !shown.ids(may_time_out).is_empty() {
             return Ok(());
         }
-        if let Some(earlier) = (0..position).find(|earlier| self.must_go(backlogs, pod.queue, *earlier)) {
+        if queue.shares {
+            return self.is_its_users_turn(pod, unit, backlog);
+        }
+        // Lent room goes to the shortest first.
+        let earlier = (0..position).find(|earlier| self.must_go(backlogs, pod.queue, *earlier));
+        if let Some(earlier) = earlier.filter(|earlier| *earlier == 0 || !self.may_borrow(pod)) {
             return Err(format!("out of turn: p{id} went before {:?}, which fits", backlog.units[earlier].pods));
         }
         let has_reserved = self.now >= head.arrival + queue.overtake_for
@@ -86,7 +92,11 @@ impl World {
             };
             let is_crowded = crowds(&|other| other == pod.queue, queue.quota)
                 || crowds(&|other| shown.share_a_pool(pod.queue, other), pool.capacity);
-            require!(!is_crowded, "starvation: p{id} took room that was reserved for {:?}", head.pods);
+            require!(
+                !is_crowded || self.may_pass(pod, unit, backlogs),
+                "starvation: p{id} took room that was reserved for {:?}",
+                head.pods
+            );
         }
         Ok(())
     }
