@@ -1,4 +1,4 @@
-//! `import aws-batch`. The two files in `data/` are made up, in the shape that the AWS CLI prints.
+//! `import aws-batch`. The files in `data/` are made up, in the shape that the AWS CLI prints.
 
 use lab::assert_says;
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::{Run, as_saved, file, run};
 
 const QUEUES: &str = "tests/cli/data/job-queues.json";
+const DEFINITIONS: &str = "tests/cli/data/job-definitions.json";
 const ENVIRONMENTS: &str = "tests/cli/data/compute-environments.json";
 
 fn import(args: &[&str], input: impl AsRef<[u8]>) -> Run {
@@ -61,6 +62,79 @@ fn a_scheduling_policy_gives_its_decay_and_says_what_to_do_about_weights() {
 }
 
 #[test]
+fn a_job_definition_becomes_a_job_and_the_rest_is_listed() {
+    let imported = import(&[DEFINITIONS, "--queue", "nightly"], "");
+    let all = specs(&lab::documents(&imported.out));
+    assert_eq!(all.as_object().unwrap().len(), 5, "four Jobs, and the Service of the multi-node one");
+    let (job, pod) = (&all["Job/align-reads"], &all["Job/align-reads"]["template"]["spec"]);
+    let container = json!({
+        "name": "main",
+        "image": "example.com/align:2",
+        "args": ["align", "hg38", "Ref::sample", "$$(date)"],
+        "env": [{"name": "THREADS", "value": "2"}],
+        "resources": {"requests": {"cpu": "0.5", "memory": "64Mi"}, "limits": {"memory": "64Mi"}},
+        "securityContext": {"runAsUser": 1000, "runAsGroup": 100},
+        "volumeMounts": [{"name": "scratch-1", "mountPath": "/scratch"}, {"name": "shm-main", "mountPath": "/dev/shm"}],
+    });
+    assert_eq!(
+        json!([pod["containers"], pod["activeDeadlineSeconds"], job["backoffLimit"]]),
+        json!([[container], 3600, 2])
+    );
+    let rules = json!([
+        {"action": "Count", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+        {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [25, 250, 251, 252, 253, 254, 255]}},
+    ]);
+    assert_eq!(job["podFailurePolicy"]["rules"], rules);
+    assert_eq!(all["Job/job-3d-solver"]["template"]["metadata"]["annotations"]["stallgate.dev/gang-size"], "3");
+    let notes = [
+        "starts one run",
+        "parameter sample has no default",
+        "jobRoleArn is not translated; set serviceAccountName",
+        "OutOfMemoryError",
+        "create the Secret two-containers",
+        "retired: it has no active",
+    ];
+    assert_says(&imported.err, &notes);
+    assert!(!imported.err.contains("ulimits") && imported.out.contains("stallgate.dev/queue: nightly"));
+
+    let arrays = specs(&lab::documents(&import(&[DEFINITIONS, "--array-size", "100"], "").out));
+    let array = &arrays["Job/align-reads"];
+    let found = json!([
+        array["completions"],
+        array["backoffLimitPerIndex"],
+        array["backoffLimit"],
+        array["podFailurePolicy"]["rules"][1]["action"]
+    ]);
+    assert_eq!((found, &arrays["Job/job-3d-solver"]["completions"]), (json!([100, 2, null, "FailIndex"]), &json!(3)));
+}
+
+#[test]
+fn no_field_of_the_wrong_type_crashes_the_import_of_a_definition() {
+    fn pointers(value: &Value, at: String) -> Vec<String> {
+        let fields = value.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value));
+        let items = value.as_array().into_iter().flatten().enumerate().map(|(index, value)| (index.to_string(), value));
+        fields
+            .chain(items)
+            .flat_map(|(step, value)| pointers(value, format!("{at}/{step}")))
+            .chain([at.clone()])
+            .collect()
+    }
+    let (described, mut spoiled) = (file(DEFINITIONS).parse::<Value>().unwrap(), Vec::new());
+    for definition in described["jobDefinitions"].as_array().unwrap() {
+        for pointer in pointers(definition, String::new()).iter().filter(|pointer| !pointer.is_empty()) {
+            for wrong in [json!("x"), json!([7]), json!({"a": 1})] {
+                let mut copy = definition.clone();
+                *copy.pointer_mut(pointer).unwrap() = wrong;
+                copy["jobDefinitionName"] = format!("d{}", spoiled.len()).into();
+                spoiled.push(copy);
+            }
+        }
+    }
+    let imported = import(&["-", "--array-size", "2"], json!({"jobDefinitions": spoiled}).to_string());
+    assert!(imported.out.contains("kind: Job"), "{}", imported.err);
+}
+
+#[test]
 fn the_form_and_order_of_the_files_do_not_matter() {
     let both = file(ENVIRONMENTS) + &file(QUEUES);
     let queried = file(QUEUES).parse::<Value>().unwrap()["jobQueues"].to_string() + &file(ENVIRONMENTS);
@@ -86,7 +160,7 @@ fn what_is_missing_or_wrong_is_named() {
     assert_says(&import(&[QUEUES], "").err, &["compute environment on-demand is not in the input"]);
     let wrong = file(QUEUES).replace("\"priority\": 10", "\"priority\": \"high\"");
     assert_says(import(&["-"], wrong).failure(2), &["<stdin>:8: jobQueues[0].priority: invalid type"]);
-    assert_says(import(&["-"], "{\"jobDefinitions\": []}").failure(2), &["describe-job-queues"]);
+    assert_says(import(&["-"], "{\"jobSummaryList\": []}").failure(2), &["describe-job-queues"]);
     assert_says(import(&["-"], "{\"jobQueues\": []}").failure(2), &["check the region"]);
     assert_says(import(&["-", ENVIRONMENTS], "").failure(2), &["<stdin> is empty"]);
     assert_says(import(&["nothing.json"], "").failure(2), &["cannot read nothing.json"]);

@@ -9,7 +9,10 @@ use anyhow::bail;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::fair_share::{self, Policy};
+use super::{
+    definitions::{self, Submission, Translation},
+    fair_share::{self, Policy},
+};
 use crate::{
     api::{meta::List, names, time::Span},
     cli::shared::files::Source,
@@ -21,6 +24,7 @@ struct Described {
     job_queues: List<JobQueue>,
     compute_environments: List<Environment>,
     scheduling_policies: List<Policy>,
+    job_definitions: List<Map<String, Value>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -98,9 +102,9 @@ impl Environment {
     }
 }
 
-/// The Pools and Queues, and what did not translate.
-pub fn translate(sources: &[Source], namespace: Option<&str>) -> anyhow::Result<(Vec<Value>, Vec<String>)> {
-    let mut import = Import::default();
+/// The Pools, Queues and Jobs, and what did not translate.
+pub fn translate(sources: &[Source], submission: &Submission<'_>) -> anyhow::Result<(Vec<Value>, Vec<String>)> {
+    let (mut import, namespace) = (Import::default(), submission.namespace);
     let (queues, environments) = import.read(sources)?;
     environments.iter().for_each(|environment| import.remark_on(environment));
     let attached: Vec<_> = queues.iter().map(|queue| import.attached(queue, &environments)).collect();
@@ -150,8 +154,9 @@ pub fn translate(sources: &[Source], namespace: Option<&str>) -> anyhow::Result<
         }
         import.push("Queue", metadata, spec);
     }
+    import.jobs(submission);
     import.notes.push(format!(
-        "next: label the namespace {}=true, and each Job {}=<its Queue>; job definitions are not imported",
+        "next: label the namespace {}=true, and each Job {}=<its Queue>",
         names::ENABLED,
         names::QUEUE
     ));
@@ -174,6 +179,7 @@ struct Import {
     objects: Vec<Value>,
     notes: Vec<String>,
     policies: Vec<Policy>,
+    definitions: Vec<Value>,
     taken: BTreeSet<(&'static str, String)>,
 }
 
@@ -190,8 +196,15 @@ impl Import {
                 let has = |key| document.value.get(key).is_some_and(|value| !value.is_null());
                 // With --query the CLI prints the bare items.
                 let described = match () {
-                    () if has("jobQueues") || has("computeEnvironments") || has("schedulingPolicies") => {
+                    () if has("jobQueues")
+                        || has("computeEnvironments")
+                        || has("schedulingPolicies")
+                        || has("jobDefinitions") =>
+                    {
                         document.decode()?
+                    }
+                    () if has("jobDefinitionName") => {
+                        Described { job_definitions: List(vec![document.decode()?]), ..Described::default() }
                     }
                     () if has("fairsharePolicy") => {
                         Described { scheduling_policies: List(vec![document.decode()?]), ..Described::default() }
@@ -208,6 +221,7 @@ impl Import {
                     self.notes
                         .push(format!("{} is one page of several; describe again without --max-items", source.name));
                 }
+                self.definitions.extend(described.job_definitions.0.into_iter().map(Value::Object));
                 self.policies.extend(described.scheduling_policies.0);
                 queues.extend(
                     described
@@ -220,10 +234,32 @@ impl Import {
                 environments.extend(described.compute_environments.0.into_iter().map(|e| (key(&e), e)));
             }
         }
-        if queues.is_empty() && environments.is_empty() {
-            bail!("the input has no job queues and no compute environments; check the region and the profile");
+        if queues.is_empty() && environments.is_empty() && self.definitions.is_empty() {
+            bail!(
+                "the input has no job queues and no compute environments, and no job definitions; check the region and the profile"
+            );
         }
         Ok((queues.into_values().collect(), environments.into_values().collect()))
+    }
+
+    fn jobs(&mut self, submission: &Submission<'_>) {
+        let queues: Vec<_> =
+            self.taken.iter().filter(|(kind, _)| *kind == "Queue").map(|(_, name)| name.clone()).collect();
+        let only_queue = queues.first().filter(|_| queues.len() == 1).map(String::as_str);
+        let submission = Submission { queue: submission.queue.or(only_queue), ..*submission };
+        let all = definitions::current(std::mem::take(&mut self.definitions));
+        if !all.is_empty() {
+            self.notes.insert(
+                0,
+                "applying this starts one run of each Job; take out those that you do not want to run now".into(),
+            );
+        }
+        for definition in all {
+            let original = definition["jobDefinitionName"].as_str().unwrap_or_default().to_owned();
+            let mut translation = Translation::new(self.name("Job", "job definition", &original));
+            self.objects.extend(translation.objects(definition, &submission));
+            self.notes.extend(translation.notes.iter().map(|note| format!("job definition {original}: {note}")));
+        }
     }
 
     fn push(&mut self, kind: &str, metadata: Value, spec: Value) {
@@ -238,9 +274,17 @@ impl Import {
     fn name(&mut self, kind: &'static str, what: &str, original: &str) -> String {
         let plain = original.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let plain = Some(plain.trim_matches('-')).filter(|plain| !plain.is_empty()).unwrap_or("batch");
+        // A multi-node Job has a Service of its name, and a host name for each pod.
+        let (longest, plain) = match kind {
+            "Job" if plain.starts_with(|c: char| c.is_ascii_digit()) => {
+                (definitions::LONGEST_NAME, format!("job-{plain}"))
+            }
+            "Job" => (definitions::LONGEST_NAME, plain.to_owned()),
+            _ => (63, plain.to_owned()),
+        };
         let numbered = |n| {
             let suffix = if n == 1 { String::new() } else { format!("-{n}") };
-            plain[..plain.len().min(63 - suffix.len())].trim_end_matches('-').to_owned() + &suffix
+            plain[..plain.len().min(longest - suffix.len())].trim_end_matches('-').to_owned() + &suffix
         };
         let name = (1..).map(numbered).find(|name| self.taken.insert((kind, name.clone()))).unwrap_or_default();
         if name != original {
@@ -325,4 +369,4 @@ impl Import {
     }
 }
 
-const NOT_BATCH: &str = "expected the output of `aws batch describe-job-queues`, `describe-compute-environments` or `describe-scheduling-policies`";
+const NOT_BATCH: &str = "expected the output of `aws batch describe-job-queues`, `describe-compute-environments`, `describe-scheduling-policies` or `describe-job-definitions`";

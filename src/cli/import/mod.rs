@@ -1,6 +1,7 @@
 //! `stallgate import`: another system's queues as Queues and Pools.
 
 mod aws_batch;
+mod definitions;
 mod fair_share;
 
 use std::{
@@ -26,23 +27,32 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum System {
-    /// Turn AWS Batch job queues and compute environments into Queues and Pools
-    #[command(after_help = "-n puts the Queues in that namespace.
+    /// Turn AWS Batch job queues, compute environments and job definitions into Queues, Pools and Jobs
+    #[command(after_help = "-n puts the Queues and Jobs in that namespace.
 
 Examples:
   aws batch describe-job-queues > queues.json
   aws batch describe-compute-environments > environments.json
-  stallgate import aws-batch queues.json environments.json -n batch > batch.yaml")]
+  stallgate import aws-batch queues.json environments.json -n batch > batch.yaml
+  aws batch describe-job-definitions --job-definition-name align | stallgate import aws-batch - --queue nightly --array-size 100")]
     AwsBatch {
-        /// The output of describe-job-queues, describe-compute-environments and describe-scheduling-policies, in any order. - is standard input
+        /// The output of describe-job-queues, describe-compute-environments, describe-scheduling-policies and describe-job-definitions, in any order. - is standard input
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// The Queue of the Jobs. By default, the only one in the files
+        #[arg(long, value_name = "NAME")]
+        queue: Option<String>,
+        /// Write each Job that is not multi-node as an array of this many
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(2..=10_000))]
+        array_size: Option<u64>,
     },
 }
 
 pub fn run(args: &Args, common: &Common) -> anyhow::Result<()> {
-    let System::AwsBatch { files } = &args.from;
-    let (objects, notes) = aws_batch::translate(&Source::read_all(files)?, common.namespace.as_deref())?;
+    let System::AwsBatch { files, queue, array_size } = &args.from;
+    let (namespace, queue, array_size) = (common.namespace.as_deref(), queue.as_deref(), *array_size);
+    let (objects, notes) =
+        aws_batch::translate(&Source::read_all(files)?, &definitions::Submission { namespace, queue, array_size })?;
     let as_json = common.output == Some(Format::Json);
     if as_json {
         output::show(common.output, &json!({"apiVersion": "v1", "kind": "List", "items": objects}), String::new)?;
