@@ -122,3 +122,15 @@ tests:
     exp_samples:
     - {labels: '{alertname="StallgateFenceOpen"}', value: 1}
     - {labels: '{alertname="StallgateReleasesSlow"}', value: 1}
+
+- name: a controller that keeps being refused is a fault, and one refusal is not
+  interval: 1m
+  input_series:
+  - {series: stallgate_leader, values: 1x60}
+  - {series: 'stallgate_refusals_total{namespace="shop",queue="default"}', values: 0+1x60}
+  - {series: 'stallgate_refusals_total{namespace="ml",queue="default"}', values: 0 1x59}
+  promql_expr_test:
+  - expr: count by (alertname, namespace) (ALERTS{alertstate="firing"})
+    eval_time: 40m
+    exp_samples:
+    - {labels: '{alertname="StallgateRefusing",namespace="shop"}', value: 1}

@@ -68,6 +68,14 @@ groups:
       summary: "Releases keep needing more time than usual, and now get {{ $value }} s."
       description: "`stallgate doctor` names the webhooks that see updates of pods. One of them is probably slow."
 
+  - alert: StallgateRefusing
+    expr: sum by (namespace, queue) (increase(stallgate_refusals_total[20m])) > 0
+    for: 30m
+    labels: {severity: warning}
+    annotations:
+      summary: "Queue {{ $labels.namespace }}/{{ $labels.queue }} keeps refusing pods or Jobs."
+      description: "A controller may be unable to restart a service. `stallgate doctor` names it, with the fix."
+
   - alert: StallgateFenceOpen
     expr: max(stallgate_fence_open) > 0
     for: 5m

@@ -341,3 +341,55 @@ webhooks:
     apiGroups: [stallgate.dev]
     apiVersions: [v1alpha1]
     resources: [pressurepolicies, workloadpolicies, queues, pools]
+# This and the next only warn, of workloads that could not restart.
+- name: changes.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true","best-effort","audit"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: changes-the-spec
+    expression: object == null || oldObject == null || object.?spec != oldObject.?spec
+  rules:
+  - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets]}
+  - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}
+  - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [limitranges]}
+  - {operations: [DELETE], apiGroups: [stallgate.dev], apiVersions: [v1alpha1], resources: [queues]}
+- name: namespaces.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true","best-effort","audit"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: changes-the-labels
+    expression: object.metadata.?labels != oldObject.metadata.?labels
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces]}

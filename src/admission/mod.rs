@@ -2,6 +2,7 @@
 //! that we allow may never be stored.
 
 mod annotations;
+mod changes;
 mod extender;
 mod hazards;
 mod heading;
@@ -21,7 +22,7 @@ use self::{
     verdict::{Stop, Verdict},
 };
 use crate::{
-    api::one_line,
+    api::{meta::Id, one_line},
     index::view::{Lookup, View},
 };
 
@@ -68,11 +69,13 @@ pub enum Outcome {
 pub struct Reply {
     pub outcome: Outcome,
     pub body: Vec<u8>,
+    /// The queue that a refusal counts against.
+    pub refused_by: Option<Id>,
 }
 
 impl Reply {
     fn json(capacity: usize) -> Self {
-        Self { outcome: Outcome::Allowed, body: Vec::with_capacity(capacity) }
+        Self { outcome: Outcome::Allowed, body: Vec::with_capacity(capacity), refused_by: None }
     }
 
     /// Adds text that is known to be JSON.
@@ -88,7 +91,7 @@ impl Reply {
     }
 
     fn invalid(why: &str) -> Self {
-        Self { outcome: Outcome::Invalid, body: format!("{}\n", one_line(why, 500)).into_bytes() }
+        Self { outcome: Outcome::Invalid, body: format!("{}\n", one_line(why, 500)).into_bytes(), refused_by: None }
     }
 }
 

@@ -104,7 +104,12 @@ fn default_pod<'r>(
 fn job(site: &Site<'_>, request: &Request<'_>, editor: &mut Editor) -> Result<(), Stop> {
     let job: Specified<JobSpec> = request.object()?;
     // A place in the line is ours to give.
-    [names::REQUEUE, names::REQUEUED].iter().for_each(|mark| editor.remove(&Editor::annotation("", mark)));
+    [names::REQUEUE, names::REQUEUED, names::AFTER_MET]
+        .iter()
+        .for_each(|mark| editor.remove(&Editor::annotation("", mark)));
+    if job.metadata.annotation(names::AFTER).is_some() {
+        editor.set(&Editor::annotation(defaults::TEMPLATE, names::HAS_DEPENDENCIES), "true");
+    }
     if let Some(queue) = job
         .metadata
         .labels()

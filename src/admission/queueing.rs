@@ -2,15 +2,16 @@
 //!
 //! Clients retry a 403 that says "exceeded quota", so only a full backlog uses those words.
 
-use super::verdict::Stop;
+use super::verdict::{MOST_WARNINGS, Stop};
 use crate::{
     api::{
         Name, charge, count,
-        job::JobSpec,
+        job::{JobSpec, MOST_DEPENDENCIES, names_in},
+        kind::Kind,
         limit_range,
         marks::{self, GroupPlan},
         meta::{Id, Named, Specified},
-        names,
+        names, one_line,
         pod::Pod,
         queue::QueueSpec,
         workload::Native,
@@ -20,12 +21,11 @@ use crate::{
     frameworks,
     index::{
         Index,
-        records::Queue,
+        records::{Pool, Queue},
         view::{Lookup, Route},
     },
     resources::{
         amounts::{Amounts, Key},
-        limits::Limits,
         quantity::Quantity,
     },
 };
@@ -33,7 +33,7 @@ use crate::{
 struct Target<'a> {
     id: Id,
     queue: &'a Queue,
-    pool: Limits,
+    pool: Option<&'a Pool>,
 }
 
 /// `None` if there is no Queue to judge by: the namespace has none, or a restored pod waits for its own.
@@ -53,13 +53,7 @@ fn target<'a>(site: &Site<'a>, pod: &Pod, warnings: &mut Vec<String>) -> Result<
         }
         Route::Unlimited(_) => Ok(None),
         Route::To(id, queue) => Ok(Some(Target::new(site.view.index, id, queue))),
-        Route::Nowhere(id, others) => Err(Stop::Refuse(format!(
-            "queue {:?} does not exist in namespace {}; set the label {} to one of: {}",
-            id.name,
-            id.namespace,
-            names::QUEUE,
-            others.iter().take(20).copied().collect::<Vec<_>>().join(", ")
-        ))),
+        Route::Nowhere(id, others) => Err(Stop::Refuse(rules::no_such_queue(&id, &others))),
     }
 }
 
@@ -76,23 +70,12 @@ fn must_have_a_place_without_queue(index: &Index, namespace: &Name) -> Result<()
 }
 
 impl<'a> Target<'a> {
-    fn new(index: &Index, id: Id, queue: &'a Queue) -> Self {
-        Self { id, queue, pool: index.catalog().pool_of(queue).map(|pool| pool.capacity.clone()).unwrap_or_default() }
+    fn new(index: &'a Index, id: Id, queue: &'a Queue) -> Self {
+        Self { id, queue, pool: index.catalog().pool_of(queue) }
     }
 
     fn never_fits(&self, what: &str, cost: &Amounts) -> Option<String> {
-        let (holder, short) = match self.queue.quota.shortfall(cost) {
-            Some(short) => (format!("the quota of queue {:?}", self.id.name), short),
-            None => (
-                format!("the capacity of pool {:?}", self.queue.spec.pool.as_deref().unwrap_or_default()),
-                self.pool.shortfall(cost)?,
-            ),
-        };
-        Some(format!(
-            "{what} needs {} but {holder} is {}, so it can never fit and waiting cannot help; request less, or raise that",
-            short.needs(),
-            short.has()
-        ))
+        rules::never_fits(&self.id, self.queue, self.pool, what, cost)
     }
 
     fn must_fit(&self, what: &str, cost: &Amounts) -> Result<(), Stop> {
@@ -137,8 +120,8 @@ impl<'a> Target<'a> {
         )))
     }
 
-    fn unstated(&self, index: &Index, pod: &Pod, charge: &Amounts) -> Option<String> {
-        rules::must_state(index, &self.id, self.queue, &charge::unstated(&pod.spec, charge))
+    fn unstated(&self, pod: &Pod, charge: &Amounts) -> Option<String> {
+        rules::must_state(&self.id, self.queue, self.pool, &charge::unstated(&pod.spec, charge))
     }
 }
 
@@ -154,10 +137,7 @@ fn gang_of<'p>(site: &Site<'_>, pod: &'p Pod) -> Result<Option<(&'p Name, u32)>,
 pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let index = site.view.index;
     if pod.node_name().is_some() {
-        let way = "use a nodeSelector on kubernetes.io/hostname instead";
-        return Err(Stop::Refuse(format!(
-            "a pod with spec.nodeName cannot wait in a queue, and every pod of this namespace must; {way}"
-        )));
+        return Err(Stop::Refuse(rules::NAMES_A_NODE.into()));
     }
     // Elsewhere an admission policy makes this check, which holds during an outage too.
     if pod.gate().is_none() && index.catalog().is_best_effort(site.namespace) {
@@ -195,7 +175,7 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
         warnings.extend(alike);
     }
     target.must_fit("the pod", &cost)?;
-    target.unstated(index, pod, &own).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
+    target.unstated(pod, &own).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
     // The rest of a gang that has been let in must follow, or it would wait for ever.
     if !expected {
         if let Err(closed) = target.must_be_open()
@@ -228,9 +208,38 @@ pub(super) fn gang_size(site: &Site<'_>, job: &Specified<JobSpec>) -> Result<Opt
         .map_or_else(stamped, |size| Ok(Some(size)))?)
 }
 
+fn must_name_jobs(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<String>) -> Result<(), Stop> {
+    let after = names_in(job.metadata.annotation(names::AFTER).unwrap_or_default());
+    let is_name =
+        |name: &str| name.len() <= 63 && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
+    let fault = if after.len() > MOST_DEPENDENCIES {
+        format!("it names more than {MOST_DEPENDENCIES} Jobs; let one Job wait for some, and wait for that")
+    } else if let Some(bad) = after.iter().find(|name| !is_name(name)) {
+        format!(
+            "{:?} is no name of a Job; write names from this namespace with commas, such as \"extract,load\"",
+            one_line(bad, 70)
+        )
+    } else if after.contains(&job.metadata.name) {
+        "the Job names itself, so it could never start; take that out".into()
+    } else {
+        for name in after.iter().take(MOST_WARNINGS) {
+            if site.view.find(Kind::Job, &Id::new(site.namespace, name.clone()), |catalog| &catalog.jobs)?.is_none() {
+                warnings
+                    .push(format!("Job {name:?} does not exist; this Job waits until one of that name has succeeded"));
+            }
+        }
+        let misplaced = job.spec.template.meta().annotation(names::AFTER).filter(|_| after.is_empty());
+        warnings
+            .extend(misplaced.map(|_| format!("{} does nothing on the pod template; put it on the Job", names::AFTER)));
+        return Ok(());
+    };
+    Err(Stop::Refuse(format!("{}: {fault}", names::AFTER)))
+}
+
 /// A template's price can only rise on the way to a pod, so what it shows to be too large is.
 pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<String>) -> Result<(), Stop> {
     let (index, spec) = (site.view.index, &job.spec);
+    must_name_jobs(site, job, warnings)?;
     let together = gang_size(site, job)?.map(|size| size.min(spec.width()));
     let Some(target) = target(site, &spec.template, warnings)? else { return Ok(()) };
     let mut pod = spec.template.clone();
@@ -246,7 +255,7 @@ pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<
     target.must_be_open()?;
     target.must_have_a_place(index, together)?;
 
-    warnings.extend(target.unstated(index, &pod, &own).map(|why| format!("its pods will be refused: {why}")));
+    warnings.extend(target.unstated(&pod, &own).map(|why| format!("its pods will be refused: {why}")));
     if spec.scheduling.is_some() && index.catalog().native.is_some_and(Native::holds_whole_group) {
         warnings.extend(target.never_fits(
             "the scheduler holds a PodGroup whole, and this Job's",
@@ -270,8 +279,8 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
     let mut asked = new.clone();
     asked.status.conditions.0.clear();
     let (before, after) = (charge::charge(old), charge::charge(&asked));
-    if target.unstated(index, old, &before).is_none() {
-        target.unstated(index, new, &after).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
+    if target.unstated(old, &before).is_none() {
+        target.unstated(new, &after).map_or(Ok(()), |why| Err(Stop::Refuse(why)))?;
     }
     let growth = after.clone().minus(&before);
     if old.gate().is_some() && !standing.is_some_and(|standing| standing.role.is_charged()) {

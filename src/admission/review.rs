@@ -31,6 +31,7 @@ struct Wire<'a, O> {
     #[serde(borrow, default)]
     kind: Type<'a>,
     sub_resource: Option<String>,
+    dry_run: Option<bool>,
     #[serde(borrow)]
     namespace: Option<Text<'a>>,
     #[serde(borrow, default)]
@@ -71,6 +72,7 @@ pub struct Request<'a> {
     pub operation: Cow<'a, str>,
     /// A kubelet creates only mirror pods. Anyone can write their annotation, so this goes by who asks.
     pub from_kubelet: bool,
+    pub is_dry_run: bool,
     pub object: Option<Object<'a>>,
     pub old_object: Option<&'a RawValue>,
 }
@@ -97,6 +99,7 @@ impl<'a, O> Wire<'a, O> {
             namespace: self.namespace.map_or_else(Name::default, |name| name.0.into()),
             operation: self.operation,
             from_kubelet: self.user_info.is_some_and(is_kubelet),
+            is_dry_run: self.dry_run == Some(true),
             object: self.object.map(object),
             old_object: self.old_object,
         }

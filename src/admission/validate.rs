@@ -1,14 +1,16 @@
 //! `/validate`: sends each request to the rules that concern it.
 
 use super::{
-    annotations, hazards, placement, queueing,
+    annotations, changes, hazards, placement, queueing,
     review::Request,
     verdict::{Stop, Verdict},
 };
 use crate::{
     api::{
+        job::JobSpec,
         kind::Kind,
-        meta::{Id, decode},
+        meta::{Id, Specified, decode},
+        pod::Pod,
         workload::Native,
     },
     checks::{
@@ -29,13 +31,15 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     if request.kind.kind == "Binding" && request.kind.group.is_empty() {
         return placement::binding(view, request, warnings);
     }
-    let Some(kind) = request.watched_kind().filter(|_| request.object.is_some() || request.creates()) else {
-        return Ok(());
-    };
-    if kind.is_ours() {
-        return own_kind(view, kind, request, warnings);
+    let Some(kind) = request.watched_kind() else { return Ok(()) };
+    let is_stored = request.object.is_some() || request.creates();
+    if kind.is_ours() && is_stored {
+        own_kind(view, kind, request, warnings)?;
     }
-    if request.from_kubelet {
+    if changes::concern(kind) {
+        return changes::warn(view, kind, request, warnings);
+    }
+    if kind.is_ours() || !is_stored || request.from_kubelet {
         return Ok(());
     }
     let pod = (kind == Kind::Pod).then(|| request.pod()).transpose()?;
@@ -54,12 +58,12 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
     }
     let site = Site::new(view, &request.namespace, namespace);
     let audit = enablement == Enablement::Audit;
-    let judged = match (kind, pod) {
+    let judged = match (kind, &pod) {
         (_, Some(pod)) if request.creates() => annotations::must_leave_room(request)
-            .and_then(|()| queueing::pod(&site, &pod, audit, warnings))
-            .and_then(|()| hazards::pod(&site, &pod, warnings)),
+            .and_then(|()| queueing::pod(&site, pod, audit, warnings))
+            .and_then(|()| hazards::pod(&site, pod, warnings)),
         (_, Some(pod)) if request.sub_resource == "resize" => {
-            queueing::resize(&site, &decode(request.old_object.map_or("null", |old| old.get()))?, &pod)
+            queueing::resize(&site, &decode(request.old_object.map_or("null", |old| old.get()))?, pod)
         }
         _ if !request.creates() => Ok(()),
         (Kind::Job, _) => {
@@ -79,8 +83,25 @@ pub(super) fn validate(view: View<'_>, request: &Request<'_>, verdict: &mut Verd
             warnings.push(format!("audit: this would be refused: {why}"));
             Ok(())
         }
+        Err(Stop::Refuse(why)) if !request.is_dry_run => {
+            verdict.refused_by = queue_that_refuses(view, request, pod.as_deref());
+            Err(Stop::Refuse(why))
+        }
         judged => judged,
     }
+}
+
+/// Never a name that only the request has. Work that names no existing queue counts against the namespace's first.
+fn queue_that_refuses(view: View<'_>, request: &Request<'_>, pod: Option<&Pod>) -> Option<Id> {
+    let (catalog, namespace) = (view.index.catalog(), &request.namespace);
+    catalog.namespaces.named(namespace)?;
+    let labels = match pod {
+        Some(pod) => pod.meta().labels().clone(),
+        None => request.object::<Specified<JobSpec>>().ok()?.spec.template.meta().labels().clone(),
+    };
+    let routed = Some(catalog.route(namespace, &labels)).filter(|id| catalog.queues.get(id).is_some());
+    let first = || catalog.queues.within(namespace).next().map(|(id, _)| id.clone());
+    Some(routed.or_else(first).unwrap_or_else(|| Id::new(namespace, "")))
 }
 
 fn faults(object: &Object) -> Vec<String> {

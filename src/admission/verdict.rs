@@ -5,7 +5,11 @@ use serde_json::json;
 
 use super::{Outcome, Reply};
 use crate::{
-    api::{meta::Undecodable, one_line, patch::Patch},
+    api::{
+        meta::{Id, Undecodable},
+        one_line,
+        patch::Patch,
+    },
     index::view::Lookup,
 };
 
@@ -35,6 +39,7 @@ impl From<Undecodable> for Stop {
 #[derive(Debug, Default)]
 pub struct Verdict {
     pub refusal: Option<String>,
+    pub refused_by: Option<Id>,
     pub patch: Patch,
     pub warnings: Vec<String>,
 }
@@ -48,7 +53,7 @@ impl Verdict {
             let message = one_line(&why, 2000);
             let status = json!({"status": "Failure", "code": 403, "reason": "Forbidden", "message": message});
             reply.raw(r#","allowed":false,"status":"#).value(&status);
-            reply.outcome = Outcome::Refused;
+            (reply.outcome, reply.refused_by) = (Outcome::Refused, self.refused_by);
         } else if self.patch.is_empty() {
             reply.raw(r#","allowed":true"#);
         } else {

@@ -22,10 +22,24 @@ pub struct History {
     /// For each month, such as 2026-01, and each resource: its hours on each day from the first, in UTC.
     pub months: BTreeMap<String, BTreeMap<String, Vec<f64>>>,
     /// The hours of each resource since counting began.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub total: Hours,
     /// Its mean usage, in which the past fades by its Pool's usageHalfLife.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub decayed: BTreeMap<String, f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default)]
+pub struct Departed {
+    /// The Queue's namespace.
+    pub namespace: String,
+    /// Its name.
+    pub queue: String,
+    /// Its uid. Empty in the entry that sums those for which there is no more room.
+    pub uid: String,
+    /// Its resource-hours.
+    pub history: History,
 }
 
 pub fn month_of(date: Date) -> String {

@@ -28,11 +28,14 @@ pub enum Kind {
     PersistentVolumeClaim,
     DaemonSet,
     PersistentVolume,
+    Deployment,
+    StatefulSet,
+    CronJob,
 }
 
 const DRA: &str = "resource.k8s.io/v1";
 /// Kind, its name, its plural and its API version, in the order of the enum. The workload API's version is discovered.
-const KINDS: [(Kind, &str, &str, &str); 20] = [
+const KINDS: [(Kind, &str, &str, &str); 23] = [
     (Kind::Pod, "Pod", "pods", "v1"),
     (Kind::Node, "Node", "nodes", "v1"),
     (Kind::Namespace, "Namespace", "namespaces", "v1"),
@@ -53,6 +56,9 @@ const KINDS: [(Kind, &str, &str, &str); 20] = [
     (Kind::PersistentVolumeClaim, "PersistentVolumeClaim", "persistentvolumeclaims", "v1"),
     (Kind::DaemonSet, "DaemonSet", "daemonsets", "apps/v1"),
     (Kind::PersistentVolume, "PersistentVolume", "persistentvolumes", "v1"),
+    (Kind::Deployment, "Deployment", "deployments", "apps/v1"),
+    (Kind::StatefulSet, "StatefulSet", "statefulsets", "apps/v1"),
+    (Kind::CronJob, "CronJob", "cronjobs", "batch/v1"),
 ];
 
 impl Kind {

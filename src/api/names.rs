@@ -66,6 +66,12 @@ pub const REQUEUE: &str = "stallgate.dev/requeue";
 /// On a Job that we have resumed.
 pub const REQUEUED: &str = "stallgate.dev/requeued";
 
+/// On a Job: the Jobs of its namespace, with commas between them, that must succeed before it starts.
+pub const AFTER: &str = "stallgate.dev/after";
+/// On such a Job: those of them that have succeeded, and may have been deleted since.
+pub const AFTER_MET: &str = "stallgate.dev/after-met";
+/// On such a Job's pods, which may be seen before their Job is.
+pub const HAS_DEPENDENCIES: &str = "stallgate.dev/has-dependencies";
 /// On our ServiceAccount, for the fence: who held the Lease, and at which of its resourceVersions that was seen.
 pub const LEADER: &str = "stallgate.dev/leader";
 pub const LEASE_VERSION: &str = "stallgate.dev/lease-version";

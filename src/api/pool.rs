@@ -1,12 +1,15 @@
 //! The Pool kind.
 
+use std::fmt;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    queue::{MOST_KEYS, positive},
-    selector::NodeSelector,
+    history::{Departed, History},
+    queue::{Budget, MOST_KEYS, QueueSpec, Readiness, Spending, positive},
+    selector::{NodeSelector, Selector},
     time::Span,
 };
 use crate::resources::{amounts::Amounts, limits::Quota};
@@ -61,6 +64,19 @@ pub struct PoolSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = [positive()]))]
     pub usage_half_life: Option<Span>,
+    /// An enabled namespace that matches, and has no Queue, is given defaultQueue in this pool. Unset matches none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<Selector>,
+    /// The spec of the Queue `default` that such a namespace gets. Its pool is always this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default_queue: Option<QueueSpec>,
+    /// Room that is never lent. It is kept for work within its guarantee, and for pods outside the pool.
+    #[serde(skip_serializing_if = "Quota::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
+    pub headroom: Quota,
+    /// The resource-hours that all its queues together may use in a period.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -80,6 +96,12 @@ pub const NEEDS_A_CAP: &str = "set capacity, nodeSelector or both; nodeSelector:
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PoolStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready is True while it is in force.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Readiness>,
     /// The cap now: the lower of the fixed and the live one.
     pub capacity: Amounts,
     /// What its queues are charged. Includes pods on nodes that have closed.
@@ -98,6 +120,18 @@ pub struct PoolStatus {
     pub closed_nodes: Option<u64>,
     /// Its queues with the largest shares, 50 at most.
     pub queues: Vec<Member>,
+    /// The namespaces that take its room from outside it, 10 at most.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub outside: Vec<Outsider>,
+    /// How much of its budget is spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Spending>,
+    /// The resource-hours of all its queues together, those that are gone included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
+    /// The resource-hours of each Queue that has been deleted. `stallgate usage` shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<Departed>,
     /// What is wrong with this pool, and the fix.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -111,4 +145,18 @@ pub struct Member {
     pub share: u64,
     /// Its pods that wait.
     pub waiting: u64,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct Outsider {
+    /// Its name.
+    pub namespace: String,
+    /// The requests of its pods.
+    pub used: Amounts,
+}
+
+impl fmt::Display for Outsider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "namespace {} ({})", self.namespace, self.used)
+    }
 }

@@ -207,6 +207,12 @@ pub enum QueueState {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct QueueStatus {
+    /// The generation of the spec that this status is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready is True while it is in force.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Readiness>,
     /// What its released pods and their devices are charged.
     pub used: Amounts,
     /// The same against the quota, as one line.
@@ -245,6 +251,15 @@ pub struct QueueStatus {
     /// In a best-effort namespace: how many of its running pods started without queueing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bypassed: Option<u64>,
+    /// The workloads whose next pod it would refuse, 50 at most.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub would_refuse: Vec<WouldRefuse>,
+    /// How many pods and Jobs it has refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<u64>,
+    /// When it last did, to within a few seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_refusal: Option<Moment>,
     /// What is wrong with this queue, and the fix.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
@@ -264,6 +279,32 @@ pub struct Head {
     /// When it is expected to start, if that can be told.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_start: Option<Moment>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Readiness {
+    /// Ready.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True or False.
+    pub status: String,
+    /// Why, as one word.
+    pub reason: String,
+    /// Why, in full.
+    pub message: String,
+    /// The generation that it is about.
+    pub observed_generation: i64,
+    /// When its status last changed.
+    pub last_transition_time: Moment,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct WouldRefuse {
+    /// Such as deployment/web.
+    pub workload: String,
+    /// Why, and the fix.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -1,6 +1,6 @@
 //! What is wrong with one of our own objects. The same words serve at creation, in its status, and in `doctor`.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use super::{capacity::PoolRoom, lint, unworkable};
 use crate::{
@@ -139,7 +139,27 @@ pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
         found.push(Advice::new(About::Nodes, "nodeSelector matches no node, so nothing is released"));
     }
     found.extend(overcommitted(index, name, pool, None));
+    found.extend(suspects(About::Other, "headroom", &pool.spec.headroom));
+    found.extend(pool.spec.default_queue.iter().flat_map(|it| suspects(About::Other, "defaultQueue.quota", &it.quota)));
+    if pool.spec.default_queue.is_some() && pool.spec.namespace_selector.is_none() {
+        let advice = Advice::new(About::Other, "defaultQueue has no effect without a namespaceSelector");
+        found.push(advice.fix("namespaceSelector: {} selects every enabled namespace"));
+    }
+    found.extend(shared_nodes(index, name, pool));
     found
+}
+
+fn shared_nodes(index: &Index, name: &Name, pool: &Pool) -> Option<Advice> {
+    let (fleet, mut others) = (index.fleet(), BTreeMap::<&Name, usize>::new());
+    let nodes = fleet.selected_by(pool.nodes()?);
+    for entry in nodes.open.iter().map(|(_, key)| key).chain(&nodes.closed).filter_map(|key| fleet.entry(*key)) {
+        entry.pools.iter().filter(|other| *other != name).for_each(|other| *others.entry(other).or_default() += 1);
+    }
+    let shared: Vec<_> =
+        others.iter().take(10).map(|(other, nodes)| format!("{} with pool {other}", count(*nodes, "node"))).collect();
+    let wrong =
+        (!shared.is_empty()).then(|| format!("it shares {}, whose work it cannot reclaim", shared.join(" and ")))?;
+    Some(Advice::new(About::Nodes, wrong).fix("give each pool nodes of its own, or make them one"))
 }
 
 /// `arriving` is a Queue that is not stored yet, or not in this form.

@@ -4,6 +4,8 @@ pub mod advice;
 pub mod capacity;
 pub mod causes;
 mod lint;
+pub mod outside;
 pub mod price;
+pub mod restarts;
 pub mod rules;
 pub mod unworkable;

@@ -1,14 +1,47 @@
 //! A queue's rules for new pods. The webhook refuses a pod that breaks one, and the leader holds one back that no webhook has seen.
 
 use crate::{
-    api::{meta::Id, queue::QueueState},
-    index::{Index, pods::Entry, records::Queue},
-    resources::amounts::Key,
+    api::{meta::Id, names, queue::QueueState},
+    index::{
+        Index,
+        pods::Entry,
+        records::{Pool, Queue},
+    },
+    resources::amounts::{Amounts, Key},
 };
 
+pub const NAMES_A_NODE: &str = "a pod with spec.nodeName cannot wait in a queue, and every pod of this namespace must; \
+                                use a nodeSelector on kubernetes.io/hostname instead";
+
+pub fn no_such_queue(id: &Id, others: &[&str]) -> String {
+    let others = others[..others.len().min(20)].join(", ");
+    format!(
+        "queue {:?} does not exist in namespace {}; set the label {} to one of: {others}",
+        id.name,
+        id.namespace,
+        names::QUEUE
+    )
+}
+
+/// The fault in a cost that is more than the whole quota, or the pool's `capacity`.
+pub fn never_fits(id: &Id, queue: &Queue, pool: Option<&Pool>, what: &str, cost: &Amounts) -> Option<String> {
+    let (holder, short) = match queue.quota.shortfall(cost) {
+        Some(short) => (format!("the quota of queue {:?}", id.name), short),
+        None => {
+            let short = pool?.capacity.shortfall(cost)?;
+            (format!("the capacity of pool {:?}", queue.spec.pool.as_deref().unwrap_or_default()), short)
+        }
+    };
+    Some(format!(
+        "{what} needs {} but {holder} is {}, so it can never fit and waiting cannot help; request less, or raise that",
+        short.needs(),
+        short.has()
+    ))
+}
+
 /// The fault in leaving these keys open, if the queue or its pool caps one of them.
-pub fn must_state(index: &Index, id: &Id, queue: &Queue, unstated: &[Key]) -> Option<String> {
-    let caps = [Some(&queue.quota), index.catalog().pool_of(queue).map(|pool| &pool.capacity)];
+pub fn must_state(id: &Id, queue: &Queue, pool: Option<&Pool>, unstated: &[Key]) -> Option<String> {
+    let caps = [Some(&queue.quota), pool.map(|pool| &pool.capacity)];
     let is_capped = |key: &&Key| caps.iter().flatten().any(|caps| caps.0.stated(key).is_some());
     let field =
         |key: &Key| if matches!(key, Key::Cpu | Key::Memory) { format!("requests.{key}") } else { key.to_string() };
@@ -41,5 +74,6 @@ pub fn broken_by(index: &Index, entry: &Entry) -> Option<String> {
         index.catalog().job_of(&entry.pod).is_some()
             || fellows.any(|fellow| fellow.pod.details().unjudged.is_none() && fellow.standing.queue == *id)
     };
-    must_state(index, id, queue, &unjudged.unstated).or_else(|| must_be_open(id, queue).filter(|_| !is_accepted()))
+    must_state(id, queue, index.catalog().pool_of(queue), &unjudged.unstated)
+        .or_else(|| must_be_open(id, queue).filter(|_| !is_accepted()))
 }

@@ -4,7 +4,7 @@ use crate::{
     api::{
         Name, one_line,
         pressure_policy::PressurePolicySpec,
-        queue::{LONGEST_NAME, MOST_BUDGET_KEYS, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
+        queue::{Budget, LONGEST_NAME, MOST_BUDGET_KEYS, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
         selector::{Operator, Selector},
         workload_policy::WorkloadPolicySpec,
     },
@@ -33,15 +33,28 @@ pub(super) fn queue(name: &str, spec: &QueueSpec) -> Vec<String> {
     let keys = maps.into_iter().filter_map(|(field, map)| too_many_keys(field, map));
     let selector = spec.selector.as_ref().and_then(|it| selector("selector", it));
     let share_by = spec.share_by.as_deref().and_then(bad_key).map(|fault| format!("spec.shareBy: {fault}"));
-    let budget = spec.budget.as_ref().filter(|budget| !(1..=MOST_BUDGET_KEYS).contains(&budget.hours.len()));
-    let budget =
-        budget.map(|_| format!("spec.budget.hours: name 1 to {MOST_BUDGET_KEYS} resources, such as cpu: 1000"));
+    let budget = bad_budget(spec.budget.as_ref());
     name.into_iter().chain(keys).chain([selector, share_by, budget].into_iter().flatten()).collect()
 }
 
 pub(super) fn pool(pool: &Pool) -> Vec<String> {
     let keys = pool.spec.capacity.as_ref().and_then(|capacity| too_many_keys("capacity", capacity));
-    keys.into_iter().chain(pool.nodes().and_then(|nodes| selector("nodeSelector", nodes))).collect()
+    let nodes = pool.nodes().and_then(|nodes| selector("nodeSelector", nodes));
+    let namespaces = pool.spec.namespace_selector.as_ref().and_then(|it| selector("namespaceSelector", it));
+    let of_queue = pool.spec.default_queue.iter().flat_map(|spec| queue("", spec));
+    let own = [
+        keys,
+        nodes,
+        namespaces,
+        too_many_keys("headroom", &pool.spec.headroom),
+        bad_budget(pool.spec.budget.as_ref()),
+    ];
+    own.into_iter().flatten().chain(of_queue.map(|fault| fault.replacen("spec.", "spec.defaultQueue.", 1))).collect()
+}
+
+fn bad_budget(budget: Option<&Budget>) -> Option<String> {
+    let is_bad = !(1..=MOST_BUDGET_KEYS).contains(&budget?.hours.len());
+    is_bad.then(|| format!("spec.budget.hours: name 1 to {MOST_BUDGET_KEYS} resources, such as cpu: 1000"))
 }
 
 pub(super) fn pressure_policy(spec: &PressurePolicySpec) -> Vec<String> {

@@ -131,6 +131,7 @@ impl Queue {
             cell("STATE", format!("{:?}", self.state)).toned(tone),
             cell("RUNNING", status.running),
             cell("WAITING", status.waiting),
+            cell("REFUSED", status.refused.unwrap_or(0)),
             cell("USAGE", Limits(self.quota.clone()).usage(&status.used)),
             cell("POOL", or_dash(self.pool.as_ref())),
             cell("GUARANTEED", or_dash((!self.guaranteed.is_empty()).then_some(&self.guaranteed))).wide(),
@@ -147,7 +148,7 @@ impl Pool {
         Self {
             name: meta(object).name,
             reclaim_after: read::<PoolSpec>(&object["spec"]).and_then(|spec| spec.reclaim_after),
-            status: read(&object["status"]).unwrap_or_default(),
+            status: PoolStatus { history: None, departed: Vec::new(), ..read(&object["status"]).unwrap_or_default() },
         }
     }
 
@@ -156,6 +157,7 @@ impl Pool {
         let nodes =
             status.open_nodes.map(|open| format!("{open}/{}", open.saturating_add(status.closed_nodes.unwrap_or(0))));
         let shares: Vec<_> = status.queues.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect();
+        let outside: Vec<_> = status.outside.iter().map(|it| format!("{} ({})", it.namespace, it.used)).collect();
         vec![
             cell("POOL", &self.name),
             cell("RUNNING", status.running),
@@ -163,6 +165,7 @@ impl Pool {
             cell("USAGE", or_dash(Some(&status.usage))),
             cell("OPEN-NODES", or_dash(nodes)),
             cell("RECLAIM", or_dash(self.reclaim_after)).wide(),
+            cell("OUTSIDE", or_dash(Some(outside.join(", ")))),
             cell("SHARES", or_dash(Some(shares.join(", ")))),
         ]
     }

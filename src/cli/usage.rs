@@ -20,8 +20,10 @@ use super::{
 use crate::{
     api::{
         Name,
-        history::{Hours, month_of, rounded},
+        history::{Departed, History, Hours, month_of, rounded},
+        meta::Id,
         names,
+        pool::PoolStatus,
         queue::QueueStatus,
     },
     cluster::now,
@@ -73,36 +75,58 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
         None => unless(&[403], list(None).await)?,
         Some(_) => None,
     };
-    let queues = match all {
-        Some(queues) => queues,
-        None => list(Some(&cluster.namespace)).await?,
+    let (queues, only) = match all {
+        Some(queues) => (queues, None),
+        None => (list(Some(&cluster.namespace)).await?, Some(&cluster.namespace)),
     };
-    let rows: Vec<_> = queues.iter().flat_map(|queue| rows_of(queue, args)).collect();
+    let mut histories: Vec<_> = queues.iter().filter_map(history_of).collect();
+    for pool in cluster.list_if_allowed(&path(names::API_VERSION, None, "pools")).await? {
+        let departed = read::<PoolStatus>(&pool["status"]).unwrap_or_default().departed.into_iter();
+        // One that was deleted between the two lists is in both.
+        let is_wanted = |it: &Departed| {
+            only.is_none_or(|namespace| *namespace == it.namespace)
+                && queues.iter().all(|queue| queue["metadata"]["uid"] != it.uid)
+        };
+        histories.extend(departed.filter(is_wanted).map(|it| (Id::new(&it.namespace.into(), it.queue), it.history)));
+    }
+    let rows = rows(&histories, args);
     output::show(common.output, &rows, || match common.output {
         Some(Format::Csv) => csv(&rows),
         format => table(&rows, format),
     })
 }
 
-fn rows_of(queue: &Value, args: &Args) -> Vec<Row> {
-    let (id, status) = (meta(queue).id(), read::<QueueStatus>(&queue["status"]).unwrap_or_default());
-    let Some(history) = status.history else { return Vec::new() };
+fn history_of(queue: &Value) -> Option<(Id, History)> {
+    let (id, status) = (meta(queue).id(), read::<QueueStatus>(&queue["status"])?);
+    let history = status.history?;
     if status.running > 0 && now().since(history.through) > STALE_AFTER {
         output::tell(&format!(
             "warning: Queue {id} is counted only until {}; run `stallgate doctor`",
             history.through.whole_seconds()
         ));
     }
-    let mut periods: BTreeMap<String, Hours> = BTreeMap::new();
-    for (date, key, hours) in history.days().filter(|(date, ..)| args.since.is_none_or(|since| *date >= since)) {
-        let period = match args.by {
-            By::Day => date.to_string(),
-            By::Month => month_of(date),
-        };
-        *periods.entry(period).or_default().entry(key.into()).or_default() += hours;
+    Some((id, history))
+}
+
+/// A Queue that was made again has several histories, which are summed.
+fn rows(histories: &[(Id, History)], args: &Args) -> Vec<Row> {
+    let mut periods: BTreeMap<(&Id, String), Hours> = BTreeMap::new();
+    for (id, history) in histories {
+        for (date, key, hours) in history.days().filter(|(date, ..)| args.since.is_none_or(|since| *date >= since)) {
+            let period = match args.by {
+                By::Day => date.to_string(),
+                By::Month => month_of(date),
+            };
+            *periods.entry((id, period)).or_default().entry(key.into()).or_default() += hours;
+        }
     }
     periods.values_mut().flat_map(Hours::values_mut).for_each(|hours| *hours = rounded(*hours));
-    let row = |(period, hours)| Row { namespace: id.namespace.clone(), queue: id.name.clone(), period, hours };
+    let row = |((id, period), hours): ((&Id, _), _)| Row {
+        namespace: id.namespace.clone(),
+        queue: id.name.clone(),
+        period,
+        hours,
+    };
     periods.into_iter().map(row).collect()
 }
 
@@ -187,8 +211,9 @@ mod tests {
     fn days_add_up_to_months() {
         let months = json!({"2026-01": {"cpu": [1, 0, 2.5], "=a,b": [0, 4]}, "2026-02": {"cpu": [8]}});
         let queue = json!({"metadata": {"namespace": "007", "name": "q"}, "status": {"history": {"months": months}}});
-        let report =
-            |since: Option<&str>, by| csv(&rows_of(&queue, &Args { since: since.map(|it| date(it).unwrap()), by }));
+        let report = |since: Option<&str>, by| {
+            csv(&rows(&[history_of(&queue).unwrap()], &Args { since: since.map(|it| date(it).unwrap()), by }))
+        };
         assert_eq!(
             report(None, By::Month),
             "namespace,queue,period,\"'=a,b\",cpu\n'007,q,2026-01,4,3.5\n'007,q,2026-02,0,8\n"

@@ -9,6 +9,7 @@ use prometheus_client::metrics::{
     histogram::{Histogram, exponential_buckets},
 };
 
+use super::refusals::Refusals;
 use crate::admission::{Outcome, Route};
 
 type Fixed<const N: usize> = [(&'static str, &'static str); N];
@@ -31,6 +32,7 @@ impl<const N: usize> Counters<N> {
 
 pub struct Metrics {
     pub reviews: Counters<2>,
+    pub refusals: Refusals,
     pub durations: Family<Fixed<1>, Histogram>,
     pub rejected: Counters<1>,
     pub connections: Gauge,
@@ -49,6 +51,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             reviews: Counters::new(["route", "outcome"]),
+            refusals: Refusals::default(),
             durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_025, 4.0, 10))),
             rejected: Counters::new(["reason"]),
             connections: Gauge::default(),

@@ -10,6 +10,7 @@ mod list;
 pub mod lookup;
 pub mod metrics;
 pub mod poller;
+pub mod refusals;
 pub mod release_timeout;
 pub mod watch;
 

@@ -23,6 +23,7 @@ use crate::{
     writes::{
         self,
         action::{Action, Release, Telling, Write},
+        default_queues::DefaultQueues,
         jobs::JobUpkeep,
         nodes::Verdicts,
         notes::Narrator,
@@ -47,6 +48,7 @@ pub struct Planner {
 struct Leader {
     scheduler: Scheduler,
     jobs: JobUpkeep,
+    default_queues: DefaultQueues,
     narrator: Narrator,
     notices: Notices,
     reporter: Reporter,
@@ -62,6 +64,7 @@ impl Leader {
         Self {
             scheduler: Scheduler::new(index),
             jobs: JobUpkeep::new(index),
+            default_queues: DefaultQueues::new(index),
             narrator,
             notices: Notices::new(index),
             reporter: Reporter::default(),
@@ -72,6 +75,7 @@ impl Leader {
     fn observe(&mut self, index: &Index, change: &Change) {
         self.scheduler.observe(index, change);
         self.reporter.observe(index, change);
+        self.default_queues.observe(index, change);
         match change {
             Change::Pod(pod) => {
                 self.narrator.pod_changed(index, *pod);
@@ -142,6 +146,7 @@ impl Planner {
             let index = self.index.read();
             let Some(decision) = leader.scheduler.decide(&index, &mut cycle) else {
                 actions.extend(leader.jobs.next(&index).into_iter().map(Action::Write));
+                actions.extend(leader.default_queues.next(&index).into_iter().map(Action::Write));
                 leader.pass_on_reasons(&index);
                 break;
             };
@@ -162,7 +167,9 @@ impl Planner {
     /// When to run a cycle again, if nothing else happens first. It is not in the future while work is left.
     pub fn wake_at(&self) -> Option<Moment> {
         let index = self.index.read();
-        let leading = self.leader.iter().flat_map(|leader| [leader.scheduler.wake_at(&index), leader.jobs.wake_at()]);
+        let leading = self.leader.iter().flat_map(|leader| {
+            [leader.scheduler.wake_at(&index), leader.jobs.wake_at(), leader.default_queues.wake_at()]
+        });
         leading.chain([index.next_deadline()]).flatten().min()
     }
 
@@ -222,13 +229,12 @@ impl Planner {
         index.usages().filter_map(head).collect()
     }
 
-    /// Each queue's resource-hours since counting began, and its budget.
-    pub fn hours(&mut self, now: Moment) -> Vec<(Id, Hours, Vec<Balance>)> {
+    /// Each queue's and each pool's resource-hours since counting began, and its budget.
+    pub fn hours(&mut self, now: Moment) -> Vec<(Scope, Hours, Vec<Balance>)> {
         self.tick(now);
         let (index, Some(leader)) = (self.index.read(), &mut self.leader) else { return Vec::new() };
-        let of_queue =
-            |(id, _): (&Id, _)| leader.scheduler.hours(&index, id).map(|(hours, budget)| (id.clone(), hours, budget));
-        index.catalog().queues.iter().filter_map(of_queue).collect()
+        let account = |scope| leader.scheduler.hours(&index, &scope).map(|(hours, budget)| (scope, hours, budget));
+        Scope::all(&index).filter_map(account).collect()
     }
 
     /// When a waiting pod is expected to start, wherever it is in its line.

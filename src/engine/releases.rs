@@ -159,8 +159,9 @@ impl Releases {
         }
         match self.reading.remove(&id) {
             Some(Read::Unmetered(pods, why)) => {
-                let doubt = match unmetered::is_confirmed(why, answer) {
-                    Ok(true) => return self.start(pods, None, out),
+                let is_confirmed = unmetered::is_confirmed(&planner.index().read(), why, answer);
+                let doubt = match is_confirmed {
+                    Ok(true) => return self.start(pods, unmetered::next(&planner.index().read(), why), out),
                     Ok(false) => "its namespace has just been given a quota".to_owned(),
                     Err(failure) => failure.to_string(),
                 };

@@ -19,7 +19,7 @@ use crate::{
         workload::{Native, Templates},
     },
     index::records::{
-        Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
+        App, Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
         Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, Volume, VolumeClaim, WorkloadPolicy,
     },
 };
@@ -130,6 +130,23 @@ catalog! {
     PersistentVolumeClaim => volume_claims: VolumeClaim,
     PersistentVolume => volumes: Volume,
     DaemonSet => daemon_sets: Existence,
+    Deployment => deployments: App,
+    StatefulSet => stateful_sets: App,
+    CronJob => cron_jobs: App,
+}
+
+/// The queue of a pod with these labels: the first whose selector matches, else the one it names, else `default`.
+pub fn route_among<'a>(
+    mut queues: impl Iterator<Item = (&'a Id, &'a Queue)>,
+    namespace: &Name,
+    labels: &impl Labelled,
+) -> Id {
+    let selects = |queue: &Queue| queue.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels));
+    let named = || labels.label(names::QUEUE).filter(|name| !name.is_empty()).cloned();
+    match queues.find(|(_, queue)| selects(queue)) {
+        Some((id, _)) => id.clone(),
+        None => Id::new(namespace, named().unwrap_or_else(|| names::DEFAULT_QUEUE.into())),
+    }
 }
 
 impl Catalog {
@@ -155,20 +172,13 @@ impl Catalog {
         pod.details().volume_claims.iter().filter_map(nodes_of).collect()
     }
 
-    /// The queue of a pod with these labels: the first whose selector matches, else the one it names, else `default`.
     pub fn route(&self, namespace: &Name, labels: &impl Labelled) -> Id {
-        let selects = |queue: &Queue| queue.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels));
-        match self.queues.within(namespace).find(|(_, queue)| selects(queue)) {
-            Some((id, _)) => id.clone(),
-            None => Id::new(
-                namespace,
-                labels
-                    .label(names::QUEUE)
-                    .filter(|name| !name.is_empty())
-                    .cloned()
-                    .unwrap_or_else(|| names::DEFAULT_QUEUE.into()),
-            ),
-        }
+        route_among(self.queues.within(namespace), namespace, labels)
+    }
+
+    /// The Queue that the namespace gets while it has none: that of the first Pool by name that selects it.
+    pub fn default_queue(&self, namespace: &Namespace) -> Option<&Queue> {
+        self.pools.iter().find_map(|(_, pool)| pool.queue_for(namespace))
     }
 
     /// The first policy by name that selects the node, or the defaults.

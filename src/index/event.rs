@@ -7,7 +7,7 @@ use super::{
     gangs::GangKey,
     object::Object,
     pods::PodKey,
-    records::{Profile, Released},
+    records::{Profile, Queue, Released},
 };
 use crate::api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native};
 
@@ -73,6 +73,8 @@ pub enum Change {
     Object(Kind, Id),
     /// The spec of a Queue.
     QueueSpec(Id),
+    /// A Queue has been deleted, and this was its last state.
+    QueueGone(Id, Arc<Queue>),
     /// The spec of a Pool.
     PoolSpec(Name),
     /// A queue has joined a pool, or left it.

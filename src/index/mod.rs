@@ -10,6 +10,7 @@
 
 pub mod catalog;
 mod claims;
+pub mod dependencies;
 pub mod event;
 pub mod fleet;
 pub mod gangs;
@@ -33,6 +34,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use self::{
     catalog::Catalog,
     claims::ClaimUsers,
+    dependencies::Dependencies,
     event::{Change, Event},
     fleet::Fleet,
     gangs::{Gang, GangKey},
@@ -55,6 +57,7 @@ pub struct Index {
     pods: Pods,
     ledger: Ledger,
     stints: Stints,
+    dependencies: Dependencies,
     gangs: BTreeMap<GangKey, Gang>,
     workloads: Workloads,
     claims: HashMap<Id, ClaimUsers>,

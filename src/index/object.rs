@@ -14,8 +14,8 @@ use crate::{
     index::{
         catalog::Record,
         records::{
-            Claim, ClaimTemplate, Custom, DisruptionBudget, Existence, Group, Job, Namespace, Node, Pool, Provenance,
-            Queue, Recorder, Volume, VolumeClaim, WorkloadPolicy,
+            App, Claim, ClaimTemplate, Custom, DisruptionBudget, Existence, Group, Job, Namespace, Node, Pool,
+            Provenance, Queue, Recorder, Volume, VolumeClaim, WorkloadPolicy,
         },
     },
 };
@@ -101,9 +101,10 @@ impl Decoder {
                 let node = Node::new(parts);
                 Node { labels: self.recorder.intern(&node.labels), ..node }
             }),
-            Kind::Namespace => {
-                read(json, Record::Namespace, |parts: &Bare| Namespace::new(parts.metadata.labels().clone()))
-            }
+            Kind::Namespace => read(json, Record::Namespace, |Parts { metadata, .. }: &Bare| Namespace {
+                is_terminating: metadata.deletion_timestamp.is_some(),
+                ..Namespace::new(metadata.labels().clone())
+            }),
             Kind::Job => read(json, Record::Job, |parts| {
                 let job = Job::new(parts);
                 Job { labels: self.recorder.intern(&job.labels), ..job }
@@ -129,6 +130,9 @@ impl Decoder {
             Kind::PodDisruptionBudget => read(json, Record::PodDisruptionBudget, DisruptionBudget::new),
             Kind::PersistentVolumeClaim => read(json, Record::PersistentVolumeClaim, VolumeClaim::new),
             Kind::PersistentVolume => read(json, Record::PersistentVolume, Volume::new),
+            Kind::Deployment => read(json, Record::Deployment, App::new),
+            Kind::StatefulSet => read(json, Record::StatefulSet, App::new),
+            Kind::CronJob => read(json, Record::CronJob, App::new),
             Kind::DaemonSet => read(json, Record::DaemonSet, Existence::new),
         }
     }

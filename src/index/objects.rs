@@ -8,7 +8,7 @@ use super::{
     event::Change,
     object::Object,
     pods::PodKey,
-    records::{Job, Node, Pool, Provenance, Queue},
+    records::{Job, Namespace, Node, Pool, Provenance, Queue},
 };
 use crate::{
     api::{Name, devices::Aliases, kind::Kind, meta::Id},
@@ -75,7 +75,9 @@ impl Index {
         }
         match kind {
             Kind::Namespace => {
-                let [old, new] = both!(Namespace).map(|found| found.map(|it| (it.enablement, it.is_best_effort)));
+                let terms =
+                    |it: &Namespace| (it.enablement, it.is_best_effort, self.catalog.default_queue(it).is_some());
+                let [old, new] = both!(Namespace).map(|found| found.map(terms));
                 if old.unwrap_or_default() != new.unwrap_or_default() {
                     self.reenter_namespace(&id.name);
                 }
@@ -131,6 +133,9 @@ impl Index {
         if old.map(|old| (&old.uid, &old.spec, &old.broken)) == new.map(|new| (&new.uid, &new.spec, &new.broken)) {
             return;
         }
+        if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
+            self.queue_departed(id, old);
+        }
         for (queue, sign) in [(old, Sign::Minus), (new, Sign::Plus)] {
             queue.inspect(|queue| self.count_guarantee(id, &queue.guarantee.0, sign));
         }
@@ -156,12 +161,19 @@ impl Index {
             self.fleet.select_for_pool(name, new.and_then(Pool::nodes));
             self.changes.push(Change::Nodes);
         }
-        if old.map(|old| (&old.spec, &old.broken)) != new.map(|new| (&new.spec, &new.broken)) {
+        if old.and_then(|old| old.spec.namespace_selector.as_ref())
+            != new.and_then(|new| new.spec.namespace_selector.as_ref())
+        {
+            let unqueued = self.usages().filter(|(id, _)| id.name.is_empty()).flat_map(|(_, usage)| &usage.waiting);
+            self.reenter(unqueued.map(|(_, pod)| *pod).collect());
+        }
+        if old.map(|old| (&old.uid, &old.spec, &old.broken)) != new.map(|new| (&new.uid, &new.spec, &new.broken)) {
             self.changes.push(Change::PoolSpec(name.clone()));
         }
     }
 
     fn job_changed(&mut self, id: &Id, [old, new]: [Option<&Job>; 2]) {
+        self.follow_dependencies(id, [old, new]);
         let [old_marks, new_marks] = [old, new].map(|job| {
             let job = job.filter(|job| job.take_back().is_some())?;
             Some((&job.requeue, &job.requeued, job.suspended))

@@ -169,6 +169,12 @@ impl Index {
             // What already runs cannot escape its charge by naming a queue that does not exist.
             let lost = pod.gate.is_none() && self.catalog.queues.get(&routed).is_none();
             if lost { Id::new(namespace, names::DEFAULT_QUEUE) } else { routed }
+        } else if pod.gate.is_some()
+            && entry.releasing.is_none()
+            && self.catalog.namespaces.named(namespace).is_some_and(|it| self.catalog.default_queue(it).is_some())
+        {
+            // It waits for the Queue that a Pool is about to give its namespace.
+            Id::new(namespace, names::DEFAULT_QUEUE)
         } else if entry.standing.role == Role::Waiting {
             // It may have waited in a Queue that is now deleted.
             entry.standing.queue.clone()

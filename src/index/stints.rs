@@ -1,20 +1,24 @@
-//! The charges that have ended and that no Queue's status counts yet. Every replica keeps them, so that a new leader can bill
+//! The charges that have ended and that no status counts yet. Every replica keeps them, so that a new leader can bill
 //! for pods that were gone before it took over.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use super::{
     Index,
     event::Change,
     pods::{Entry, PodKey, Role, Standing},
-    records::Phase,
+    records::{Phase, Queue},
 };
 use crate::{
-    api::{meta::Id, time::Moment},
+    api::{history::History, meta::Id, time::Moment},
     resources::amounts::Amounts,
 };
 
 const MOST_STINTS: usize = 20_000;
+const MOST_DEPARTED: usize = 64;
 
 #[derive(Debug)]
 pub struct Stint {
@@ -24,13 +28,27 @@ pub struct Stint {
     pub until: Moment,
 }
 
-/// By their ends.
 #[derive(Debug, Default)]
-pub(super) struct Stints(BTreeMap<(Moment, PodKey), Stint>);
+pub(super) struct Stints {
+    by_end: BTreeMap<(Moment, PodKey), Stint>,
+    /// The last Queues that were deleted from pools.
+    departed: VecDeque<(Id, Arc<Queue>)>,
+}
 
 impl Index {
     pub fn stints(&self) -> impl Iterator<Item = &Stint> {
-        self.stints.0.values()
+        self.stints.by_end.values()
+    }
+
+    pub fn departed_queues(&self) -> impl Iterator<Item = &(Id, Arc<Queue>)> {
+        self.stints.departed.iter()
+    }
+
+    pub(super) fn queue_departed(&mut self, id: &Id, queue: &Queue) {
+        let (queue, departed) = (Arc::new(queue.clone()), &mut self.stints.departed);
+        departed.extend(queue.spec.pool.as_ref().map(|_| (id.clone(), queue.clone())));
+        departed.drain(..departed.len().saturating_sub(MOST_DEPARTED));
+        self.changes.push(Change::QueueGone(id.clone(), queue));
     }
 
     /// A pod that stood as `before` is charged no more.
@@ -59,11 +77,13 @@ impl Index {
             return;
         }
         let stint = Stint { queue: queue.clone(), charge: charge.clone(), from: entry.charged_since(), until };
-        let (stints, queues) = (&mut self.stints.0, &self.catalog.queues);
+        let (stints, catalog) = (&mut self.stints.by_end, &self.catalog);
         stints.insert((until, entry.key), stint);
         let is_counted = |stint: &Stint| {
-            let history = queues.get(&stint.queue).and_then(|queue| queue.status.history.as_ref());
-            history.is_some_and(|history| history.through >= stint.until)
+            let covers = |history: &Option<History>| history.as_ref().is_some_and(|it| it.through >= stint.until);
+            catalog.queues.get(&stint.queue).is_some_and(|queue| {
+                covers(&queue.status.history) && catalog.pool_of(queue).is_none_or(|pool| covers(&pool.status.history))
+            })
         };
         while stints.len() > MOST_STINTS || stints.values().next().is_some_and(is_counted) {
             stints.pop_first();

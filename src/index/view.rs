@@ -4,7 +4,7 @@
 //! it to [`Fresh`], and asks again.
 
 use crate::{
-    api::{Name, kind::Kind, labels::Labels, meta::Id, time::Moment},
+    api::{Name, kind::Kind, labels::Labels, meta::Id, names, time::Moment},
     index::{
         Index,
         catalog::{Catalog, Record, Table, global},
@@ -140,6 +140,15 @@ impl<'a> View<'a> {
         match within(&self.index.catalog) {
             Route::Nowhere(..) if self.confirmed(Kind::Queue, &Id::new(namespace, Name::default()))? => {
                 Ok(within(&self.fresh.catalog))
+            }
+            Route::Unlimited(id) => {
+                let known =
+                    self.fresh.catalog.namespaces.named(namespace).or(self.index.catalog.namespaces.named(namespace));
+                Ok(match known.and_then(|known| self.index.catalog.default_queue(known)) {
+                    Some(queue) if &*id.name == names::DEFAULT_QUEUE => Route::To(id, queue),
+                    Some(_) => Route::Nowhere(id, vec![names::DEFAULT_QUEUE]),
+                    None => Route::Unlimited(id),
+                })
             }
             route => Ok(route),
         }

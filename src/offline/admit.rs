@@ -26,7 +26,7 @@ use crate::{
         catalog::{Record, global},
         event::Event,
         object::Object,
-        records::Namespace,
+        records::{App, Namespace},
         view::{Fresh, Source, View},
     },
     resources::amounts::Amounts,
@@ -68,6 +68,9 @@ impl Core {
             refusal = verdict.refusal;
         }
 
+        if object["kind"] == "CronJob" {
+            warnings.extend(decode(&object.to_string()).ok().and_then(|parts| App::new(&parts).pile_up_warning()));
+        }
         let mut stored = self.as_stored(&created, &namespace, Route::Validate)?;
         let charge = self.charge(&stored, &namespace)?;
         if refusal.is_none() && stored["metadata"].is_object() {

@@ -121,7 +121,8 @@ impl Scheduler {
         let reclaim = if let Scope::Pool(pool) = scope { self.reclaims.get(pool) } else { None };
         let nominations = reclaim.map_or(&[][..], |reclaim| &reclaim.nominations);
         let (backlog, accounts, heads, timing) = (&self.backlog, &self.accounts, &mut self.heads, &mut self.timing);
-        let pick = pass.next(&mut trial, &mut Inputs { backlog, nominations, accounts, heads, timing });
+        let mut inputs = Inputs { backlog, nominations, accounts, heads, timing, outsiders: &mut self.outsiders };
+        let pick = pass.next(&mut trial, &mut inputs);
         let Some((unit, placement)) = pick else {
             if let Some(at) = trial.next_lapse() {
                 self.wakes.set(&Wake::Lapse(scope.clone()), Some(at));

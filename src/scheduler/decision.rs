@@ -26,8 +26,8 @@ pub enum Decision {
     Unmark(PodKey),
     /// Work is overdue, and nothing would recreate it.
     LeaveOverdue(PodKey, Overdue),
-    /// A queue's budget has run low, or out.
-    WarnOfBudget(Id, Balance),
+    /// A budget has run low, or out.
+    WarnOfBudget(Balance),
     /// Says which pod causes a node's stall, and what is done about it short of an eviction.
     ReportCause {
         node: NodeKey,

@@ -14,6 +14,7 @@ mod cycle;
 pub mod decision;
 mod failures;
 mod order;
+mod outsiders;
 mod pass;
 mod protection;
 pub mod reasons;
@@ -41,6 +42,7 @@ use self::{
     },
     decision::Decision,
     failures::Failures,
+    outsiders::Outsiders,
     pass::Heads,
     reclaim::Reclaim,
     relief::Relief,
@@ -67,6 +69,7 @@ use crate::{
 pub struct Scheduler {
     backlog: Backlog,
     heads: Heads,
+    outsiders: Outsiders,
     reclaims: BTreeMap<Name, Reclaim>,
     shortlists: Shortlists,
     throttle: Throttle,
@@ -107,8 +110,9 @@ impl Scheduler {
     pub fn new(index: &Index) -> Self {
         let mut scheduler = Self::default();
         index.fleet().keys().for_each(|node| scheduler.pressure_changed(index, node));
+        Scope::all(index).for_each(|scope| scheduler.accounts.review(scope));
+        index.departed_queues().for_each(|(id, queue)| scheduler.accounts.queue_departed(index, id, queue));
         for (id, queue) in index.catalog().queues.iter() {
-            scheduler.accounts.queue_changed(id);
             queue.spec.share_by.iter().for_each(|_| scheduler.backlog.count_shares(index, id));
         }
         let jobs = index.catalog().jobs.iter().filter(|(_, job)| job.take_back().is_some());
@@ -165,6 +169,7 @@ impl Scheduler {
                 self.due.extend(self.backlog.scopes().cloned());
             }
             Change::QueueSpec(queue) => self.queue_changed(index, queue),
+            Change::QueueGone(id, queue) => self.accounts.queue_departed(index, id, queue),
             Change::PoolSpec(pool) => self.pool_changed(index, pool),
             Change::PoolMember(pool, queue) => self.regroup(index, pool, vec![queue.clone()]),
             Change::Object(Kind::Job, job) => self.job_changed(index, job),
@@ -212,6 +217,9 @@ impl Scheduler {
         self.backlog.pod_changed(index, pod);
         self.timeouts.pod_changed(index, pod);
         self.timing.pod_changed(index, pod);
+        if self.outsiders.pod_changed(index, pod) {
+            self.due.extend(self.backlog.scopes().filter(|scope| matches!(scope, Scope::Pool(_))).cloned());
+        }
         let Some(entry) = index.pod(pod) else { return };
         if entry.standing.role == Role::OptedOut && self.opted_out.get(&pod).is_none() {
             self.opted_out.set(&pod, Some(index.now()));
@@ -237,7 +245,7 @@ impl Scheduler {
             self.backlog.pod_changed(index, entry.key);
             self.timeouts.check_again(index, entry);
         }
-        self.accounts.queue_changed(queue);
+        self.accounts.review(Scope::Queue(queue.clone()));
         self.timing.queue_changed(index, queue);
         self.backlog.count_shares(index, queue);
         self.backlog.regroup(index, [queue.clone()]);
@@ -261,7 +269,8 @@ impl Scheduler {
             self.timeouts.check_again(index, entry);
             self.pod_changed(index, entry.key);
         }
-        queues.iter().for_each(|queue| self.accounts.queue_changed(queue));
+        queues.iter().for_each(|queue| self.accounts.review(Scope::Queue(queue.clone())));
+        self.accounts.review(Scope::Pool(pool.clone()));
         self.timing.forget_scope(&Scope::Pool(pool.clone()));
         self.backlog.regroup(index, queues);
         self.shortlists.clear();

@@ -9,6 +9,7 @@ use super::{
     accounts::Accounts,
     backlog::{Backlog, Lines},
     order::{Order, Rank, Standing, Tier, is_guaranteed},
+    outsiders::Outsiders,
     reclaim::Nomination,
     scope::{is_paused, rules_of, usage_of},
     steps,
@@ -103,6 +104,7 @@ pub(super) struct Inputs<'a> {
     pub(super) accounts: &'a Accounts,
     pub(super) heads: &'a mut Heads,
     pub(super) timing: &'a mut Timing,
+    pub(super) outsiders: &'a mut Outsiders,
 }
 
 /// What came of giving one queue its turn.
@@ -151,6 +153,7 @@ impl Pass {
         if !self.something_fits(trial, inputs.backlog) {
             return None;
         }
+        inputs.outsiders.reserve(trial);
         let whole = trial.pool.map(|pool| pool.whole()).unwrap_or_default();
         let ranked = self.rank(trial, inputs, &whole);
         let mut kept_from_borrowers = vec![inputs.heads.kept_for_returning_jobs(trial)];
@@ -364,7 +367,7 @@ fn take_turn(trial: &mut Trial<'_>, inputs: &mut Inputs<'_>, id: &Id, tier: Tier
     }
 
     // A head that waits for its own queue's pods has no use for the others' room.
-    let waits_for_others = matches!(misfit, Misfit::Pool(_) | Misfit::Nodes)
+    let waits_for_others = matches!(misfit, Misfit::Pool(_) | Misfit::Headroom(_) | Misfit::Nodes)
         && whole.less(&usage_of(index, id).totals.used).admits(&head.cost)
         && !has_room_kept;
     if waits_for_others && is_due {

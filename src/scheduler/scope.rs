@@ -24,6 +24,19 @@ impl Scope {
         pool.map_or_else(|| Self::Queue(queue.clone()), Self::Pool)
     }
 
+    /// One for each Queue, and one for each Pool.
+    pub fn all(index: &Index) -> impl Iterator<Item = Self> {
+        let pools = index.catalog().pools.iter().map(|(id, _)| Self::Pool(id.name.clone()));
+        index.catalog().queues.iter().map(|(id, _)| Self::Queue(id.clone())).chain(pools)
+    }
+
+    pub(super) fn queues<'a>(&'a self, index: &'a Index) -> Vec<&'a Id> {
+        match self {
+            Self::Queue(id) => vec![id],
+            Self::Pool(name) => index.pool_usage(name).into_iter().flat_map(|pool| &pool.queues).collect(),
+        }
+    }
+
     /// Tells its queues from all others.
     pub(super) fn membership<'a>(&'a self, index: &'a Index) -> impl Fn(&Id) -> bool + 'a {
         let (alone, pool) = match self {

@@ -63,12 +63,15 @@ fn is_overdue(entry: &Entry) -> bool {
 fn expiry(index: &Index, entry: &Entry) -> Option<Moment> {
     let can_expire = entry.standing.role == Role::Waiting && !entry.pod.profile.is_service;
     let most = can_expire.then(|| rules_of(index, &entry.standing.queue).spec.max_wait)??;
+    if index.dependency_of(entry).is_some() {
+        return None;
+    }
     let is_missed = index.gang_of(entry).is_some_and(|gang| gang.vacant > 0 && !gang.running.is_empty());
     let last_ran = match index.workload_of(entry).filter(|_| !is_missed) {
         Some(workload) if workload.is_charged() => index.now(),
         workload => workload.map(|workload| workload.last_ran).unwrap_or_default(),
     };
-    Some(entry.pod.arrival.max(last_ran) + most.0)
+    Some(index.ready_since(entry).max(last_ran) + most.0)
 }
 
 /// When a gang that runs in part must be whole again. With no member waiting, none may ever come, and the rest are left to run.

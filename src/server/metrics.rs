@@ -24,7 +24,7 @@ use crate::{
     index::Index,
     pressure::tracker::Verdict,
     resources::amounts::Amounts,
-    scheduler::{accounts::budget::Balance, reasons::wait::Wait},
+    scheduler::{accounts::budget::Balance, reasons::wait::Wait, scope::Scope},
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -112,6 +112,12 @@ impl Metrics {
             "rejected_requests",
             "Requests and connections turned away at a limit, by reason",
             &self.rejected,
+        );
+        page.add(
+            "refusals",
+            "counter",
+            "Pods and Jobs that this replica has refused, by queue",
+            self.refusals.total.clone(),
         );
         page.add("connections", "gauge", "Open connections on the TLS port", self.connections.clone());
         page.counters("kubelet_polls", "Polls of kubelets, by outcome", &self.polls);
@@ -212,20 +218,29 @@ fn queues(page: &mut Page, index: &Index, heads: &BTreeMap<Id, (Moment, Wait)>) 
     }
 }
 
-fn usage(page: &mut Page, queues: &[(Id, Hours, Vec<Balance>)]) {
+fn usage(page: &mut Page, accounts: &[(Scope, Hours, Vec<Balance>)]) {
     let total: Family<_, Counter<f64, AtomicU64>> = Family::default();
     page.add("queue_resource_hours", "counter", "What a queue has been charged over time, by resource", total.clone());
-    let budget = page.gauges("queue_budget_hours", "A queue's budget for one period, by resource");
-    let spent =
-        page.gauges("queue_budget_spent_hours", "How much of a queue's budget is spent in this period, by resource");
-    for (id, hours, balances) in queues {
-        let labels = |resource| [("namespace", &*id.namespace), ("queue", &*id.name), ("resource", resource)];
-        for (key, hours) in hours {
+    let of_queues = [
+        page.gauges("queue_budget_hours", "A queue's budget for one period, by resource"),
+        page.gauges("queue_budget_spent_hours", "How much of a queue's budget is spent in this period, by resource"),
+    ];
+    let of_pools = [
+        page.gauges("pool_budget_hours", "A pool's budget for one period, by resource"),
+        page.gauges("pool_budget_spent_hours", "How much of a pool's budget is spent in this period, by resource"),
+    ];
+    for (scope, hours, balances) in accounts {
+        let (names, [budget, spent]) = match scope {
+            Scope::Queue(id) => (vec![("namespace", &*id.namespace), ("queue", &*id.name)], &of_queues),
+            Scope::Pool(name) => (vec![("pool", &**name)], &of_pools),
+        };
+        let labels = |resource| [&names[..], &[("resource", resource)]].concat();
+        for (key, hours) in hours.iter().filter(|_| matches!(scope, Scope::Queue(_))) {
             total.get_or_create(&escaped(&labels(key))).inc_by(*hours);
         }
         for Balance { allowance, used } in balances {
-            set(&budget, &labels(allowance.key.as_str()), allowance.hours.as_f64());
-            set(&spent, &labels(allowance.key.as_str()), *used);
+            set(budget, &labels(allowance.key.as_str()), allowance.hours.as_f64());
+            set(spent, &labels(allowance.key.as_str()), *used);
         }
     }
 }

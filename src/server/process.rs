@@ -113,6 +113,7 @@ async fn serve(args: Args, threads: &Threads) -> anyhow::Result<()> {
         Some(files) => endless.spawn_on(files.reload(identity), control),
         None => endless.spawn_on(managed::run(api, identity, args.namespace.clone(), args.ca_lifetime.0), control),
     };
+    endless.spawn_on(crate::cluster::refusals::report(hub.clone()), control);
     endless.spawn_on(watch_all(hub.clone()), control);
     endless.spawn_on(leader::driver::run(hub.clone()), control);
     let polls = poller::run(hub.clone(), kubelets, Allowance::new(shares.polls), args.poll_interval.0);

@@ -214,12 +214,13 @@ impl Webhook {
         if route == Route::Prioritize {
             self.hub.asked_for_scores.store(now().unix_seconds(), Relaxed);
         }
-        let answer = match Message::read(route, &body.bytes) {
+        let mut answer = match Message::read(route, &body.bytes) {
             Ok(message) => self.answer(&message, || started + allowance(head.uri.query())).await,
             Err(invalid) => invalid,
         };
         self.hub.metrics.review(route, answer.outcome, started.elapsed());
         if answer.outcome == Outcome::Refused {
+            answer.refused_by.take().into_iter().for_each(|queue| self.hub.metrics.refusals.count(queue));
             // A refusal holds the review's uid and our own words, and no patch.
             tracing::debug!(answer = %String::from_utf8_lossy(&answer.body), "refused");
         }

@@ -124,7 +124,7 @@ fn is_replaced(object: &Value, replaced: &BTreeSet<(&'static str, Id)>) -> bool 
 /// Checks an object that is not a workload, and fills in what a cluster would.
 fn prepare_setting(object: &mut Value, is_timed: bool) -> Result<(), Undecodable> {
     let has_run_time = take_duration(object, SIMULATE_FOR)?.is_some();
-    let kind = json::kind_of(object);
+    let kind = json::kind_of(object).filter(|kind| *kind != Kind::CronJob);
     if has_run_time || (is_timed && kind.is_none()) {
         let problem =
             "this kind cannot be simulated as work; write the Pod, Job, Deployment or StatefulSet that it makes";

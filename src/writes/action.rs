@@ -25,6 +25,8 @@ pub enum Action {
 pub enum Unmetered {
     OptedOut,
     NoQueue,
+    /// No Pool gives its namespace a Queue. That is asked next, where some Pool has a `namespaceSelector`.
+    NoDefaultQueue,
 }
 
 #[derive(Debug)]

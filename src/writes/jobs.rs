@@ -1,4 +1,5 @@
-//! What the leader does for a Job: makes and deletes its PodGroup or shared claims, and resumes it after a take-back.
+//! What the leader does for a Job: makes and deletes its PodGroup or shared claims, resumes it after a take-back, and fails it if a Job
+//! that it waits for has failed.
 
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use crate::{
     },
     index::{
         Index,
+        dependencies::Dependency,
         pods::{Entry, Role},
         records::{Job, Phase, Provenance},
         timers::Timers,
@@ -59,7 +61,11 @@ impl JobUpkeep {
     }
 
     pub fn job_changed(&mut self, index: &Index, id: &Id) {
-        let is_ours = index.catalog().jobs.get(id).is_some_and(|job| job.plan.is_some() || job.requeue.is_some());
+        let is_ours = index
+            .catalog()
+            .jobs
+            .get(id)
+            .is_some_and(|job| job.plan.is_some() || job.requeue.is_some() || job.after.is_some());
         self.due.set(id, is_ours.then(|| index.now()));
     }
 
@@ -123,7 +129,26 @@ fn needs(index: &Index, subject: &Subject, job: &Job) -> (Vec<Write>, Option<Str
         }
     }
     writes.extend(job.requeue.as_ref().and_then(|mark| resume(index, subject, job, mark, lingering)));
+    writes.extend(follow_dependencies(index, subject, job));
     (writes, missing)
+}
+
+/// Notes the Jobs that have succeeded. If one has failed, a deadline that has passed makes the Job controller fail this one.
+fn follow_dependencies(index: &Index, subject: &Subject, job: &Job) -> Option<Write> {
+    let after = job.after.as_ref().filter(|_| !job.ended)?;
+    let patch = |mut change: Value| {
+        change["metadata"]["uid"] = json!(job.uid);
+        Write::new("dependency", Verb::MergePatch, subject.path(), change)
+    };
+    if let Some(Dependency::Failed(other)) = index.dependency(&subject.id, job) {
+        let message =
+            format!("Job {other}, which it waits for, has failed; so it is given a deadline of 1 s, and fails too");
+        let event = subject.event(true, "DependencyFailed", &message, index.now());
+        return (job.deadline != Some(1))
+            .then(|| patch(json!({"spec": {"activeDeadlineSeconds": 1}})).then(Some(event)));
+    }
+    let met = index.met_dependencies(&subject.id, job);
+    (met != after.met).then(|| patch(json!({"metadata": {"annotations": {names::AFTER_MET: met.join(",")}}})))
 }
 
 fn made<'a>(index: &'a Index, job: &Id, plan: &GroupPlan) -> Vec<Made<'a>> {

@@ -4,6 +4,7 @@
 
 pub mod action;
 mod causes;
+pub mod default_queues;
 pub mod expiry;
 pub mod jobs;
 mod narrow;
@@ -18,8 +19,8 @@ mod throttle;
 use self::action::{Action, Subject, Unmetered};
 use crate::{
     api::kind::Kind,
-    index::Index,
-    scheduler::{accounts::budget::Level, decision::Decision},
+    index::{Index, catalog::global},
+    scheduler::{accounts::budget::Level, decision::Decision, scope::Scope},
 };
 
 /// What the API server must be asked for, if anything. The index must not have heard of the decision yet.
@@ -38,10 +39,14 @@ pub fn action_for(index: &Index, decision: &Decision) -> Option<Action> {
         Decision::CutGrace(pod, grace) => Action::Write(take_back::cut_grace(index, index.pod(*pod)?, *grace)),
         Decision::Unmark(pod) => Action::Write(take_back::unmark(index.pod(*pod)?)),
         Decision::LeaveOverdue(pod, overdue) => Action::Write(take_back::left(index, index.pod(*pod)?, overdue)),
-        Decision::WarnOfBudget(id, balance) => {
-            let queue = Subject { kind: Kind::Queue, id: id.clone(), uid: index.catalog().queues.get(id)?.uid.clone() };
+        Decision::WarnOfBudget(balance) => {
+            let (kind, id, uid) = match &balance.allowance.of {
+                Scope::Queue(id) => (Kind::Queue, id.clone(), &index.catalog().queues.get(id)?.uid),
+                Scope::Pool(name) => (Kind::Pool, global(name), &index.catalog().pools.named(name)?.uid),
+            };
+            let subject = Subject { kind, id, uid: uid.clone() };
             let reason = if balance.level() == Level::Spent { "BudgetSpent" } else { "BudgetLow" };
-            Action::Write(queue.event(true, reason, &balance.warning()?, index.now()))
+            Action::Write(subject.event(true, reason, &balance.warning()?, index.now()))
         }
         Decision::ReportCause { node, pod, cause, finding } => {
             Action::Write(causes::report(index, index.fleet().entry(*node)?, index.pod(*pod)?, cause, finding)?)

@@ -5,6 +5,7 @@ mod chart;
 mod cli;
 mod dashboard;
 mod defaults;
+mod fleet;
 mod harness;
 mod installed;
 mod native;

@@ -22,6 +22,7 @@ mod sabotage;
 mod scenarios;
 mod sharing;
 mod simulation;
+mod tenants;
 mod time;
 mod unworkable;
 mod versions;

@@ -26,7 +26,10 @@ rules:
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
 - apiGroups: [apps]
-  resources: [daemonsets]
+  resources: [daemonsets, deployments, statefulsets]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [cronjobs]
   verbs: [list, watch]
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
@@ -37,7 +40,7 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-# The policies stallgate-own-* narrow the next six rules to stallgate's own fields and objects.
+# The policies stallgate-own-* narrow the next seven rules to stallgate's own fields and objects.
 - apiGroups: [""]
   resources: [pods, pods/status, nodes, nodes/status]
   verbs: [patch]
@@ -56,6 +59,9 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [create, delete]
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [create]
 {{- if $selfManaged }}
 # The policy stallgate-own-webhooks narrows this to each caBundle.
 - apiGroups: [admissionregistration.k8s.io]

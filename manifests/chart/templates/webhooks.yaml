@@ -70,3 +70,27 @@ webhooks:
     apiGroups: [stallgate.dev]
     apiVersions: [v1alpha1]
     resources: [pressurepolicies, workloadpolicies, queues, pools]
+# This and the next only warn, of workloads that could not restart.
+- name: changes.validate.stallgate.dev
+  {{- include "stallgate.webhook" (list $ "/validate") | nindent 2 }}
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  {{- include "stallgate.namespaces" (list $ "true" "best-effort" "audit") | nindent 2 }}
+  matchConditions:
+  - name: changes-the-spec
+    expression: object == null || oldObject == null || object.?spec != oldObject.?spec
+  rules:
+  - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets]}
+  - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}
+  - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [limitranges]}
+  - {operations: [DELETE], apiGroups: [stallgate.dev], apiVersions: [v1alpha1], resources: [queues]}
+- name: namespaces.validate.stallgate.dev
+  {{- include "stallgate.webhook" (list $ "/validate") | nindent 2 }}
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  {{- include "stallgate.namespaces" (list $ "true" "best-effort" "audit") | nindent 2 }}
+  matchConditions:
+  - name: changes-the-labels
+    expression: object.metadata.?labels != oldObject.metadata.?labels
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces]}

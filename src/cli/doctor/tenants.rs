@@ -1,15 +1,20 @@
 //! What tenants' work meets: the workload API, the Queues, and other systems that queue.
 
+use std::collections::BTreeSet;
+
 use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
 use crate::{
     api::{Name, count, kind::Kind, names, workload},
-    checks::advice::{self, About, Advice, Fix},
+    checks::{
+        advice::{self, About, Advice, Fix},
+        restarts::Rules,
+    },
     cli::shared::{
         connection::{CORE, Connection, Failure, escape, path, unless},
         json::{meta, text},
         snapshot::fill,
     },
-    index::Index,
+    index::{Index, records::Enablement},
 };
 
 const WORKLOAD_GATES: [&str; 6] = [
@@ -57,47 +62,63 @@ pub async fn workload_api(cluster: &Connection) -> Findings {
     Ok(found)
 }
 
-/// The leader's own advice, worked out here since the leader may be what is wrong.
+/// The leader's own advice, worked out here since the leader may be what is wrong. Then the rest of what the statuses warn of.
 pub async fn queues(cluster: &Connection) -> Findings {
     let mut index = Index::default();
-    let kinds = [Kind::Namespace, Kind::Node, Kind::PriorityClass, Kind::ResourceQuota];
-    for kind in kinds.into_iter().chain(Kind::all().filter(|kind| kind.is_ours())) {
+    let kinds = [Kind::Namespace, Kind::Node, Kind::PriorityClass, Kind::ResourceQuota, Kind::LimitRange];
+    let apps = [Kind::Deployment, Kind::StatefulSet, Kind::CronJob];
+    for kind in kinds.into_iter().chain(apps).chain(Kind::all().filter(|kind| kind.is_ours())) {
         fill(&mut index, kind, &cluster.list(&kind.collection(None, "")).await?);
     }
-    let (catalog, mut found) = (index.catalog(), Vec::new());
-    let mut add = |level, object: String, advice: Vec<Advice>| {
-        for Advice { wrong, fix, .. } in advice {
-            let fix = match &fix {
+    let (catalog, mut found, mut said) = (index.catalog(), Vec::new(), BTreeSet::new());
+    for (id, namespace) in catalog.namespaces.iter() {
+        let level = if namespace.enablement == Enablement::On { Level::Problem } else { Level::Warning };
+        for refusal in Rules::of(&index, &id.name).refusals() {
+            let words = refusal.words(namespace.enablement);
+            let (wrong, fix) = words.rsplit_once("; ").unwrap_or((&words, ""));
+            found.push(finding(level, format!("namespace {}: {wrong}", id.name), fix));
+            said.insert((format!("Queue {}/{}", id.name, refusal.queue), words));
+        }
+    }
+    let mut add = |object: String, advice: Vec<Advice>, is_grave: fn(&Advice) -> bool, stored: &[String]| {
+        for advice in advice {
+            let fix = match &advice.fix {
                 Some(Fix::Command(fix) | Fix::Words(fix)) => fix,
                 None => "correct it with kubectl edit",
             };
-            found.push(finding(level, format!("{object}: {wrong}"), fix));
+            let level = if is_grave(&advice) { Level::Problem } else { Level::Warning };
+            found.push(finding(level, format!("{object}: {}", advice.wrong), fix));
+            said.insert((object.clone(), advice.to_string()));
+        }
+        for warning in stored.iter().filter(|it| !said.contains(&(object.clone(), (*it).clone()))) {
+            let (wrong, fix) = warning.rsplit_once("; ").unwrap_or((warning, "correct it with kubectl edit"));
+            found.push(finding(Level::Warning, format!("{object}: {wrong}"), fix));
         }
     };
     for (id, queue) in catalog.queues.iter() {
         let advice = advice::queue(&index, id, queue, catalog.enablement(&id.namespace));
-        let (mild, grave) = advice.into_iter().partition(|advice| advice.about == About::Guarantee);
-        add(Level::Problem, format!("Queue {id}"), grave);
-        add(Level::Warning, format!("Queue {id}"), mild);
-        add(
-            Level::Warning,
-            format!("Queue {id}"),
-            advice::bypassed(queue.status.bypassed.unwrap_or(0) as usize).into_iter().collect(),
-        );
+        add(format!("Queue {id}"), advice, |advice| advice.about != About::Guarantee, &queue.status.warnings);
     }
     for (id, pool) in catalog.pools.iter() {
-        add(Level::Warning, format!("Pool {}", id.name), advice::pool(&index, &id.name, pool));
+        add(format!("Pool {}", id.name), advice::pool(&index, &id.name, pool), |_| false, &pool.status.warnings);
     }
     for (id, policy) in catalog.workload_policies.iter() {
-        add(Level::Warning, format!("WorkloadPolicy {}", id.name), advice::workload_policy(&index, policy));
+        add(
+            format!("WorkloadPolicy {}", id.name),
+            advice::workload_policy(&index, policy),
+            |_| false,
+            &policy.status.warnings,
+        );
     }
     for (id, policy) in catalog.pressure_policies.iter() {
-        add(Level::Warning, format!("PressurePolicy {}", id.name), advice::pressure_policy(&index, policy));
+        add(
+            format!("PressurePolicy {}", id.name),
+            advice::pressure_policy(&index, policy),
+            |_| false,
+            &policy.status.warnings,
+        );
     }
-    or_ok(
-        found,
-        format!("nothing is wrong with {}, or with any Pool or policy", count(catalog.queues.iter().count(), "Queue")),
-    )
+    or_ok(found, format!("nothing is wrong with {}, or with any Pool or policy", count(catalog.queues.len(), "Queue")))
 }
 
 pub async fn kueue(cluster: &Connection) -> Findings {

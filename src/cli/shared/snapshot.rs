@@ -222,7 +222,7 @@ impl Snapshot {
             .find(|(reason, _)| !is_free || *reason != "Quota");
         let pool_full = || {
             let short = Limits(status?.pool_free.clone()?).shortfall(&self.unit_of(entry)?.cost)?;
-            Some(Wait::PoolFull { pool: self.pool(id)?.clone(), short, closed_nodes: 0 })
+            Some(Wait::PoolFull { pool: self.pool(id)?.clone(), short, closed_nodes: 0, outside: None })
         };
         let is_stopped = said.is_some_and(|(reason, _)| blames_the_release(reason));
         match (said, pool_full()) {

@@ -14,7 +14,7 @@ use crate::{
         meta::Id,
         names,
         pod::Pod,
-        pool::{Member, PoolStatus},
+        pool::{Member, Outsider, PoolStatus},
         time::Span,
     },
     cli::{
@@ -65,6 +65,8 @@ struct Waiting {
     pool: Option<Name>,
     /// Empty for a user who may not read the Pool.
     pool_shares: Vec<Member>,
+    /// What takes the pool's room from outside it. Empty for such a user too.
+    outside: Vec<Outsider>,
     #[serde(skip_serializing_if = "Option::is_none")]
     estimate: Option<Start>,
     /// Why there is none.
@@ -82,10 +84,10 @@ pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyh
     let snapshot = Snapshot::load(cluster, &cluster.namespace).await?;
     let pods = snapshot.pods_of(target)?;
     let mut waiting = snapshot.next_of(&pods).and_then(|entry| Waiting::new(&snapshot, entry));
-    if let Some(Waiting { pool: Some(pool), pool_shares, .. }) = &mut waiting {
+    if let Some(Waiting { pool: Some(pool), pool_shares, outside, .. }) = &mut waiting {
         let pool = cluster.get(&format!("{}/{}", path(names::API_VERSION, None, "pools"), escape(pool))).await;
         let status = unless(&[403, 404], pool)?.and_then(|pool| read::<PoolStatus>(&pool["status"]));
-        *pool_shares = status.unwrap_or_default().queues;
+        PoolStatus { queues: *pool_shares, outside: *outside, .. } = status.unwrap_or_default();
     }
     let mut stages = BTreeMap::new();
     pods.iter().for_each(|entry| *stages.entry(stage(entry)).or_default() += 1);
@@ -204,6 +206,7 @@ impl Waiting {
             holders: holders(index, usage, &quota),
             pool: snapshot.pool(id).cloned(),
             pool_shares: Vec::new(),
+            outside: Vec::new(),
             no_estimate: estimate.as_ref().err().cloned(),
             estimate: estimate.ok(),
         })
@@ -232,6 +235,7 @@ impl Waiting {
                 &if shares.is_empty() { pool.to_string() } else { format!("{pool}: {}", some_of(&shares)) },
             );
         }
+        text += &list("outside", self.outside.iter().map(ToString::to_string).collect());
         text += &field(
             "estimate",
             &self.estimate.as_ref().map(Start::text).or(self.no_estimate.clone()).unwrap_or_default(),

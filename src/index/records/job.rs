@@ -4,11 +4,12 @@ use serde::Deserialize;
 
 use crate::api::{
     Name,
-    job::JobSpec,
+    job::{JobSpec, names_in},
     labels::Labels,
     marks::{self, GroupPlan, Requeue},
     meta::{Condition, List, Parts, Specified},
     names,
+    time::Moment,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,14 +31,25 @@ pub struct Job {
     pub failed: bool,
     /// Complete, failed, or being deleted.
     pub ended: bool,
+    pub deadline: Option<u64>,
+    pub completed_at: Option<Moment>,
+    pub after: Option<Box<After>>,
     pub plan: Option<Box<GroupPlan>>,
     pub requeue: Option<Box<Requeue>>,
     pub requeued: Option<Box<Requeue>>,
 }
 
+/// See [`names::AFTER`] and [`names::AFTER_MET`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct After {
+    pub jobs: Vec<Name>,
+    pub met: Vec<Name>,
+}
+
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(in crate::index) struct JobKnobs {
+    active_deadline_seconds: Option<u64>,
     parallelism: Option<u32>,
     completions: Option<u32>,
     suspend: Option<bool>,
@@ -60,6 +72,11 @@ pub(in crate::index) struct JobStatus {
 impl Job {
     pub(in crate::index) fn new(Parts { metadata, spec, status }: &Parts<JobKnobs, JobStatus>) -> Self {
         let failed = status.conditions.holds("Failed");
+        let complete = status.conditions.of("Complete").filter(|it| it.status == "True");
+        let met = || metadata.annotation(names::AFTER_MET).map(names_in).unwrap_or_default();
+        let has_been_marked =
+            spec.template.as_ref().is_some_and(|it| it.metadata.annotation(names::HAS_DEPENDENCIES).is_some());
+        let after = metadata.annotation(names::AFTER).or(has_been_marked.then_some(""));
         Self {
             uid: metadata.uid.clone(),
             generation: metadata.generation,
@@ -75,10 +92,17 @@ impl Job {
             stopped: status.conditions.holds("Suspended"),
             failed,
             ended: failed || status.conditions.holds("Complete") || metadata.deletion_timestamp.is_some(),
+            deadline: spec.active_deadline_seconds,
+            completed_at: complete.map(|it| it.last_transition_time.unwrap_or_default()),
+            after: after.map(|jobs| Box::new(After { jobs: names_in(jobs), met: met() })),
             plan: marks::read(metadata, names::GROUP_PLAN),
             requeue: marks::read(metadata, names::REQUEUE),
             requeued: marks::read(metadata, names::REQUEUED),
         }
+    }
+
+    pub fn waits_for(&self) -> &[Name] {
+        self.after.as_ref().map_or(&[], |after| &after.jobs)
     }
 
     /// The terms on which it returns, if it has been taken back.

@@ -1,5 +1,6 @@
 //! What we keep of every kind, and how each is read.
 
+mod app;
 mod disruption_budget;
 mod job;
 mod node;
@@ -12,6 +13,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 pub use self::{
+    app::App,
     disruption_budget::DisruptionBudget,
     job::Job,
     node::{Endpoint, HELD_OPEN, HELD_OPEN_BY_HAND, Node},
@@ -46,6 +48,7 @@ pub struct Namespace {
     pub enablement: Enablement,
     /// It is On, and takes pods without the gate while no replica answers.
     pub is_best_effort: bool,
+    pub is_terminating: bool,
 }
 
 impl Namespace {
@@ -56,7 +59,7 @@ impl Namespace {
             Some("audit") => (Enablement::Audit, false),
             _ => (Enablement::Off, false),
         };
-        Self { labels, enablement, is_best_effort }
+        Self { labels, enablement, is_best_effort, is_terminating: false }
     }
 }
 

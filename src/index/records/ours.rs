@@ -3,12 +3,13 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::{Enablement, Namespace};
 use crate::{
     api::{
         Name,
         meta::{Parts, Undecodable, decode},
         pool::{NEEDS_A_CAP, PoolSpec, PoolStatus},
-        queue::{QueueSpec, QueueState, QueueStatus},
+        queue::{Budget, QueueSpec, QueueState, QueueStatus},
         selector::Selector,
         workload_policy::{ONE_SOURCE, WorkloadPolicySpec, WorkloadPolicyStatus},
     },
@@ -52,6 +53,7 @@ impl WorkloadPolicy {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queue {
     pub uid: Name,
+    pub generation: i64,
     pub spec: QueueSpec,
     pub status: QueueStatus,
     pub broken: Option<Undecodable>,
@@ -73,34 +75,69 @@ impl Queue {
             spec.pool = raw.spec["pool"].as_str().map(Name::from);
             spec.state = QueueState::Paused;
         }
+        Self { uid: raw.metadata.uid.clone(), generation: raw.metadata.generation, status, broken, ..Self::with(spec) }
+    }
+
+    fn with(spec: QueueSpec) -> Self {
         Self {
-            uid: raw.metadata.uid.clone(),
-            budget: spec.budget.as_ref().map(|budget| Limits::from_quota(&budget.hours)).unwrap_or_default(),
             quota: Limits::from_quota(&spec.quota),
             guarantee: Limits::from_quota(&spec.guaranteed),
             surge: Limits::from_quota(&spec.surge).0,
+            budget: hours(spec.budget.as_ref()),
+            spec,
+            ..Self::default()
+        }
+    }
+}
+
+fn hours(budget: Option<&Budget>) -> Limits {
+    budget.map(|budget| Limits::from_quota(&budget.hours)).unwrap_or_default()
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub uid: Name,
+    pub generation: i64,
+    pub spec: PoolSpec,
+    pub status: PoolStatus,
+    pub broken: Option<Undecodable>,
+    pub capacity: Limits,
+    pub headroom: Amounts,
+    /// In hours.
+    pub budget: Limits,
+    /// What a namespace that it selects is given.
+    default_queue: Queue,
+}
+
+impl Pool {
+    pub(in crate::index) fn read(json: &str, raw: &Parts<Value, Value>) -> Self {
+        let Custom::<PoolSpec, _> { mut spec, status, broken } = Custom::read(json, raw);
+        if broken.is_some() {
+            // Its namespaces must not escape it meanwhile.
+            spec.namespace_selector = Option::deserialize(&raw.spec["namespaceSelector"]).unwrap_or_default();
+        }
+        let uncapped = spec.capacity.is_none() && spec.node_selector.is_none();
+        let broken =
+            broken.or_else(|| uncapped.then(|| Undecodable { field: "spec".into(), problem: NEEDS_A_CAP.into() }));
+        let default_queue =
+            QueueSpec { pool: Some(raw.metadata.name.clone()), ..spec.default_queue.clone().unwrap_or_default() };
+        Self {
+            uid: raw.metadata.uid.clone(),
+            generation: raw.metadata.generation,
+            capacity: spec.capacity.as_ref().map(Limits::from_quota).unwrap_or_default(),
+            headroom: Limits::from_quota(&spec.headroom).0,
+            budget: hours(spec.budget.as_ref()),
+            default_queue: Queue::with(default_queue),
             spec,
             status,
             broken,
         }
     }
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pool {
-    pub spec: PoolSpec,
-    pub status: PoolStatus,
-    pub broken: Option<Undecodable>,
-    pub capacity: Limits,
-}
-
-impl Pool {
-    pub(in crate::index) fn read(json: &str, raw: &Parts<Value, Value>) -> Self {
-        let Custom::<PoolSpec, _> { spec, status, broken } = Custom::read(json, raw);
-        let uncapped = spec.capacity.is_none() && spec.node_selector.is_none();
-        let broken =
-            broken.or_else(|| uncapped.then(|| Undecodable { field: "spec".into(), problem: NEEDS_A_CAP.into() }));
-        Self { capacity: spec.capacity.as_ref().map(Limits::from_quota).unwrap_or_default(), spec, status, broken }
+    /// The Queue that it has for this namespace, if it selects that.
+    pub fn queue_for(&self, namespace: &Namespace) -> Option<&Queue> {
+        let selector = self.spec.namespace_selector.as_ref().filter(|_| namespace.enablement == Enablement::On)?;
+        selector.matches(&namespace.labels).then_some(&self.default_queue)
     }
 
     pub fn nodes(&self) -> Option<&Selector> {

@@ -151,6 +151,10 @@ pub struct Profile {
     pub deadline: Option<Duration>,
     pub grace: Duration,
     pub annotated: bool,
+    /// See [`names::HAS_DEPENDENCIES`].
+    pub has_dependencies: bool,
+    /// Of a service: the requests and limits of CPU and memory that it leaves open.
+    pub unstated: Vec<Key>,
     pub framework: Option<&'static Framework>,
 }
 

@@ -134,10 +134,10 @@ impl Recorder {
         let released = time(meta, names::RELEASED_AT)
             .map(|at| Released { at, with: time(meta, names::RELEASED_WITH).unwrap_or(Moment::NEVER) });
         let scheduled = conditions.of("PodScheduled").filter(|_| pod.node_name().is_none());
-        let profile = self.share_profile(profile(pod, labels));
+        let mut requests = charge::requests(pod);
+        let profile = self.share_profile(profile(pod, labels, &requests));
         let is_movable = profile.is_remade && profile.gang.is_none() && !has_ended(pod);
         let may_need_a_node = pod.node_name().is_none() || is_movable;
-        let mut requests = charge::requests(pod);
         if requests.len() > MANY_RESOURCES {
             requests = requests.without_zeros();
         }
@@ -179,7 +179,7 @@ fn has_ended(pod: &Pod) -> bool {
     matches!(pod.status.phase.as_deref(), Some("Succeeded" | "Failed"))
 }
 
-fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
+fn profile(pod: &Pod, labels: Arc<Labels>, requests: &Amounts) -> Profile {
     let (meta, spec) = (pod.meta(), &pod.spec);
     // The label comes first: a JobSet's gang spans Jobs that may each have a PodGroup.
     let by_label = pod.gang().ok().flatten().map(|(name, size)| (name.clone(), Some(size)));
@@ -206,6 +206,8 @@ fn profile(pod: &Pod, labels: Arc<Labels>) -> Profile {
         deadline: spec.active_deadline_seconds.map(Duration::from_secs),
         grace: grace.map_or(DEFAULT_GRACE, Duration::from_secs),
         annotated: meta.annotations.is_some(),
+        has_dependencies: meta.annotation(names::HAS_DEPENDENCIES).is_some(),
+        unstated: if pod.runs_for_ever() { charge::unstated(spec, requests) } else { Vec::new() },
         framework: frameworks::of(&labels),
         labels,
     }

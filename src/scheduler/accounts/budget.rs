@@ -1,16 +1,16 @@
-//! Holds a queue's resource-hours against its budget.
+//! Holds a queue's or a pool's resource-hours against its budget.
 
 use std::{fmt, time::Duration};
 
-use super::meter::Meter;
+use super::{holder::Holder, meter::Meter};
 use crate::{
     api::{
         calendar::{Period, date_of},
         history::History,
         time::Moment,
     },
-    index::records::Queue,
     resources::{amounts::Key, quantity::Quantity},
+    scheduler::scope::Scope,
 };
 
 const WARN_AT: f64 = 0.8;
@@ -20,6 +20,7 @@ const MARGIN: Duration = Duration::from_millis(1);
 /// One resource of a budget, in the present period.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allowance {
+    pub of: Scope,
     pub key: Key,
     pub hours: Quantity,
     pub per: Period,
@@ -40,13 +41,13 @@ pub struct Balance {
 }
 
 /// Empty without a budget.
-pub(super) fn balances(queue: &Queue, history: &History, now: Moment) -> Vec<Balance> {
-    let (Some(budget), today) = (&queue.spec.budget, date_of(now)) else { return Vec::new() };
+pub(super) fn balances(scope: &Scope, holder: &Holder<'_>, history: &History) -> Vec<Balance> {
+    let (Some((per, budget)), today) = (holder.budget, date_of(holder.index.now())) else { return Vec::new() };
     let balance = |(key, hours): (&Key, Quantity)| Balance {
-        allowance: Allowance { key: key.clone(), hours, per: budget.per, renews: budget.per.renewal(today) },
-        used: history.sum(key.as_str(), budget.per.first_day(today), today),
+        allowance: Allowance { of: scope.clone(), key: key.clone(), hours, per, renews: per.renewal(today) },
+        used: history.sum(key.as_str(), per.first_day(today), today),
     };
-    queue.budget.0.iter().map(balance).collect()
+    budget.0.iter().map(balance).collect()
 }
 
 impl Balance {
@@ -58,7 +59,7 @@ impl Balance {
         }
     }
 
-    /// When its level changes, if the queue goes on as it is.
+    /// When its level changes, if usage goes on as it is.
     pub(super) fn changes_at(&self, meter: &Meter) -> Moment {
         let Allowance { key, hours, renews, .. } = &self.allowance;
         let limit = match self.level() {
@@ -70,7 +71,7 @@ impl Balance {
         left.map_or(*renews, |left| (meter.history.through + left + MARGIN).min(*renews))
     }
 
-    /// What its queue's users should know. It has no figure that moves, so it costs no writes.
+    /// What its users should know. It has no figure that moves, so it costs no writes.
     pub fn warning(&self) -> Option<String> {
         let allowance = &self.allowance;
         match self.level() {
@@ -91,6 +92,10 @@ impl Balance {
 
 impl fmt::Display for Allowance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the queue's budget of {} hours of {} a {}", self.hours, self.key, self.per.word())
+        match &self.of {
+            Scope::Queue(_) => f.write_str("the queue's")?,
+            Scope::Pool(name) => write!(f, "pool {name}'s")?,
+        }
+        write!(f, " budget of {} hours of {} a {}", self.hours, self.key, self.per.word())
     }
 }

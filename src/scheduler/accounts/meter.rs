@@ -1,24 +1,22 @@
-//! Turns one queue's usage over time into resource-hours.
+//! Turns one queue's or pool's usage over time into resource-hours.
 
 use std::time::Duration;
 
+use super::holder::Holder;
 use crate::{
     api::{
         calendar::{DAY, date_of, midnight},
         history::{History, first_day_kept},
-        meta::Id,
         time::Moment,
     },
-    index::{Index, records::Queue, stints::Stint},
+    index::stints::Stint,
     resources::{
-        amounts::{Amounts, CLASS_SUFFIX, Key},
+        amounts::{Amounts, Key},
         limits::Limits,
     },
-    scheduler::scope::usage_of,
+    scheduler::scope::{Scope, usage_of},
 };
 
-/// Beside those of its budget.
-const MOST_RESOURCES: usize = 16;
 const HOUR: Duration = Duration::from_secs(3600);
 /// The longest period of a budget. Older months are left to the status.
 const KEPT_AT_HAND: Duration = DAY.saturating_mul(31);
@@ -26,33 +24,11 @@ const KEPT_AT_HAND: Duration = DAY.saturating_mul(31);
 #[derive(Debug)]
 pub(super) struct Meter {
     pub(super) history: History,
-    /// What the queue has been charged since `history.through`, of the resources that are counted.
+    /// What has been charged since `history.through`, of the resources that are counted.
     pub(super) rate: Amounts,
     /// When that last changed.
     pub(super) changed_at: Moment,
     half_life: Option<Duration>,
-}
-
-/// A pod can name any number of resources, so only those count that an administrator or a node has named too.
-fn counted(index: &Index, queue: &Queue, used: &Amounts) -> Amounts {
-    let pool = index.catalog().pool_of(queue).map(|pool| &pool.capacity.0);
-    let is_known = |key: &Key| {
-        let is_offered = key.is_device() && index.fleet().everything().allocatable.stated(key).is_some();
-        matches!(key, Key::Cpu | Key::Memory | Key::Pods)
-            || [Some(&queue.quota.0), pool].into_iter().flatten().any(|caps| caps.stated(key).is_some())
-            || is_offered
-            || key
-                .as_str()
-                .strip_suffix(CLASS_SUFFIX)
-                .is_some_and(|class| index.catalog().device_classes.named(&class.into()).is_some())
-    };
-    let known = used.iter().filter(|(key, _)| is_known(key)).take(MOST_RESOURCES);
-    let budgeted = used.iter().filter(|(key, _)| queue.budget.0.stated(key).is_some());
-    known.chain(budgeted).map(|(key, quantity)| (key.clone(), quantity)).collect::<Amounts>().without_zeros()
-}
-
-fn half_life(index: &Index, queue: &Queue) -> Option<Duration> {
-    Some(index.catalog().pool_of(queue)?.spec.usage_half_life?.0).filter(|it| !it.is_zero())
 }
 
 /// The weight that is left to what happened so long ago.
@@ -62,47 +38,47 @@ fn faded(ago: Duration, half_life: Duration) -> f64 {
 
 impl Meter {
     /// Goes on from the stored history. The time since is worked out from the pods that run, and from `ended`.
-    pub(super) fn open(index: &Index, id: &Id, queue: &Queue, ended: &[&Stint]) -> Self {
-        let (now, usage) = (index.now(), usage_of(index, id));
-        let mut history = queue.status.history.clone().unwrap_or(History { through: now, ..History::default() });
+    pub(super) fn open(scope: &Scope, holder: &Holder<'_>, ended: &[&Stint]) -> Self {
+        let (index, now, (stored, stored_use)) = (holder.index, holder.index.now(), holder.stored);
+        let mut history = stored.cloned().unwrap_or(History { through: now, ..History::default() });
         history.forget_before(date_of(history.through.min(now).earlier_by(KEPT_AT_HAND)));
-        let (since, half_life) = (history.through.max(midnight(first_day_kept(date_of(now)))), half_life(index, queue));
-        let mut meter = Self { history, rate: Amounts::default(), changed_at: Moment::default(), half_life };
+        let since = history.through.max(midnight(first_day_kept(date_of(now))));
+        let mut meter =
+            Self { history, rate: Amounts::default(), changed_at: Moment::default(), half_life: holder.half_life };
         if since < now {
             meter.fade_until(now);
-            let (mut throughout, mut devices) = (Amounts::default(), usage.totals.used.clone());
-            for entry in index.pods(&usage.running) {
+            let (mut throughout, mut devices) = (Amounts::default(), holder.used.clone());
+            for entry in scope.queues(index).into_iter().flat_map(|id| index.pods(&usage_of(index, id).running)) {
                 devices.subtract(&entry.standing.charge);
                 match entry.charged_since() {
                     from if from <= since => throughout.add(&entry.standing.charge),
-                    from => meter.count(&counted(index, queue, &entry.standing.charge), from, now),
+                    from => meter.count(&holder.counted(&entry.standing.charge), from, now),
                 }
             }
             // A claim does not say since when it is held, so only those count that were held before too.
-            throughout.add(&devices.floor(&queue.status.used));
-            meter.count(&counted(index, queue, &throughout), since, now);
+            throughout.add(&devices.floor(stored_use));
+            meter.count(&holder.counted(&throughout), since, now);
             for stint in ended {
-                meter.count(&counted(index, queue, &stint.charge), stint.from.max(since), stint.until.min(now));
+                meter.count(&holder.counted(&stint.charge), stint.from.max(since), stint.until.min(now));
                 meter.changed_at = meter.changed_at.max(stint.until);
             }
         }
-        meter.update(index, id, queue);
+        meter.update(holder);
         meter
     }
 
-    /// Counts the time until now, and notes what the queue is charged from now on.
-    pub(super) fn update(&mut self, index: &Index, id: &Id, queue: &Queue) {
-        let (rate, since) = (counted(index, queue, &usage_of(index, id).totals.used), self.history.through);
-        if since < index.now() {
-            self.fade_until(index.now());
-            let before = std::mem::take(&mut self.rate);
-            self.count(&before, since, index.now());
-            self.rate = before;
+    /// Counts the time until now, and notes what is charged from now on.
+    pub(super) fn update(&mut self, holder: &Holder<'_>) {
+        let (rate, since, now) = (holder.counted(holder.used), self.history.through, holder.index.now());
+        let before = std::mem::replace(&mut self.rate, rate);
+        if since < now {
+            self.fade_until(now);
+            self.count(&before, since, now);
         }
-        if rate != self.rate {
-            (self.rate, self.changed_at) = (rate, index.now());
+        if before != self.rate {
+            self.changed_at = now;
         }
-        self.half_life = half_life(index, queue);
+        self.half_life = holder.half_life;
     }
 
     fn fade_until(&mut self, now: Moment) {

@@ -1,51 +1,60 @@
-//! What each queue has used over time: its resource-hours, its budget, and its decayed share of its pool.
+//! What each queue and each pool has used over time: its resource-hours, its budget, and a queue's decayed share of its pool.
 //!
 //! The status stores sums up to a stated moment, and never an increment. So a write that is lost, repeated or late counts
 //! nothing twice.
 
 pub mod budget;
+mod departed;
+mod holder;
 mod meter;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::{
     budget::{Balance, Level, balances},
+    holder::Holder,
     meter::Meter,
 };
-use super::{Scheduler, decision::Decision, scope::usage_of};
+use super::{
+    Scheduler,
+    decision::Decision,
+    scope::{Scope, usage_of},
+};
 use crate::{
     api::{
         Name,
-        history::{History, Hours},
+        history::{Departed, History, Hours},
         meta::Id,
         time::Moment,
     },
-    index::{Index, stints::Stint, timers::Timers},
+    index::{Index, records::Queue, stints::Stint, timers::Timers},
     resources::{amounts::Key, limits::Limits},
 };
 
 #[derive(Debug, Default)]
 pub struct Accounts {
-    open: BTreeMap<Id, Account>,
-    /// Queues that are new to this leader, or whose budget must be looked at. That waits until its lists are current.
-    to_review: BTreeSet<Id>,
-    budget_changes: Timers<Id>,
+    open: BTreeMap<Scope, Account>,
+    /// Those that are new to this leader, or whose budget must be looked at. That waits until its lists are current.
+    to_review: BTreeSet<Scope>,
+    budget_changes: Timers<Scope>,
+    /// For each pool, the deleted Queues that its status may not have yet.
+    departed: BTreeMap<Name, Vec<Departed>>,
 }
 
 #[derive(Debug)]
 struct Account {
-    /// Of its Queue. One that is made again starts from nothing.
+    /// Of its Queue or Pool. One that is made again starts from nothing.
     uid: Name,
     meter: Meter,
-    /// What the queue's users were last told of each resource of its budget.
+    /// What its users were last told of each resource of its budget.
     levels: BTreeMap<Key, Level>,
 }
 
-/// What a queue's status should say of its usage.
+/// What a status should say of usage over time.
 pub struct Statement {
     pub history: History,
     pub balances: Vec<Balance>,
-    /// When its usage last changed.
+    /// When the usage last changed.
     pub changed_at: Moment,
     pub is_running: bool,
 }
@@ -54,17 +63,41 @@ fn levels(balances: &[Balance]) -> BTreeMap<Key, Level> {
     balances.iter().map(|balance| (balance.allowance.key.clone(), balance.level())).collect()
 }
 
+/// A queue's own account, and its pool's.
+fn scopes_of(index: &Index, queue: &Id) -> impl Iterator<Item = Scope> {
+    [Scope::Queue(queue.clone())].into_iter().chain(usage_of(index, queue).pool.clone().map(Scope::Pool))
+}
+
 impl Accounts {
-    pub(super) fn queue_changed(&mut self, id: &Id) {
-        self.to_review.insert(id.clone());
+    pub(super) fn review(&mut self, scope: Scope) {
+        self.to_review.insert(scope);
     }
 
-    pub(super) fn usage_changed(&mut self, index: &Index, id: &Id) {
-        if let Some((account, queue)) = self.open.get_mut(id).zip(index.catalog().queues.get(id)) {
-            account.meter.update(index, id, queue);
-            if queue.spec.budget.is_some() {
-                self.to_review.insert(id.clone());
+    pub(super) fn usage_changed(&mut self, index: &Index, queue: &Id) {
+        for scope in scopes_of(index, queue) {
+            if self.updated(index, &scope).is_some_and(|(_, holder)| holder.budget.is_some()) {
+                self.review(scope);
             }
+        }
+    }
+
+    /// The Queue has been deleted, and this was its last state.
+    pub(super) fn queue_departed(&mut self, index: &Index, id: &Id, queue: &Queue) {
+        let scope = Scope::Queue(id.clone());
+        let is_its = self.open.get(&scope).is_some_and(|account| account.uid == queue.uid);
+        let counted = is_its.then(|| self.open.remove(&scope)).flatten().map(|Account { mut meter, .. }| {
+            meter.update(&Holder::of_queue(index, id, queue));
+            meter.to_store(queue.status.history.as_ref())
+        });
+        let pool = queue.spec.pool.as_ref().filter(|pool| index.catalog().pools.named(pool).is_some());
+        if let Some((pool, history)) = pool.zip(counted.or_else(|| queue.status.history.clone())) {
+            let history = History { through: history.through, months: history.months, ..History::default() };
+            let (namespace, uid) = (id.namespace.to_string(), queue.uid.to_string());
+            let departed = Departed { namespace, queue: id.name.to_string(), uid, history };
+            self.departed
+                .entry(pool.clone())
+                .or_default()
+                .extend((!departed.history.months.is_empty()).then_some(departed));
         }
     }
 
@@ -73,27 +106,39 @@ impl Accounts {
     }
 
     pub(super) fn past_share(&self, id: &Id, whole: &Limits, now: Moment) -> f64 {
-        self.open.get(id).map_or(0.0, |account| account.meter.past_share(whole, now))
+        self.open.get(&Scope::Queue(id.clone())).map_or(0.0, |account| account.meter.past_share(whole, now))
     }
 
-    /// Opens the accounts of Queues that are new, and closes those of Queues that are gone.
+    /// The account, counted until now.
+    fn updated<'a>(&mut self, index: &'a Index, scope: &Scope) -> Option<(&mut Account, Holder<'a>)> {
+        let (account, holder) = (self.open.get_mut(scope)?, Holder::of(index, scope)?);
+        account.meter.update(&holder);
+        Some((account, holder))
+    }
+
+    /// Opens the accounts of Queues and Pools that are new, and closes those of the ones that are gone.
     fn open_and_close(&mut self, index: &Index) {
-        let mut new: BTreeMap<&Id, Vec<&Stint>> = BTreeMap::new();
-        for id in &self.to_review {
-            let uid = index.catalog().queues.get(id).map(|queue| &queue.uid);
-            if self.open.get(id).map(|account| &account.uid) != uid {
-                self.open.remove(id);
-                new.insert(id, Vec::new());
+        let mut new: BTreeMap<&Scope, Vec<&Stint>> = BTreeMap::new();
+        for scope in &self.to_review {
+            if self.open.get(scope).map(|account| &account.uid) != Holder::of(index, scope).map(|holder| holder.uid) {
+                self.open.remove(scope);
+                new.insert(scope, Vec::new());
             }
         }
-        for stint in index.stints().take(if new.is_empty() { 0 } else { usize::MAX }) {
-            new.get_mut(&stint.queue).into_iter().for_each(|ended| ended.push(stint));
+        if new.is_empty() {
+            return;
         }
-        for (id, ended) in new {
-            let Some(queue) = index.catalog().queues.get(id) else { continue };
-            let told = queue.status.history.iter().flat_map(|history| balances(queue, history, index.now()));
-            let (meter, levels) = (Meter::open(index, id, queue, &ended), levels(&told.collect::<Vec<_>>()));
-            self.open.insert(id.clone(), Account { uid: queue.uid.clone(), meter, levels });
+        for stint in index.stints() {
+            for scope in scopes_of(index, &stint.queue) {
+                new.get_mut(&scope).into_iter().for_each(|ended| ended.push(stint));
+            }
+        }
+        for (scope, ended) in new {
+            let Some(holder) = Holder::of(index, scope) else { continue };
+            let told = holder.stored.0.map(|history| balances(scope, &holder, history)).unwrap_or_default();
+            let account =
+                Account { uid: holder.uid.clone(), meter: Meter::open(scope, &holder, &ended), levels: levels(&told) };
+            self.open.insert(scope.clone(), account);
         }
     }
 }
@@ -101,49 +146,54 @@ impl Accounts {
 impl Scheduler {
     /// Takes work out of line whose budget is spent, and puts it back once that is renewed or raised.
     pub(super) fn review_accounts(&mut self, index: &Index) {
-        let accounts = &mut self.accounts;
-        while let Some(id) = accounts.budget_changes.pop_due(index.now()) {
-            accounts.to_review.insert(id);
+        while let Some(scope) = self.accounts.budget_changes.pop_due(index.now()) {
+            self.accounts.review(scope);
         }
-        accounts.open_and_close(index);
-        while let Some(id) = accounts.to_review.pop_first() {
-            let mut spent = Vec::new();
-            if let Some((account, queue)) = accounts.open.get_mut(&id).zip(index.catalog().queues.get(&id)) {
-                account.meter.update(index, &id, queue);
-                let balances = balances(queue, &account.meter.history, index.now());
-                accounts.budget_changes.set(&id, balances.iter().map(|it| it.changes_at(&account.meter)).min());
-                let told = std::mem::replace(&mut account.levels, levels(&balances));
-                if told != account.levels {
-                    self.changed_queues.push(id.clone());
-                }
-                for balance in balances {
-                    if balance.level() > told.get(&balance.allowance.key).copied().unwrap_or(Level::Ample) {
-                        self.decided.push_back(Decision::WarnOfBudget(id.clone(), balance.clone()));
-                    }
-                    spent.extend((balance.level() == Level::Spent).then_some(balance.allowance));
-                }
-            }
-            if self.backlog.obstacles.set_spent(&id, spent) {
-                usage_of(index, &id).waiting.iter().for_each(|(_, pod)| self.backlog.pod_changed(index, *pod));
+        self.accounts.open_and_close(index);
+        while let Some(scope) = self.accounts.to_review.pop_first() {
+            let spent = self.review_budget(index, &scope).into_iter().filter(|it| it.level() == Level::Spent);
+            if self.backlog.obstacles.set_spent(&scope, spent.map(|balance| balance.allowance).collect()) {
+                let waiting = scope.queues(index).into_iter().flat_map(|id| &usage_of(index, id).waiting);
+                waiting.for_each(|(_, pod)| self.backlog.pod_changed(index, *pod));
             }
         }
     }
 
-    pub fn statement(&mut self, index: &Index, id: &Id) -> Option<Statement> {
-        let (meter, queue) = (&mut self.accounts.open.get_mut(id)?.meter, index.catalog().queues.get(id)?);
-        meter.update(index, id, queue);
+    fn review_budget(&mut self, index: &Index, scope: &Scope) -> Vec<Balance> {
+        let Some((account, holder)) = self.accounts.updated(index, scope) else { return Vec::new() };
+        let balances = balances(scope, &holder, &account.meter.history);
+        let next_change = balances.iter().map(|balance| balance.changes_at(&account.meter)).min();
+        let told = std::mem::replace(&mut account.levels, levels(&balances));
+        if told != account.levels {
+            self.changed_queues.extend(scope.queues(index).into_iter().cloned());
+        }
+        self.accounts.budget_changes.set(scope, next_change);
+        let is_news = |it: &&Balance| it.level() > told.get(&it.allowance.key).copied().unwrap_or(Level::Ample);
+        self.decided.extend(balances.iter().filter(is_news).cloned().map(Decision::WarnOfBudget));
+        balances
+    }
+
+    pub fn statement(&mut self, index: &Index, scope: &Scope) -> Option<Statement> {
+        let (Account { meter, .. }, holder) = self.accounts.updated(index, scope)?;
         Some(Statement {
-            history: meter.to_store(queue.status.history.as_ref()),
-            balances: balances(queue, &meter.history, index.now()),
+            history: meter.to_store(holder.stored.0),
+            balances: balances(scope, &holder, &meter.history),
             changed_at: meter.changed_at,
             is_running: !meter.rate.is_empty(),
         })
     }
 
-    /// A queue's hours since counting began, and its budget.
-    pub fn hours(&mut self, index: &Index, id: &Id) -> Option<(Hours, Vec<Balance>)> {
-        let (meter, queue) = (&mut self.accounts.open.get_mut(id)?.meter, index.catalog().queues.get(id)?);
-        meter.update(index, id, queue);
-        Some((meter.history.total.clone(), balances(queue, &meter.history, index.now())))
+    /// The deleted Queues that a Pool's status should have.
+    pub fn departed(&mut self, index: &Index, pool: &Name, stored: &[Departed]) -> Vec<Departed> {
+        let mut new = self.accounts.departed.remove(pool).unwrap_or_default();
+        let all = departed::merge(stored, &mut new, index.now());
+        self.accounts.departed.extend((!new.is_empty()).then(|| (pool.clone(), new)));
+        all
+    }
+
+    /// The hours since counting began, and the budget.
+    pub fn hours(&mut self, index: &Index, scope: &Scope) -> Option<(Hours, Vec<Balance>)> {
+        let (Account { meter, .. }, holder) = self.accounts.updated(index, scope)?;
+        Some((meter.history.total.clone(), balances(scope, &holder, &meter.history)))
     }
 }

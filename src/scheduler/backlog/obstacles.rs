@@ -9,13 +9,14 @@ use crate::{
     checks::rules,
     index::{
         Index,
+        dependencies::Dependency,
         gangs::GangKey,
         pods::{Entry, PodKey},
         records::Wanted,
         timers::Timers,
     },
     resources::quantity::Quantity,
-    scheduler::accounts::budget::Allowance,
+    scheduler::{accounts::budget::Allowance, scope::Scope},
 };
 
 /// How long a resumed Job has to bring its pods back. For so long they inherit its place, and its guarantee is kept.
@@ -28,6 +29,7 @@ pub enum Obstacle {
     OtherGate(Name),
     Claim(Wanted),
     Volume(Name),
+    Dependency(Dependency),
     /// The API server turned its release down.
     Refused(String),
     /// Its release gets no answer, or only errors.
@@ -47,7 +49,7 @@ pub struct Obstacles {
     /// The terms of gangs that have no Job to carry the mark.
     backoffs: BTreeMap<GangKey, Requeue>,
     ends: Timers<PodKey>,
-    spent: BTreeMap<Id, Vec<Allowance>>,
+    spent: BTreeMap<Scope, Vec<Allowance>>,
 }
 
 impl Obstacles {
@@ -60,23 +62,28 @@ impl Obstacles {
         self.backoffs.insert(gang, terms);
     }
 
-    /// Notes which parts of a queue's budget are spent, and says whether that is news.
-    pub(in crate::scheduler) fn set_spent(&mut self, queue: &Id, spent: Vec<Allowance>) -> bool {
-        let before = self.spent.remove(queue).unwrap_or_default();
+    /// Notes which parts of a budget are spent, and says whether that is news.
+    pub(in crate::scheduler) fn set_spent(&mut self, of: &Scope, spent: Vec<Allowance>) -> bool {
+        let before = self.spent.remove(of).unwrap_or_default();
         let is_news = before != spent;
-        self.spent.extend((!spent.is_empty()).then(|| (queue.clone(), spent)));
+        self.spent.extend((!spent.is_empty()).then(|| (of.clone(), spent)));
         is_news
     }
 
     /// Work that has started goes on, since it would otherwise hold its room and never end.
     fn spent_budget(&self, index: &Index, entry: &Entry) -> Option<&Allowance> {
-        let (spent, cost) = (self.spent.get(&entry.standing.queue)?, index.cost(&[entry]));
+        self.spent.first_key_value()?;
+        let (queue, cost) = (&entry.standing.queue, index.cost(&[entry]));
+        let mut spent = [Scope::Queue(queue.clone()), Scope::of(index, queue)]
+            .into_iter()
+            .filter_map(|it| self.spent.get(&it))
+            .flatten();
         let goes_on = entry.replaces
             || index.gang_of(entry).is_some_and(|gang| gang.started_with.is_some() && !gang.running.is_empty())
             || entry.pod.workload().is_some_and(|workload| index.launcher_of(&workload).is_some())
             || (entry.pod.profile.is_service
                 && index.workload_of(entry).is_some_and(|it| it.has_predecessor_of(entry)));
-        spent.iter().find(|allowance| !goes_on && cost.get(&allowance.key) > Quantity::ZERO)
+        spent.find(|allowance| !goes_on && cost.get(&allowance.key) > Quantity::ZERO)
     }
 
     /// Until when the pod is expected to be deleted or failed.
@@ -122,6 +129,8 @@ impl Obstacles {
             Some(Obstacle::Inadmissible(why))
         } else if let Some(gate) = &details.other_gate {
             Some(Obstacle::OtherGate(gate.clone()))
+        } else if let Some(dependency) = index.dependency_of(entry) {
+            Some(Obstacle::Dependency(dependency))
         } else if let Some(wanted) = details.claims.iter().find(lacks_claim) {
             Some(Obstacle::Claim(wanted.clone()))
         } else if let Some(name) = details.volume_claims.iter().find(lacks_volume) {
@@ -142,7 +151,7 @@ impl Obstacles {
 
     /// The pod's arrival, or that of the work that was taken back and that it stands in for.
     pub(in crate::scheduler) fn waiting_since(&self, index: &Index, entry: &Entry) -> Moment {
-        let arrival = entry.pod.arrival;
+        let arrival = index.ready_since(entry);
         let inherited = self.take_back_of(index, entry).filter(|terms| arrival <= terms.at + RETURN_WINDOW);
         inherited.map_or(arrival, |terms| terms.place.min(arrival))
     }

@@ -51,7 +51,7 @@ pub(super) fn lasting(trial: &mut Trial<'_>, unit: &Unit, wait: Wait) -> Wait {
     let pool = trial.pool.map(|pool| pool.usage);
     let (pods, short): (Vec<&PodKey>, _) = match &misfit {
         Misfit::Quota(short) => (own.lasting.iter().take(MOST_READ).collect(), short.needs()),
-        Misfit::Pool(short) => {
+        Misfit::Pool(short) | Misfit::Headroom(short) => {
             let queues = pool.into_iter().flat_map(|pool| &pool.queues);
             (queues.flat_map(|id| &usage_of(index, id).lasting).take(MOST_READ).collect(), short.needs())
         }

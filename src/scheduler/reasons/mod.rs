@@ -6,14 +6,19 @@ pub mod wait;
 use self::wait::Wait;
 use super::{
     Scheduler,
+    backlog::obstacles::Obstacle,
     scope::{Scope, is_paused, rules_of},
     steps::Steps,
     trial::{Horizon, Misfit, Trial},
     unit::{Topology, Unit},
 };
 use crate::{
-    api::meta::Id,
-    index::{Index, pods::Entry},
+    api::{
+        meta::Id,
+        pool::{Outsider, PoolStatus},
+    },
+    index::{Index, dependencies::Dependency, pods::Entry},
+    resources::limits::Shortfall,
 };
 
 impl Scheduler {
@@ -31,7 +36,9 @@ impl Scheduler {
         if let Some(obstacle) =
             self.failure_of(index, entry).cloned().or_else(|| self.backlog.obstacles.of(index, entry))
         {
-            return Wait::Obstacle(obstacle);
+            let job = entry.pod.job().filter(|_| matches!(obstacle, Obstacle::Dependency(Dependency::Unfinished(_))));
+            let dead_end = job.and_then(|job| index.dead_end(&Id::new(&id.namespace, job.name.clone())));
+            return Wait::Obstacle(dead_end.map_or(obstacle, Obstacle::Dependency));
         }
         let Some(unit) = self.backlog.unit_of(entry).cloned() else { return self.out_of_line(index, entry) };
         if is_paused(index, id) {
@@ -50,6 +57,9 @@ impl Scheduler {
         let capacity = trial.pool.map(|pool| pool.pool.capacity.clone()).unwrap_or_default();
         if let Some(short) = queue.quota.shortfall(&unit.cost).or_else(|| capacity.shortfall(&unit.cost)) {
             return Wait::NeverFits(short);
+        }
+        if let Err(Misfit::Headroom(short)) = trial.fit_sums(&unit, Horizon::AllEnded) {
+            return Wait::Headroom { pool, short, ever: false };
         }
         let Err(misfit) = trial.fit(&unit, Horizon::Now) else {
             let lines = self.backlog.lines(id);
@@ -93,6 +103,11 @@ impl Scheduler {
     }
 }
 
+/// The largest of those outside the pool that has what a unit is short of.
+fn outsider(pool: &PoolStatus, short: &Shortfall) -> Option<Outsider> {
+    pool.outside.iter().find(|outsider| outsider.used.overlaps(&short.needs())).cloned()
+}
+
 fn lacks(trial: &mut Trial<'_>, unit: &Unit, entry: &Entry, misfit: Misfit) -> Wait {
     let index = trial.index;
     let spec = &rules_of(index, &unit.queue).spec;
@@ -109,8 +124,11 @@ fn lacks(trial: &mut Trial<'_>, unit: &Unit, entry: &Entry, misfit: Misfit) -> W
         Misfit::LauncherShare(short) => Wait::LauncherShare { short, percent: spec.launcher_percent() },
         Misfit::Pool(short) => {
             let closed_nodes = trial.pool.and_then(|pool| pool.nodes).map_or(0, |nodes| nodes.closed.len());
-            Wait::PoolFull { pool: spec.pool.clone().unwrap_or_default(), short, closed_nodes }
+            let outside =
+                trial.pool.filter(|pool| pool.nodes.is_some()).and_then(|pool| outsider(&pool.pool.status, &short));
+            Wait::PoolFull { pool: spec.pool.clone().unwrap_or_default(), short, closed_nodes, outside }
         }
+        Misfit::Headroom(short) => Wait::Headroom { pool: spec.pool.clone().unwrap_or_default(), short, ever: true },
         Misfit::Nodes => {
             let ever = trial.place(unit, Horizon::AllEnded).is_some();
             match Topology::of(index, entry) {

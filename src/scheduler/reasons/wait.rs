@@ -3,8 +3,8 @@
 use std::fmt;
 
 use crate::{
-    api::{Name, count, time::Moment},
-    index::records::Wanted,
+    api::{Name, count, names, pool::Outsider, time::Moment},
+    index::{dependencies::Dependency, records::Wanted},
     resources::limits::Shortfall,
     scheduler::backlog::obstacles::Obstacle,
 };
@@ -52,6 +52,13 @@ pub enum Wait {
         pool: Name,
         short: Shortfall,
         closed_nodes: usize,
+        outside: Option<Outsider>,
+    },
+    /// It would have to borrow the pool's headroom. `ever`: it fits once the pool's other work has ended.
+    Headroom {
+        pool: Name,
+        short: Shortfall,
+        ever: bool,
     },
     /// `ever`: it would fit once the pool's or the queue's own pods have ended.
     NoNode {
@@ -121,6 +128,7 @@ impl Wait {
             Self::Obstacle(Obstacle::Refused(_)) => RELEASE_REFUSED,
             Self::Obstacle(Obstacle::Failing(_)) => RELEASE_FAILING,
             Self::Obstacle(Obstacle::Inadmissible(_)) => "Inadmissible",
+            Self::Obstacle(Obstacle::Dependency(_)) => "Dependency",
             Self::Obstacle(Obstacle::BudgetSpent(_)) => "BudgetSpent",
             Self::Obstacle(Obstacle::Backoff(_) | Obstacle::Leaving) => "Backoff",
             Self::GroupMissing(_) => "GroupMissing",
@@ -128,10 +136,10 @@ impl Wait {
             Self::QueueMissing => "QueueMissing",
             Self::QueuePaused { .. } => "QueuePaused",
             Self::PoolMissing { .. } => "PoolMissing",
-            Self::NeverFits(_) => "NeverFits",
+            Self::NeverFits(_) | Self::Headroom { ever: false, .. } => "NeverFits",
             Self::Quota { .. } | Self::Surge(_) => "Quota",
             Self::LauncherShare { .. } => "LauncherShare",
-            Self::PoolFull { .. } => "PoolFull",
+            Self::PoolFull { .. } | Self::Headroom { .. } => "PoolFull",
             Self::NoNode { .. } | Self::WouldPreempt => "NoNode",
             Self::NoDomain { .. } => "NoDomain",
             Self::Pressure { .. } => "Pressure",
@@ -145,7 +153,8 @@ impl Wait {
     /// Whether waiting alone will not help.
     pub fn needs_someone(&self) -> bool {
         match self {
-            Self::NoNode { ever } | Self::NoDomain { ever, .. } => !ever,
+            Self::NoNode { ever } | Self::NoDomain { ever, .. } | Self::Headroom { ever, .. } => !ever,
+            Self::Obstacle(Obstacle::Dependency(it)) => matches!(it, Dependency::Missing(_) | Dependency::Cycle(_)),
             Self::Quota { rollout, .. } => rollout.is_some(),
             // A launcher whose pods are still to come, or can still run, does end in time.
             Self::Behind { blockers, is_deadlock, .. } => {
@@ -170,7 +179,9 @@ impl Wait {
     fn lack(&self) -> String {
         match self {
             Self::Quota { short, .. } => format!("it {short} of quota"),
-            Self::PoolFull { pool, short, .. } => format!("it {short} in pool {pool}"),
+            Self::PoolFull { pool, short, .. } | Self::Headroom { pool, short, .. } => {
+                format!("it {short} in pool {pool}")
+            }
             Self::NoDomain { key, .. } => format!("no {key} has room for the whole gang"),
             _ => "no node has room for it".to_owned(),
         }
@@ -251,10 +262,22 @@ impl fmt::Display for Wait {
                     f.write_str("; it starts when they end")
                 }
             }
-            Self::PoolFull { pool, short, closed_nodes: 0 } => write!(f, "it {short} in pool {pool}, until pods of that pool end"),
-            Self::PoolFull { pool, short, closed_nodes } => {
-                write!(f, "it {short} in pool {pool}, until pods end or its {} can take pods again", count(*closed_nodes, "closed node"))
+            Self::PoolFull { pool, short, closed_nodes, outside } => {
+                match closed_nodes {
+                    0 => write!(f, "it {short} in pool {pool}, until pods of that pool end")?,
+                    _ => write!(f, "it {short} in pool {pool}, until pods end or its {} can take pods again", count(*closed_nodes, "closed node"))?,
+                }
+                outside.iter().try_for_each(|outsider| write!(f, "; {outsider} takes room there from outside the pool"))
             }
+            Self::Headroom { pool, short, ever: true } => {
+                write!(f, "it {short} in pool {pool}, whose headroom is only for work within a guarantee, until pods of that pool end")
+            }
+            Self::Headroom { pool, short, ever: false } => write!(
+                f,
+                "it needs {}, and pool {pool} lends only {} beside its headroom; ask for less, lower the headroom, or guarantee it",
+                short.needs(),
+                short.has()
+            ),
             Self::NoNode { ever: true } => f.write_str("the pool has the room in sum, but on no single node that would take it; it starts when one has"),
             Self::NoNode { ever: false } => {
                 f.write_str("it fits on no single node of the pool, even an idle one; check its requests, nodeSelector and tolerations, or add a node")
@@ -271,6 +294,27 @@ impl fmt::Display for Wait {
             ),
             Self::Reserved(Some(work)) => write!(f, "it fits, but the free room is reserved for {work}, which is ahead of it"),
             Self::Reserved(None) => f.write_str("it fits, but the free room is reserved for work that is ahead of it in the pool"),
+        }
+    }
+}
+
+fn dependency_text(dependency: &Dependency, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let after = names::AFTER;
+    match dependency {
+        Dependency::Unfinished(job) => write!(f, "it waits uncharged until Job {job} has succeeded"),
+        Dependency::Missing(job) => {
+            write!(f, "it depends on Job {job}, which does not exist; create that, or take it out of {after}")
+        }
+        Dependency::Failed(job) => write!(f, "Job {job}, which it waits for, has failed, so its own Job fails too"),
+        Dependency::Cycle(jobs) => {
+            write!(
+                f,
+                "it depends on Jobs that wait for each other in a cycle ({}); take one out of {after}",
+                jobs.join(" -> ")
+            )
+        }
+        Dependency::NotKnownYet => {
+            f.write_str("its Job waits for other Jobs, and cannot be found; if that was deleted, delete this pod")
         }
     }
 }
@@ -309,6 +353,7 @@ fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result
         Obstacle::BudgetSpent(allowance) => {
             write!(f, "{allowance} is spent; it waits until that is renewed at {}, or is raised", allowance.renews)
         }
+        Obstacle::Dependency(dependency) => dependency_text(dependency, f),
         Obstacle::Leaving => f.write_str("it is being taken back"),
     }
 }

@@ -177,7 +177,7 @@ fn make_room<'a>(
             }
             // No victim of another queue helps with that.
             Err(Misfit::Quota(_) | Misfit::Surge(_) | Misfit::LauncherShare(_)) => None,
-            Err(Misfit::Pool(_) | Misfit::Nodes) => {
+            Err(Misfit::Pool(_) | Misfit::Headroom(_) | Misfit::Nodes) => {
                 let patience = unit.since + after + STALL_PATIENCE;
                 let overrides_at = spec.override_disruption_budgets_after.map(|after| unit.since + after.0);
                 if patience > index.now() && search.trial.fits_once_calm(unit) {

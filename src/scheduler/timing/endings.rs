@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Timing;
 use crate::{
-    api::{meta::Id, queue::Basis, time::Moment},
+    api::{queue::Basis, time::Moment},
     index::{
         Index,
         pods::{Entry, PodKey},
@@ -79,11 +79,7 @@ impl Timing {
     pub(super) fn list_endings(&mut self, index: &Index, scope: &Scope) -> usize {
         let mut pods = Vec::new();
         let mut ends = self.endings.remove(scope).unwrap_or_else(|| {
-            let queues: Vec<&Id> = match scope {
-                Scope::Queue(id) => vec![id],
-                Scope::Pool(name) => index.pool_usage(name).into_iter().flat_map(|pool| &pool.queues).collect(),
-            };
-            pods.extend(queues.into_iter().flat_map(|id| &usage_of(index, id).running));
+            pods.extend(scope.queues(index).into_iter().flat_map(|id| &usage_of(index, id).running));
             Ends { most: 2 * pods.len() + SLACK, ..Ends::default() }
         });
         pods.extend(std::iter::from_fn(|| ends.by_history.pop_due(index.now())));

@@ -210,7 +210,7 @@ impl<'a> Play<'a, '_> {
                         self.start(runner, unit, placement);
                         continue;
                     }
-                    Err(misfit @ (Misfit::Pool(_) | Misfit::Nodes)) => {
+                    Err(misfit @ (Misfit::Pool(_) | Misfit::Headroom(_) | Misfit::Nodes)) => {
                         lacks_nodes = (misfit == Misfit::Nodes).then_some(unit);
                         self.note_passers(runner);
                     }

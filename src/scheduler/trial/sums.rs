@@ -8,6 +8,7 @@ use crate::{
         limits::{Limits, Shortfall},
     },
     scheduler::{
+        order::is_guaranteed,
         scope::{rules_of, usage_of},
         unit::{Precedence, Unit},
     },
@@ -21,6 +22,8 @@ pub enum Misfit {
     Surge(Shortfall),
     LauncherShare(Shortfall),
     Pool(Shortfall),
+    /// The pool has the room, and does not lend it.
+    Headroom(Shortfall),
     Nodes,
 }
 
@@ -56,7 +59,25 @@ impl Trial<'_> {
             return Err(Misfit::LauncherShare(short));
         }
         let room = self.pool_room(&unit.queue, horizon, !is_rest_of_gang).less(&beside);
-        room.shortfall(&unit.cost).map_or(Ok(()), |short| Err(Misfit::Pool(short)))
+        if let Some(short) = room.shortfall(&unit.cost) {
+            return Err(Misfit::Pool(short));
+        }
+        // What takes the place of a lost pod borrows nothing new.
+        let takes_a_place = is_rest_of_gang || unit.precedence == Precedence::Replacement;
+        let Some(pool) = self.pool.filter(|pool| !pool.pool.headroom.is_empty() && !takes_a_place) else {
+            return Ok(());
+        };
+        if is_guaranteed(&queue.guarantee, &used.plus(&unit.cost), &unit.cost) {
+            return Ok(());
+        }
+        let room = match horizon {
+            Horizon::Now => room,
+            Horizon::BatchEnded => pool.whole().less(&pool.totals().lasting),
+            Horizon::AllEnded => pool.whole(),
+        };
+        let lendable =
+            Limits(room.0.floor(&pool.pool.headroom).map(|key, _| room.0.get(key))).less(&pool.pool.headroom);
+        lendable.shortfall(&unit.cost).map_or(Ok(()), |short| Err(Misfit::Headroom(short)))
     }
 
     /// No unit of the queue's line that costs more than this fits. It lets a search skip most of a line.

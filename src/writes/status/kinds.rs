@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::usage;
+use super::{ready, usage};
 use crate::{
     api::{
         Name, count,
@@ -10,12 +10,14 @@ use crate::{
         one_line,
         pool::{Member, PoolStatus},
         pressure_policy::{PressurePolicyStatus, Stall},
-        queue::{Head, MOST_KEYS, QueueStatus, Recent},
+        queue::{Head, MOST_KEYS, QueueStatus, Recent, WouldRefuse},
         workload_policy::WorkloadPolicyStatus,
     },
     checks::{
         advice::{self, Advice},
         capacity::PoolRoom,
+        outside,
+        restarts::Rules,
     },
     index::{
         Index,
@@ -29,6 +31,7 @@ use crate::{
 // Every part of a status is bounded, since etcd refuses a large one whole.
 const LISTED_QUEUES: usize = 50;
 const MOST_WARNINGS: usize = 50;
+const NAMED_REFUSALS: usize = 10;
 const LONGEST_TEXT: usize = 2000;
 
 fn text(text: impl ToString) -> String {
@@ -97,7 +100,19 @@ pub(super) fn queue(
         warnings.insert(0, format!("{pods} cannot be released, such as {}: {}", head.name, head.message));
     }
     warnings.extend(advice::bypassed(usage.bypassed).map(text));
+    let mut refusals = Rules::of(index, &id.namespace).refusals();
+    refusals.retain(|refusal| refusal.queue == id.name);
+    refusals.truncate(MOST_WARNINGS);
+    warnings.extend(refusals.iter().take(NAMED_REFUSALS).map(|refusal| text(refusal.words(enablement))));
     Some(QueueStatus {
+        observed_generation: Some(queue.generation),
+        conditions: ready::of_queue(index, id, queue),
+        would_refuse: refusals
+            .into_iter()
+            .map(|it| WouldRefuse { workload: it.workload, message: text(it.why) })
+            .collect(),
+        refused: queue.status.refused,
+        last_refusal: queue.status.last_refusal,
         used: some_of(used, &queue.quota),
         usage: text(queue.quota.usage(used)),
         running: (usage.running.len() - charged) as u64,
@@ -116,9 +131,19 @@ pub(super) fn queue(
     })
 }
 
-pub(super) fn pool(index: &Index, name: &Name, pool: &Pool) -> PoolStatus {
-    let warnings = texts(advice::pool(index, name, pool));
-    let Some(room) = PoolRoom::of(index, name) else { return PoolStatus { warnings, ..PoolStatus::default() } };
+pub(super) fn pool(index: &Index, scheduler: &mut Scheduler, name: &Name, pool: &Pool) -> PoolStatus {
+    let mut status = PoolStatus {
+        observed_generation: Some(pool.generation),
+        conditions: ready::of_pool(index, name, pool),
+        budget: pool.status.budget.clone(),
+        history: pool.status.history.clone(),
+        departed: scheduler.departed(index, name, &pool.status.departed),
+        warnings: texts(advice::pool(index, name, pool)),
+        ..PoolStatus::default()
+    };
+    let Some(room) = PoolRoom::of(index, name) else { return status };
+    status.outside = outside::usage(index, name, &room);
+    status.warnings.extend(outside::warning(index, &room, &status.outside).map(text));
     let (whole, capacity, used) = (room.whole(), in_use(&room.capacity(), &room), &room.totals().used);
     let usages = || room.usage.queues.iter().filter_map(|id| Some((id, index.usage(id)?)));
     let members = usages().map(|(id, usage)| Member {
@@ -139,7 +164,7 @@ pub(super) fn pool(index: &Index, name: &Name, pool: &Pool) -> PoolStatus {
         open_nodes: room.nodes.map(|nodes| nodes.open.len() as u64),
         closed_nodes: room.nodes.map(|nodes| nodes.closed.len() as u64),
         queues,
-        warnings,
+        ..status
     }
 }
 

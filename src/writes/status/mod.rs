@@ -2,6 +2,7 @@
 
 mod history;
 mod kinds;
+mod ready;
 mod recent;
 mod usage;
 
@@ -18,8 +19,8 @@ use self::{history::History, recent::Releases};
 use super::{action::Write, notes::Narrator, throttle::Throttle};
 use crate::{
     api::{Name, kind::Kind, meta::Id, time::Moment, verb::Verb},
-    index::{Index, catalog::global, event::Change, timers::Timers},
-    scheduler::{Scheduler, accounts::budget::Balance},
+    index::{Index, catalog::global, event::Change, records::Enablement, timers::Timers},
+    scheduler::{Scheduler, accounts::budget::Balance, scope::Scope},
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -36,8 +37,8 @@ pub struct Reporter {
     /// Whose turn it was last, so that busy queues early in the alphabet do not starve the rest.
     last: Option<Report>,
     throttle: Throttle<Report>,
-    /// When each queue's hours must be written, although nothing else has changed.
-    heartbeats: Timers<Id>,
+    /// When each object's hours must be written, although nothing else has changed.
+    heartbeats: Timers<Report>,
     /// Counters live in the status itself, so that they outlast a leader. These are not in it yet.
     uncounted: HashMap<Report, [u64; 2]>,
     /// The counters last sent, in case a write is lost.
@@ -70,6 +71,11 @@ fn differs<T: PartialEq + Serialize>(new: T, stored: &T) -> Option<Value> {
     })
 }
 
+fn without(mut patch: Value, fields: &[&str]) -> Value {
+    patch.as_object_mut().into_iter().for_each(|patch| patch.retain(|field, _| !fields.contains(&&**field)));
+    patch
+}
+
 /// Makes a merge patch take away what `stored` has and it lacks. A field that we do not know is in neither, and so stays.
 fn remove_the_rest(patch: &mut Value, stored: &Value) {
     if let (Value::Object(patch), Value::Object(stored)) = (patch, stored) {
@@ -81,11 +87,22 @@ impl Reporter {
     pub fn observe(&mut self, index: &Index, change: &Change) {
         match change {
             Change::Usage(queue) | Change::Waiting(queue) => self.queue_changed(index, queue),
-            Change::PoolRoom(pool) | Change::PoolSpec(pool) | Change::PoolMember(pool, _) => self.pool_changed(pool),
+            Change::PoolRoom(pool) | Change::PoolMember(pool, _) => self.pool_changed(pool),
+            Change::QueueSpec(queue) => self.namespace_changed(index, &queue.namespace),
+            Change::PoolSpec(pool) => {
+                // Others may share its nodes.
+                self.stale_kinds.insert(Kind::Pool);
+                let members = index.pool_usage(pool).into_iter().flat_map(|usage| &usage.queues);
+                self.stale.extend(members.map(|queue| (Kind::Queue, queue.clone())));
+            }
             Change::WouldHaveWaited(queue) => self.count((Kind::Queue, queue.clone()), [1, 0]),
             Change::Object(kind, id) if kind.is_ours() => drop(self.stale.insert((*kind, id.clone()))),
             Change::Object(Kind::Namespace, id) => self.namespace_changed(index, &id.name),
-            Change::Object(Kind::ResourceQuota, id) => self.namespace_changed(index, &id.namespace),
+            Change::QueueGone(_, queue) => queue.spec.pool.iter().for_each(|pool| self.pool_changed(pool)),
+            Change::Object(
+                Kind::ResourceQuota | Kind::LimitRange | Kind::Deployment | Kind::StatefulSet | Kind::CronJob,
+                id,
+            ) => self.namespace_changed(index, &id.namespace),
             Change::Object(Kind::Node, _) | Change::Nodes => {
                 self.stale_kinds.extend([Kind::Pool, Kind::WorkloadPolicy])
             }
@@ -96,6 +113,9 @@ impl Reporter {
     }
 
     pub fn queue_changed(&mut self, index: &Index, queue: &Id) {
+        if queue.name.is_empty() && index.catalog().enablement(&queue.namespace) == Enablement::On {
+            self.stale_kinds.insert(Kind::Pool);
+        }
         let Some(usage) = index.usage(queue) else {
             self.releases.remove(queue);
             return;
@@ -135,7 +155,7 @@ impl Reporter {
         while let Some(kind) = self.stale_kinds.pop_first() {
             self.stale.extend(index.catalog().ids(kind).into_iter().map(|id| (kind, id)));
         }
-        self.stale.extend(std::iter::from_fn(|| Some((Kind::Queue, self.heartbeats.pop_due(now)?))));
+        self.stale.extend(std::iter::from_fn(|| self.heartbeats.pop_due(now)));
         let after = self.last.take().map_or(Bound::Unbounded, Bound::Excluded);
         let round = self.stale.range((after, Bound::Unbounded)).chain(&self.stale).take(self.stale.len());
         let due: Vec<_> =
@@ -176,18 +196,29 @@ impl Reporter {
                 let queue = catalog.queues.get(id);
                 let [waited, _] = self.total(report, queue.map(|it| [it.status.would_have_waited.unwrap_or(0), 0]))?;
                 let recent = self.releases.get(id).and_then(Releases::summary);
-                let (stored, statement) = (&queue?.status, scheduler.statement(index, id)?);
+                let (stored, statement) = (&queue?.status, scheduler.statement(index, &Scope::Queue(id.clone()))?);
                 let mut new = kinds::queue(index, scheduler, id, recent, waited)?;
                 new.warnings.extend(statement.balances.iter().filter_map(Balance::warning));
-                let due_at = usage::due_at(index, &statement, stored);
-                self.heartbeats.set(id, due_at.filter(|at| *at > index.now()));
+                let due_at = usage::due_at(index, &statement, stored.history.as_ref(), stored.budget.as_ref());
                 // Every write has the hours, so that they and `used` are of one moment.
-                if new != *stored || due_at.is_some_and(|at| at <= index.now()) {
-                    usage::record(&mut new, statement);
+                if self.is_due(index, report, due_at) || new != *stored {
+                    (new.budget, new.history) = (usage::spending(&statement), Some(statement.history));
                 }
-                differs(new, stored)
+                // Every replica adds to these.
+                differs(new, stored).map(|patch| without(patch, &["refused", "lastRefusal"]))
             }
-            Kind::Pool => catalog.pools.get(id).and_then(|it| differs(kinds::pool(index, &id.name, it), &it.status)),
+            Kind::Pool => {
+                let (pool, statement) =
+                    (catalog.pools.get(id)?, scheduler.statement(index, &Scope::Pool(id.name.clone()))?);
+                let (mut new, stored) = (kinds::pool(index, scheduler, &id.name, pool), &pool.status);
+                new.warnings.extend(statement.balances.iter().filter_map(Balance::warning));
+                let due_at = usage::due_at(index, &statement, stored.history.as_ref(), stored.budget.as_ref());
+                if self.is_due(index, report, due_at) || new != *stored {
+                    (new.budget, new.history) = (usage::spending(&statement), Some(statement.history));
+                }
+                let unchanged: &[&str] = if new.departed == stored.departed { &["departed"] } else { &[] };
+                differs(new, stored).map(|patch| without(patch, unchanged))
+            }
             Kind::PressurePolicy => {
                 let (policy, history) = (catalog.pressure_policies.get(id), self.history.current(index, id));
                 let counters = self.total(report, policy.map(|it| [it.status.stalls, it.status.stalled_seconds]))?;
@@ -197,6 +228,12 @@ impl Reporter {
                 catalog.workload_policies.get(id).and_then(|it| differs(kinds::workload_policy(index, it), &it.status))
             }
         }
+    }
+
+    /// Whether the time for writing hours has come. If it is still to come, the object is looked at then.
+    fn is_due(&mut self, index: &Index, report: &Report, at: Option<Moment>) -> bool {
+        self.heartbeats.set(report, at.filter(|at| *at > index.now()));
+        at.is_some_and(|at| at <= index.now())
     }
 
     /// The counters that an object's status should have. `None` if the object is gone.

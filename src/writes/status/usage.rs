@@ -1,12 +1,12 @@
-//! The parts of a Queue's status that have to do with time: forecasts, resource-hours and the budget.
+//! The parts of a status that have to do with time: forecasts, resource-hours and the budget.
 
 use std::time::Duration;
 
 use crate::{
     api::{
-        history::rounded,
+        history::{History, rounded},
         meta::Id,
-        queue::{Expected, QueueStatus, Spending},
+        queue::{Expected, Spending},
         time::Moment,
     },
     index::Index,
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Hours that only grow are written this often for one queue, and no more often than the second for all queues together.
+/// Hours that only grow are written this often for one queue or pool, and no more often than the second for all together.
 const HEARTBEAT: (Duration, Duration) = (Duration::from_secs(30), Duration::from_millis(500));
 
 pub(super) fn forecasts(index: &Index, scheduler: &mut Scheduler, id: &Id) -> Vec<Expected> {
@@ -37,22 +37,24 @@ pub(super) fn forecasts(index: &Index, scheduler: &mut Scheduler, id: &Id) -> Ve
 }
 
 /// When the stored hours must be brought up to date, if nothing else changes. `None` if they are complete.
-pub(super) fn due_at(index: &Index, statement: &Statement, stored: &QueueStatus) -> Option<Moment> {
-    let through = stored.history.as_ref().map(|history| history.through).unwrap_or_default();
-    let queues = u32::try_from(index.catalog().queues.len()).unwrap_or(u32::MAX);
-    let renews = statement.balances.first().map(|balance| balance.allowance.renews);
-    let stored_keys = stored.budget.iter().flat_map(|budget| budget.spent.keys().map(String::as_str));
-    let mut keys: Vec<_> = statement.balances.iter().map(|balance| balance.allowance.key.as_str()).collect();
-    keys.sort_unstable();
-    if through < statement.changed_at || renews != stored.budget.as_ref().map(|it| it.renews) || !stored_keys.eq(keys) {
+pub(super) fn due_at(
+    index: &Index,
+    statement: &Statement,
+    history: Option<&History>,
+    budget: Option<&Spending>,
+) -> Option<Moment> {
+    let through = history.map(|history| history.through).unwrap_or_default();
+    let accounts = u32::try_from(index.catalog().queues.len() + index.catalog().pools.len()).unwrap_or(u32::MAX);
+    let terms = |budget: &Spending| (budget.renews, budget.spent.keys().cloned().collect::<Vec<_>>());
+    let spending = spending(statement);
+    if through < statement.changed_at || spending.as_ref().map(terms) != budget.map(terms) {
         return Some(index.now());
     }
-    let heartbeat = statement.is_running.then(|| through + HEARTBEAT.0.max(HEARTBEAT.1.saturating_mul(queues)));
-    heartbeat.into_iter().chain(renews).min()
+    let heartbeat = statement.is_running.then(|| through + HEARTBEAT.0.max(HEARTBEAT.1.saturating_mul(accounts)));
+    heartbeat.into_iter().chain(spending.map(|it| it.renews)).min()
 }
 
-pub(super) fn record(status: &mut QueueStatus, statement: Statement) {
+pub(super) fn spending(statement: &Statement) -> Option<Spending> {
     let spent = statement.balances.iter().map(|it| (it.allowance.key.to_string(), rounded(it.used))).collect();
-    status.budget = statement.balances.first().map(|first| Spending { spent, renews: first.allowance.renews });
-    status.history = Some(statement.history);
+    statement.balances.first().map(|first| Spending { spent, renews: first.allowance.renews })
 }

@@ -24,7 +24,7 @@ fn strict(more: Value) -> Cluster {
 
 impl Cluster {
     /// Runs a pod alone for so long.
-    fn teach(&mut self, pod: Value, seconds: u64) {
+    pub fn teach(&mut self, pod: Value, seconds: u64) {
         let name = pod["metadata"]["name"].as_str().unwrap().to_owned();
         self.start(pod, "n");
         self.wait(seconds);
@@ -33,18 +33,20 @@ impl Cluster {
     }
 
     /// Stores the statuses that are due, and says how many those were.
-    fn report(&mut self) -> usize {
+    pub fn report(&mut self) -> usize {
         let writes = self.core.reports(self.now);
         for write in &writes {
-            if let Some((_, path)) = write["path"].as_str().unwrap().split_once("/queues/") {
-                self.edit("Queue", path.trim_end_matches("/status"), write["body"].clone());
+            for (kind, plural) in [("Queue", "/queues/"), ("Pool", "/pools/")] {
+                if let Some((_, path)) = write["path"].as_str().unwrap().split_once(plural) {
+                    self.edit(kind, path.trim_end_matches("/status"), write["body"].clone());
+                }
             }
         }
         writes.len()
     }
 
     /// Once the pause between two writes has passed.
-    fn status(&mut self, queue: &str) -> Value {
+    pub fn status(&mut self, queue: &str) -> Value {
         self.wait(5);
         self.report();
         self.get("Queue", queue)["status"].take()

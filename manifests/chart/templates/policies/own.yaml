@@ -92,9 +92,9 @@
   - expression: >-
       {{ include "cel.onlyKeys" (list "metadata" (printf "k in ['annotations', %s]" (include "cel.bookkeeping" .))) }}
       && {{ include "cel.onlyKeys" (list "metadata.?annotations" (include "cel.ours" .)) }}
-      && {{ include "cel.onlyKeys" (list "spec" "k == 'suspend'") }}
+      && {{ include "cel.onlyKeys" (list "spec" "k == 'suspend' || (k == 'activeDeadlineSeconds' && oldObject.metadata.?annotations[?'stallgate.dev/after'].hasValue())") }}
     reason: Forbidden
-    message: of a Job, stallgate may change only suspend and its own annotations
+    message: of a Job, stallgate may change only suspend and its own annotations, and the deadline of one that waits for others
   # Resuming is allowed anywhere: a namespace may opt out while a Job is suspended.
   - expression: >-
       !object.spec.?suspend.orValue(false) || oldObject.spec.?suspend.orValue(false)
@@ -107,6 +107,7 @@
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction, secrets]}
     - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    - {operations: [CREATE], apiGroups: [stallgate.dev], apiVersions: ["*"], resources: [queues]}
     - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
     - {operations: [CREATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
     - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
@@ -135,6 +136,11 @@
       || (request.name == 'stallgate-tls' && dyn(object).type in ['Opaque', 'kubernetes.io/tls'])
     reason: Forbidden
     message: stallgate may create no Secret but its certificate's, stallgate-tls
+  - expression: >-
+      request.kind.kind != 'Queue'
+      || (request.name == 'default' && has(dyn(object).spec.pool) && {{ $enabled }})
+    reason: Forbidden
+    message: stallgate may create no Queue but one named default, in a pool, in an enabled namespace
   - expression: request.kind.kind != 'Lease' || request.name == 'stallgate'
     reason: Forbidden
     message: stallgate may create no Lease but its own

@@ -33,6 +33,15 @@
     message: >-
       changing a Job's annotations stallgate.dev/requeue, requeued or group needs the verb `release` on queues;
       leave them as they are, and out of the file that you apply
+  # The label is copied to the pod template once, as the Job is created, and a template cannot change.
+  - expression: >-
+      object.metadata.?labels[?'stallgate.dev/queue'].optMap(queue,
+      queue == oldObject.metadata.?labels[?'stallgate.dev/queue'].orValue('')
+      || queue == object.spec.template.?metadata.?labels[?'stallgate.dev/queue'].orValue('default')).orValue(true)
+    reason: Forbidden
+    message: >-
+      a Job's pods stay in the queue in which it was created, so a new label stallgate.dev/queue would do nothing;
+      to move the Job, delete it and create it again with that label, as `kubectl replace --force -f FILE` does
 ---
 # Catches a pod that a later webhook stripped of the gate, or that was made while the webhook was missing.
 # A best-effort namespace must take such a pod during an outage, so there the validating webhook makes this check.

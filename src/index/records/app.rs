@@ -1,0 +1,69 @@
+//! What we keep of a Deployment, a StatefulSet or a CronJob: enough of its template to tell whether its next pod would be refused.
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::api::{
+    Name,
+    job::JobSpec,
+    meta::{Parts, Specified, nullable},
+    names,
+    pod::{Pod, PodSpec},
+};
+
+#[derive(Clone, Debug)]
+pub struct App {
+    /// Its uid and generation, which move with all the rest.
+    version: (Name, i64),
+    pub template: Pod,
+    /// It is scaled to zero, suspended or being deleted.
+    pub is_idle: bool,
+    /// It is a CronJob that counts on `startingDeadlineSeconds`, and lets its runs overlap.
+    piles_up: bool,
+}
+
+impl PartialEq for App {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.version, self.is_idle) == (&other.version, other.is_idle) && self.version.1 > 0
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AppSpec {
+    replicas: Option<u32>,
+    #[serde(deserialize_with = "nullable")]
+    template: Pod,
+    job_template: Option<Specified<JobSpec>>,
+    suspend: Option<bool>,
+    starting_deadline_seconds: Option<u64>,
+    concurrency_policy: Option<String>,
+}
+
+impl App {
+    pub fn new(Parts { metadata, spec, .. }: &Parts<AppSpec, IgnoredAny>) -> Self {
+        let mut template = spec.job_template.as_ref().map_or(&spec.template, |job| &job.spec.template).clone();
+        // A Job's queue passes to its pods.
+        let of_job = spec.job_template.as_ref().and_then(|job| job.metadata.labels().get(names::QUEUE));
+        if let Some(queue) = of_job.filter(|_| template.meta().labels().get(names::QUEUE).is_none()) {
+            let labels =
+                template.meta().labels().iter().cloned().chain([(names::QUEUE.into(), queue.clone())]).collect();
+            template.metadata.get_or_insert_default().labels = Some(labels);
+        }
+        let PodSpec { containers, init_containers, resources, resource_claims, node_name, .. } = template.spec;
+        template.spec =
+            PodSpec { containers, init_containers, resources, resource_claims, node_name, ..PodSpec::default() };
+        Self {
+            version: (metadata.uid.clone(), metadata.generation),
+            template,
+            is_idle: spec.replicas == Some(0) || spec.suspend == Some(true) || metadata.deletion_timestamp.is_some(),
+            piles_up: spec.starting_deadline_seconds.is_some()
+                && matches!(spec.concurrency_policy.as_deref(), None | Some("Allow")),
+        }
+    }
+
+    pub fn pile_up_warning(&self) -> Option<String> {
+        let warning = "startingDeadlineSeconds does not cover time in the queue, so waiting runs pile up; \
+                       set concurrencyPolicy: Forbid to skip a run while one waits, or Replace to keep only the newest";
+        self.piles_up.then(|| warning.into())
+    }
+}
