@@ -958,6 +958,38 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              conditions:
+                description: Ready is True while it is in force.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, in full.
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      description: The generation that it is about.
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      description: Why, as one word.
+                      type: string
+                    status:
+                      default: ""
+                      description: True or False.
+                      type: string
+                    type:
+                      default: ""
+                      description: Ready.
+                      type: string
+                  type: object
+                type: array
               forecasts:
                 description: When the first 10 units of its line are expected to start.
                 items:
@@ -1045,10 +1077,19 @@ spec:
                     additionalProperties:
                       format: double
                       type: number
-                    default: {}
                     description: The hours of each resource since counting began.
                     type: object
                 type: object
+              lastRefusal:
+                description: When it last did, to within a few seconds.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               poolFree:
                 additionalProperties:
                   minimum: 0.0
@@ -1092,6 +1133,12 @@ spec:
                 - longestWait
                 - medianWait
                 type: object
+              refused:
+                description: How many pods and Jobs it has refused.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               runTimes:
                 description: >-
                   The last runs of each kind of work, from which run times are guessed. 256 kinds
@@ -1154,6 +1201,21 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              wouldRefuse:
+                description: The workloads whose next pod it would refuse, 50 at most.
+                items:
+                  properties:
+                    message:
+                      description: Why, and the fix.
+                      type: string
+                    workload:
+                      description: Such as deployment/web.
+                      type: string
+                  required:
+                  - message
+                  - workload
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -1219,6 +1281,30 @@ spec:
               - nodeSelector
             description: What the queues share, and whether borrowed room is taken back.
             properties:
+              budget:
+                description: The resource-hours that all its queues together may use in a period.
+                nullable: true
+                properties:
+                  hours:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "Hours of each resource, in the keys of a quota: 8 GPUs for 2 hours spend 16."
+                    maxProperties: 16
+                    minProperties: 1
+                    type: object
+                  per:
+                    description: By the UTC calendar. A week begins on Monday.
+                    enum:
+                    - Day
+                    - Week
+                    - Month
+                    type: string
+                required:
+                - hours
+                - per
+                type: object
               capacity:
                 additionalProperties:
                   minimum: 0.0
@@ -1228,11 +1314,228 @@ spec:
                 maxProperties: 256
                 nullable: true
                 type: object
+              defaultQueue:
+                description: >-
+                  The spec of the Queue `default` that such a namespace gets. Its pool is always
+                  this one.
+                nullable: true
+                properties:
+                  backfill:
+                    default: Learned
+                    description: "Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none."
+                    enum:
+                    - Learned
+                    - Deadlines
+                    - None
+                    type: string
+                  budget:
+                    description: >-
+                      The resource-hours that it may use in a period. Once they are spent, new work
+                      waits.
+                    nullable: true
+                    properties:
+                      hours:
+                        additionalProperties:
+                          minimum: 0.0
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "Hours of each resource, in the keys of a quota: 8 GPUs for 2 hours spend 16."
+                        maxProperties: 16
+                        minProperties: 1
+                        type: object
+                      per:
+                        description: By the UTC calendar. A week begins on Monday.
+                        enum:
+                        - Day
+                        - Week
+                        - Month
+                        type: string
+                    required:
+                    - hours
+                    - per
+                    type: object
+                  guaranteed:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The part of the pool that this queue gets first, and may reclaim.
+                    maxProperties: 256
+                    type: object
+                  launcherShare:
+                    description: >-
+                      The most of its quota or pool that launchers, such as Spark drivers, hold
+                      together. Unset is 50%, or 100% with a selector.
+                    maximum: 100.0
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^(100|[0-9]{1,2})%$
+                    x-kubernetes-int-or-string: true
+                  maxRunTime:
+                    description: Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than 0s
+                      rule: duration(self) > duration('0s')
+                  maxWait:
+                    description: A pod that has waited this long fails. Skips pods with restartPolicy Always.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than 0s
+                      rule: duration(self) > duration('0s')
+                  maxWaiting:
+                    default: 10000
+                    description: The most pods that may wait. More are refused.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    type: integer
+                  overtakeFor:
+                    default: 5m
+                    description: Smaller work may pass a blocked head until the head has waited this long.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                  pool:
+                    description: The Pool whose capacity this queue shares.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  priority:
+                    default: 0
+                    description: In a pool, queues of higher priority are served first.
+                    format: int32
+                    type: integer
+                  quota:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "ResourceQuota's keys: cpu, memory, limits.cpu, pods, nvidia.com/gpu, a device class. Unset is unlimited."
+                    maxProperties: 256
+                    type: object
+                  selector:
+                    description: The pods that must use this queue, whatever their label says.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: How the label's value is compared.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - Gt
+                              - Lt
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: >-
+                              (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                              size(self.values) == 0)
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        type: object
+                    type: object
+                  shareBy:
+                    description: >-
+                      A label key, such as user. Within a priority, the value that holds least goes
+                      next.
+                    maxLength: 317
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: "must be a label key, such as user or example.com/owner: at most 63 letters, digits, '-', '_' and '.', after an optional domain and '/'"
+                      rule: "!format.qualifiedName().validate(self).hasValue()"
+                  startTimeout:
+                    default: 15m
+                    description: >-
+                      How long released work has to be placed, and a gang that has lost a member has
+                      to be whole again.
+                    maxLength: 40
+                    minLength: 2
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than 0s
+                      rule: duration(self) > duration('0s')
+                  state:
+                    default: Open
+                    description: Paused releases nothing. Closed takes nothing new.
+                    enum:
+                    - Open
+                    - Paused
+                    - Closed
+                    type: string
+                  surge:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      How far over the quota a pod may go that replaces a running pod of its own
+                      workload, as in a rollout.
+                    maxProperties: 256
+                    type: object
+                  weight:
+                    default: 1.0
+                    description: Its share of a busy pool, relative to the other queues.
+                    format: double
+                    maximum: 1000000.0
+                    type: number
+                    x-kubernetes-validations:
+                    - message: must be more than 0
+                      rule: self > 0.0
+                type: object
               elastic:
                 description: >-
                   An autoscaler adds nodes, so a pod of high priority is released even if no node
                   has room for it.
                 type: boolean
+              headroom:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Room that is never lent. It is kept for work within its guarantee, and for pods
+                  outside the pool.
+                maxProperties: 256
+                type: object
               maxPressureWait:
                 description: >-
                   The longest that pressure holds guaranteed work back, unless the pool's own
@@ -1251,6 +1554,51 @@ spec:
                 pattern: >-
                   ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
                 type: string
+              namespaceSelector:
+                description: >-
+                  An enabled namespace that matches, and has no Queue, is given defaultQueue in
+                  this pool. Unset matches none.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How the label's value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: >-
+                          (self.operator in ['Exists', 'DoesNotExist']) == (!has(self.values) ||
+                          size(self.values) == 0)
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
               nodeSelector:
                 description: "A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods."
                 nullable: true
@@ -1347,6 +1695,24 @@ spec:
           status:
             nullable: true
             properties:
+              budget:
+                description: How much of its budget is spent.
+                nullable: true
+                properties:
+                  renews:
+                    description: When the next period begins.
+                    format: date-time
+                    type: string
+                  spent:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The hours of each resource in the present period.
+                    type: object
+                required:
+                - renews
+                - spent
+                type: object
               capacity:
                 additionalProperties:
                   minimum: 0.0
@@ -1361,12 +1727,156 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              conditions:
+                description: Ready is True while it is in force.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      default: "1970-01-01T00:00:00Z"
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, in full.
+                      type: string
+                    observedGeneration:
+                      default: 0
+                      description: The generation that it is about.
+                      format: int64
+                      type: integer
+                    reason:
+                      default: ""
+                      description: Why, as one word.
+                      type: string
+                    status:
+                      default: ""
+                      description: True or False.
+                      type: string
+                    type:
+                      default: ""
+                      description: Ready.
+                      type: string
+                  type: object
+                type: array
+              departed:
+                description: >-
+                  The resource-hours of each Queue that has been deleted. `stallgate usage` shows
+                  them.
+                items:
+                  properties:
+                    history:
+                      default:
+                        months: {}
+                        through: "1970-01-01T00:00:00Z"
+                      description: Its resource-hours.
+                      properties:
+                        decayed:
+                          additionalProperties:
+                            format: double
+                            type: number
+                          description: Its mean usage, in which the past fades by its Pool's usageHalfLife.
+                          type: object
+                        months:
+                          additionalProperties:
+                            additionalProperties:
+                              items:
+                                format: double
+                                type: number
+                              type: array
+                            type: object
+                          default: {}
+                          description: "For each month, such as 2026-01, and each resource: its hours on each day from the first, in UTC."
+                          type: object
+                        through:
+                          default: "1970-01-01T00:00:00Z"
+                          description: All usage until then is counted here, and none after.
+                          format: date-time
+                          type: string
+                        total:
+                          additionalProperties:
+                            format: double
+                            type: number
+                          description: The hours of each resource since counting began.
+                          type: object
+                      type: object
+                    namespace:
+                      default: ""
+                      description: The Queue's namespace.
+                      type: string
+                    queue:
+                      default: ""
+                      description: Its name.
+                      type: string
+                    uid:
+                      default: ""
+                      description: Its uid. Empty in the entry that sums those for which there is no more room.
+                      type: string
+                  type: object
+                type: array
+              history:
+                description: The resource-hours of all its queues together, those that are gone included.
+                nullable: true
+                properties:
+                  decayed:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: Its mean usage, in which the past fades by its Pool's usageHalfLife.
+                    type: object
+                  months:
+                    additionalProperties:
+                      additionalProperties:
+                        items:
+                          format: double
+                          type: number
+                        type: array
+                      type: object
+                    default: {}
+                    description: "For each month, such as 2026-01, and each resource: its hours on each day from the first, in UTC."
+                    type: object
+                  through:
+                    default: "1970-01-01T00:00:00Z"
+                    description: All usage until then is counted here, and none after.
+                    format: date-time
+                    type: string
+                  total:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The hours of each resource since counting began.
+                    type: object
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status is about.
+                format: int64
+                nullable: true
+                type: integer
               openNodes:
                 description: Selected nodes that count now.
                 format: int64
                 minimum: 0.0
                 nullable: true
                 type: integer
+              outside:
+                description: The namespaces that take its room from outside it, 10 at most.
+                items:
+                  properties:
+                    namespace:
+                      description: Its name.
+                      type: string
+                    used:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: The requests of its pods.
+                      type: object
+                  required:
+                  - namespace
+                  - used
+                  type: object
+                type: array
               queues:
                 default: []
                 description: Its queues with the largest shares, 50 at most.
@@ -1459,7 +1969,10 @@ rules:
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
 - apiGroups: [apps]
-  resources: [daemonsets]
+  resources: [daemonsets, deployments, statefulsets]
+  verbs: [list, watch]
+- apiGroups: [batch]
+  resources: [cronjobs]
   verbs: [list, watch]
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
@@ -1470,7 +1983,7 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
-# The policies stallgate-own-* narrow the next six rules to stallgate's own fields and objects.
+# The policies stallgate-own-* narrow the next seven rules to stallgate's own fields and objects.
 - apiGroups: [""]
   resources: [pods, pods/status, nodes, nodes/status]
   verbs: [patch]
@@ -1489,6 +2002,9 @@ rules:
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
   verbs: [create, delete]
+- apiGroups: [stallgate.dev]
+  resources: [queues]
+  verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1988,6 +2504,58 @@ webhooks:
     apiGroups: [stallgate.dev]
     apiVersions: [v1alpha1]
     resources: [pressurepolicies, workloadpolicies, queues, pools]
+# This and the next only warn, of workloads that could not restart.
+- name: changes.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true","best-effort","audit"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: changes-the-spec
+    expression: object == null || oldObject == null || object.?spec != oldObject.?spec
+  rules:
+  - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets]}
+  - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}
+  - {operations: [CREATE, UPDATE, DELETE], apiGroups: [""], apiVersions: [v1], resources: [limitranges]}
+  - {operations: [DELETE], apiGroups: [stallgate.dev], apiVersions: [v1alpha1], resources: [queues]}
+- name: namespaces.validate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /validate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 2
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true","best-effort","audit"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  matchConditions:
+  - name: changes-the-labels
+    expression: object.metadata.?labels != oldObject.metadata.?labels
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [namespaces]}
 ---
 apiVersion: cert-manager.io/v1
 kind: Certificate
@@ -2199,9 +2767,9 @@ spec:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['annotations', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
       && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k])))
-      && [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'suspend' || m[0][?k] == m[1][?k])))
+      && [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k == 'suspend' || (k == 'activeDeadlineSeconds' && oldObject.metadata.?annotations[?'stallgate.dev/after'].hasValue()) || m[0][?k] == m[1][?k])))
     reason: Forbidden
-    message: of a Job, stallgate may change only suspend and its own annotations
+    message: of a Job, stallgate may change only suspend and its own annotations, and the deadline of one that waits for others
   # Resuming is allowed anywhere: a namespace may opt out while a Job is suspended.
   - expression: >-
       !object.spec.?suspend.orValue(false) || oldObject.spec.?suspend.orValue(false)
@@ -2221,6 +2789,7 @@ spec:
     resourceRules:
     - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods/eviction, secrets]}
     - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    - {operations: [CREATE], apiGroups: [stallgate.dev], apiVersions: ["*"], resources: [queues]}
     - {operations: [CREATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}
     - {operations: [CREATE, DELETE], apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims]}
     - {operations: [CREATE, DELETE], apiGroups: [scheduling.k8s.io], apiVersions: ["*"], resources: [podgroups]}
@@ -2251,6 +2820,11 @@ spec:
       || (request.name == 'stallgate-tls' && dyn(object).type in ['Opaque', 'kubernetes.io/tls'])
     reason: Forbidden
     message: stallgate may create no Secret but its certificate's, stallgate-tls
+  - expression: >-
+      request.kind.kind != 'Queue'
+      || (request.name == 'default' && has(dyn(object).spec.pool) && namespaceObject.metadata.?labels[?'stallgate.dev/enabled'].orValue('') in ['true', 'best-effort'])
+    reason: Forbidden
+    message: stallgate may create no Queue but one named default, in a pool, in an enabled namespace
   - expression: request.kind.kind != 'Lease' || request.name == 'stallgate'
     reason: Forbidden
     message: stallgate may create no Lease but its own
@@ -2368,6 +2942,15 @@ spec:
     message: >-
       changing a Job's annotations stallgate.dev/requeue, requeued or group needs the verb `release` on queues;
       leave them as they are, and out of the file that you apply
+  # The label is copied to the pod template once, as the Job is created, and a template cannot change.
+  - expression: >-
+      object.metadata.?labels[?'stallgate.dev/queue'].optMap(queue,
+      queue == oldObject.metadata.?labels[?'stallgate.dev/queue'].orValue('')
+      || queue == object.spec.template.?metadata.?labels[?'stallgate.dev/queue'].orValue('default')).orValue(true)
+    reason: Forbidden
+    message: >-
+      a Job's pods stay in the queue in which it was created, so a new label stallgate.dev/queue would do nothing;
+      to move the Job, delete it and create it again with that label, as `kubectl replace --force -f FILE` does
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
