@@ -139,7 +139,7 @@ impl Scheduler {
 
     /// What has been learned of a queue's run times, for its status.
     pub fn run_times(&mut self, index: &Index, queue: &Id) -> Vec<Runs> {
-        self.timing.run_times.to_store(index, queue)
+        self.timing.run_times.for_status(index, queue)
     }
 
     /// Notes what is to be done about a change. The work itself is left to a cycle.

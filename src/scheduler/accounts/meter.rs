@@ -122,7 +122,7 @@ impl Meter {
     }
 
     /// The history for the status: the stored one, with what has been counted since.
-    pub(super) fn to_store(&mut self, stored: Option<&History>) -> History {
+    pub(super) fn for_status(&mut self, stored: Option<&History>) -> History {
         let (mut all, now) = (self.history.clone(), self.history.through);
         for (month, keys) in stored.into_iter().flat_map(|stored| &stored.months) {
             all.months.entry(month.clone()).or_insert_with(|| keys.clone());

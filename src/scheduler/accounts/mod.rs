@@ -87,7 +87,7 @@ impl Accounts {
         let is_its = self.open.get(&scope).is_some_and(|account| account.uid == queue.uid);
         let counted = is_its.then(|| self.open.remove(&scope)).flatten().map(|Account { mut meter, .. }| {
             meter.update(&Holder::of_queue(index, id, queue));
-            meter.to_store(queue.status.history.as_ref())
+            meter.for_status(queue.status.history.as_ref())
         });
         let pool = queue.spec.pool.as_ref().filter(|pool| index.catalog().pools.named(pool).is_some());
         if let Some((pool, history)) = pool.zip(counted.or_else(|| queue.status.history.clone())) {
@@ -176,7 +176,7 @@ impl Scheduler {
     pub fn statement(&mut self, index: &Index, scope: &Scope) -> Option<Statement> {
         let (Account { meter, .. }, holder) = self.accounts.updated(index, scope)?;
         Some(Statement {
-            history: meter.to_store(holder.stored.0),
+            history: meter.for_status(holder.stored.0),
             balances: balances(scope, &holder, &meter.history),
             changed_at: meter.changed_at,
             is_running: !meter.rate.is_empty(),

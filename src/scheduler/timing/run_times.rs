@@ -109,7 +109,7 @@ impl RunTimes {
     }
 
     /// For the queue's status. The like that ran longest ago comes first.
-    pub fn to_store(&mut self, index: &Index, queue: &Id) -> Vec<Runs> {
+    pub fn for_status(&mut self, index: &Index, queue: &Id) -> Vec<Runs> {
         let mut likes: Vec<_> = self.memory(index, queue).into_iter().flat_map(|memory| &memory.likes).collect();
         likes.sort_by_key(|(_, known)| known.last_seen);
         likes.into_iter().map(|(like, known)| Runs { like: like.to_string(), seconds: known.seconds.clone() }).collect()
