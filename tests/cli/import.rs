@@ -122,7 +122,13 @@ fn no_field_of_the_wrong_type_crashes_the_import_of_a_definition() {
     let (described, mut spoiled) = (file(DEFINITIONS).parse::<Value>().unwrap(), Vec::new());
     for definition in described["jobDefinitions"].as_array().unwrap() {
         for pointer in pointers(definition, String::new()).iter().filter(|pointer| !pointer.is_empty()) {
-            for wrong in [json!("x"), json!([7]), json!({"a": 1})] {
+            // Anything but a whole number in a number's place is refused, and would hide the other cases.
+            let wrong_values = if definition.pointer(pointer).unwrap().is_number() {
+                [json!(0), json!(u64::MAX), json!(null)]
+            } else {
+                [json!("x"), json!([7]), json!({"a": 1})]
+            };
+            for wrong in wrong_values {
                 let mut copy = definition.clone();
                 *copy.pointer_mut(pointer).unwrap() = wrong;
                 copy["jobDefinitionName"] = format!("d{}", spoiled.len()).into();
@@ -160,6 +166,10 @@ fn what_is_missing_or_wrong_is_named() {
     assert_says(&import(&[QUEUES], "").err, &["compute environment on-demand is not in the input"]);
     let wrong = file(QUEUES).replace("\"priority\": 10", "\"priority\": \"high\"");
     assert_says(import(&["-"], wrong).failure(2), &["<stdin>:8: jobQueues[0].priority: invalid type"]);
+    for nodes in ["\"3\"", "3.5", "-3"] {
+        let wrong = file(DEFINITIONS).replace("\"numNodes\": 3", &format!("\"numNodes\": {nodes}"));
+        assert_says(import(&["-"], wrong).failure(2), &["<stdin>:40: ", ".numNodes: expected a whole number"]);
+    }
     assert_says(import(&["-"], "{\"jobSummaryList\": []}").failure(2), &["describe-job-queues"]);
     assert_says(import(&["-"], "{\"jobQueues\": []}").failure(2), &["check the region"]);
     assert_says(import(&["-", ENVIRONMENTS], "").failure(2), &["<stdin> is empty"]);

@@ -221,6 +221,11 @@ impl Import {
                     self.notes
                         .push(format!("{} is one page of several; describe again without --max-items", source.name));
                 }
+                if !described.job_definitions.0.is_empty()
+                    && let Some(field) = definitions::numbers::first_unreadable(&document.value, "")
+                {
+                    return Err(document.fault(&field, "expected a whole number, without quotes or a point"));
+                }
                 self.definitions.extend(described.job_definitions.0.into_iter().map(Value::Object));
                 self.policies.extend(described.scheduling_policies.0);
                 queues.extend(

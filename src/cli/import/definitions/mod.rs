@@ -4,6 +4,7 @@
 //! silently, not even a field that Batch adds later.
 
 mod containers;
+pub mod numbers;
 mod retries;
 
 use std::collections::BTreeMap;
