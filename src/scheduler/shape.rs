@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     api::{
-        fingerprint, names,
+        Name, fingerprint, names,
         pod::{NodeTerm, NodeTerms},
     },
     index::{
@@ -13,7 +13,10 @@ use crate::{
         pods::{Entry, PodKey},
         records::{Constraints, Node},
     },
-    resources::{amounts::Amounts, quantity::Quantity},
+    resources::{
+        amounts::{Amounts, Key},
+        quantity::Quantity,
+    },
 };
 
 /// Each rule of a pod's placement is held against every node. Past this many, they are left to kube-scheduler.
@@ -31,12 +34,28 @@ pub struct Shape {
     pub pods: Vec<PodKey>,
 }
 
-/// Whether a node under this load has room for these requests.
-pub(super) fn has_room(index: &Index, node: &Node, load: &Amounts, requests: &Amounts) -> bool {
-    requests.iter().all(|(key, need)| match node.allocatable.stated(key) {
+/// A reason why a node would not take a pod, even if it were empty.
+#[derive(Eq, Ord, PartialEq, PartialOrd)]
+pub(super) enum Mismatch<'a> {
+    Label(&'a Name, &'a Name),
+    Affinity,
+    Taint(&'a str),
+    Volume,
+    Size(&'a Key),
+}
+
+/// The first of these requests for which a node under this load has no room.
+fn first_short<'a>(index: &Index, node: &Node, load: &Amounts, requests: &'a Amounts) -> Option<&'a Key> {
+    let fits = |key: &Key, need: Quantity| match node.allocatable.stated(key) {
         Some(all) => need <= all.minus(load.get(key)),
         None => need == Quantity::ZERO || index.catalog().aliases.is_device(key),
-    })
+    };
+    requests.iter().find(|(key, need)| !fits(key, *need)).map(|(key, _)| key)
+}
+
+/// Whether a node under this load has room for these requests.
+pub(super) fn has_room(index: &Index, node: &Node, load: &Amounts, requests: &Amounts) -> bool {
+    first_short(index, node, load, requests).is_none()
 }
 
 impl Shape {
@@ -56,19 +75,37 @@ impl Shape {
 
     /// Whether the node would take such a pod if it were empty: by size, taints, required node affinity and volumes.
     pub(super) fn suits(&self, index: &Index, entry: &NodeEntry, despite_stall: bool) -> bool {
-        let (Some(node), wants) = (&entry.node, &self.constraints) else { return false };
-        let has_a_term = |terms: &[NodeTerm]| terms.iter().any(|term| term.matches(&entry.name, &node.labels));
+        entry.node.as_ref().is_some_and(|node| self.mismatch(index, &entry.name, node, despite_stall).is_none())
+    }
+
+    /// The first test that the node fails. Size comes last, since it says little of a node that the pod does not want.
+    pub(super) fn mismatch<'a>(
+        &'a self,
+        index: &Index,
+        name: &Name,
+        node: &'a Node,
+        despite_stall: bool,
+    ) -> Option<Mismatch<'a>> {
+        let wants = &self.constraints;
+        let has_a_term = |terms: &[NodeTerm]| terms.iter().any(|term| term.matches(name, &node.labels));
         let mut selector = wants.selector.iter().flat_map(|selector| selector.iter());
-        let mut taints = node.taints.iter().filter(|taint| taint.repels());
-        let mut meets_rules = || {
-            (wants.terms().is_empty() || has_a_term(wants.terms()))
-                && taints
-                    .all(|it| (despite_stall && it.key == names::STALLED_TAINT) || it.tolerated_by(&wants.tolerations))
-        };
-        has_room(index, node, &Amounts::default(), &self.requests)
-            && selector.all(|(key, value)| node.labels.get(key) == Some(value))
-            && self.volumes.iter().all(|volume| has_a_term(&volume.node_selector_terms))
-            && (self.has_too_many_rules || meets_rules())
+        if let Some((key, value)) = selector.find(|(key, value)| node.labels.get(key) != Some(value)) {
+            return Some(Mismatch::Label(key, value));
+        }
+        if !self.has_too_many_rules {
+            if !wants.terms().is_empty() && !has_a_term(wants.terms()) {
+                return Some(Mismatch::Affinity);
+            }
+            let mut taints =
+                node.taints.iter().filter(|it| it.repels() && !(despite_stall && it.key == names::STALLED_TAINT));
+            if let Some(taint) = taints.find(|it| !it.tolerated_by(&wants.tolerations)) {
+                return Some(Mismatch::Taint(&taint.key));
+            }
+        }
+        if !self.volumes.iter().all(|volume| has_a_term(&volume.node_selector_terms)) {
+            return Some(Mismatch::Volume);
+        }
+        first_short(index, node, &Amounts::default(), &self.requests).map(Mismatch::Size)
     }
 
     /// A node that only our closing taint keeps such a pod from, if it can run on no other.

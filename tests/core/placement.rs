@@ -192,3 +192,34 @@ fn a_started_gang_is_not_held_up_by_a_like_one_in_a_full_domain() {
     }
     assert_eq!(cluster.submit([member("a", 1), member("b", 1)]), ["b1"]);
 }
+
+#[test]
+fn what_fits_no_node_is_told_which_test_each_fails() {
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+        {"matchExpressions": [{"key": RACK, "operator": "In", "values": ["c"]}]},
+    ]}}});
+    let in_rack = |rack: &str| json!({"nodeSelector": {RACK: rack}});
+    let by = |key: &str| json!({"metadata": {"annotations": {"stallgate.dev/topology-key": key}}});
+    let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+    let gang_by = |key, size| gang("it", size, 3).into_iter().map(|pod| pod.with(by(key))).collect();
+    for (work, reason, nodes) in [
+        (vec![pod("it0", 1).spec(in_rack("typo"))], "NoNode", format!("3 without the label {RACK}=typo")),
+        (vec![pod("it0", 1).spec(json!({"affinity": affinity}))], "NoNode", "3 outside its node affinity".into()),
+        (
+            vec![pod("it0", 1).spec(in_rack("b"))],
+            "NoNode",
+            format!("2 without the label {RACK}=b, 1 closed, cordoned or not ready, 1 with the untolerated taint gpu"),
+        ),
+        (vec![pod("it0", 7).spec(tolerant)], "NoNode", "3 with less cpu than a pod needs".into()),
+        (gang_by("typo", 2), "NoDomain", "2 without the label typo".into()),
+        (gang_by(RACK, 3), "NoDomain", "2 suitable but with too little room".into()),
+    ] {
+        let mut cluster = racks();
+        cluster.queue("default", json!({"pool": "all"}));
+        cluster.put(wire::ours("Pool", "all", json!({"nodeSelector": {}})));
+        cluster.edit("Node", "b1", taint("gpu", "NoSchedule"));
+        cluster.edit("Node", "b2", json!({"spec": {"unschedulable": true}}));
+        assert_eq!(cluster.submit(work), NOTHING);
+        crate::progress::assert_told(&mut cluster, "it0", reason, true, &[&format!("(of 4 nodes: {nodes}")]);
+    }
+}

@@ -1,6 +1,7 @@
 //! Finds out why a pod waits. Conditions, Events, Queue status, metrics and the command line all ask here.
 
 mod blockers;
+mod mismatches;
 pub mod wait;
 
 use self::wait::Wait;
@@ -131,9 +132,11 @@ fn lacks(trial: &mut Trial<'_>, unit: &Unit, entry: &Entry, misfit: Misfit) -> W
         Misfit::Headroom(short) => Wait::Headroom { pool: spec.pool.clone().unwrap_or_default(), short, ever: true },
         Misfit::Nodes => {
             let ever = trial.place(unit, Horizon::AllEnded).is_some();
-            match Topology::of(index, entry) {
-                Some(topology) => Wait::NoDomain { key: topology.key.clone(), ever },
-                None if trial.pool.is_some_and(|pool| pool.nodes.is_some()) => Wait::NoNode { ever },
+            let key = Topology::of(index, entry).map(|topology| topology.key);
+            let never = (!ever).then(|| mismatches::describe(trial, unit, key));
+            match key {
+                Some(key) => Wait::NoDomain { key: key.clone(), never },
+                None if trial.pool.is_some_and(|pool| pool.nodes.is_some()) => Wait::NoNode { never },
                 None => Wait::WouldPreempt,
             }
         }

@@ -60,13 +60,13 @@ pub enum Wait {
         short: Shortfall,
         ever: bool,
     },
-    /// `ever`: it would fit once the pool's or the queue's own pods have ended.
+    /// `never`: which tests the nodes fail, if it would not fit even once the pool's or the queue's own pods have ended.
     NoNode {
-        ever: bool,
+        never: Option<String>,
     },
     NoDomain {
         key: Name,
-        ever: bool,
+        never: Option<String>,
     },
     /// It is batch work, and fits only on nodes that pressure keeps it from. `is_easing`: one of them is on a ramp.
     Pressure {
@@ -153,7 +153,8 @@ impl Wait {
     /// Whether waiting alone will not help.
     pub fn needs_someone(&self) -> bool {
         match self {
-            Self::NoNode { ever } | Self::NoDomain { ever, .. } | Self::Headroom { ever, .. } => !ever,
+            Self::NoNode { never } | Self::NoDomain { never, .. } => never.is_some(),
+            Self::Headroom { ever, .. } => !ever,
             Self::Obstacle(Obstacle::Dependency(it)) => matches!(it, Dependency::Missing(_) | Dependency::Cycle(_)),
             Self::Quota { rollout, .. } => rollout.is_some(),
             // A launcher whose pods are still to come, or can still run, does end in time.
@@ -278,13 +279,13 @@ impl fmt::Display for Wait {
                 short.needs(),
                 short.has()
             ),
-            Self::NoNode { ever: true } => f.write_str("the pool has the room in sum, but on no single node that would take it; it starts when one has"),
-            Self::NoNode { ever: false } => {
-                f.write_str("it fits on no single node of the pool, even an idle one; check its requests, nodeSelector and tolerations, or add a node")
+            Self::NoNode { never: None } => f.write_str("the pool has the room in sum, but on no single node that would take it; it starts when one has"),
+            Self::NoNode { never: Some(nodes) } => {
+                write!(f, "it fits on no single node of the pool, even an idle one ({nodes}); correct the pod, or add a node")
             }
-            Self::NoDomain { key, ever: true } => write!(f, "no {key} has room for the whole gang now; it starts when one has"),
-            Self::NoDomain { key, ever: false } => {
-                write!(f, "no {key} has room for the whole gang, even without this queue's pods; check that nodes have that label, or shrink the gang")
+            Self::NoDomain { key, never: None } => write!(f, "no {key} has room for the whole gang now; it starts when one has"),
+            Self::NoDomain { key, never: Some(nodes) } => {
+                write!(f, "no {key} has room for the whole gang, even without this queue's pods ({nodes}); correct or shrink the gang, or add nodes")
             }
             Self::Pressure { is_easing: false } => f.write_str(
                 "every node with room for it is stalled, or is under pressure and runs a service; it starts when one has calmed down, and if it is guaranteed, the Pool's maxPressureWait bounds that",

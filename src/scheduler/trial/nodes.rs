@@ -122,6 +122,10 @@ impl<'a> Trial<'a> {
         self.node_set().group().open.iter().map(|(_, key)| *key)
     }
 
+    pub fn closed_node_count(&self) -> usize {
+        self.node_set().group().closed.len()
+    }
+
     /// The pool's own nodes that only a stall keeps closed.
     pub fn stalled_nodes(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
         let (fleet, nodes) = (self.index.fleet(), self.node_set());
