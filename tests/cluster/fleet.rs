@@ -3,7 +3,7 @@
 use lab::{Lab, NodeSpec, Value, assert_says, build, build::Edit, items, json, succeed, text};
 
 use crate::{
-    cli::{doctor::finds, expect, report},
+    cli::{doctor::finds, expect, report, why::apps_are_explained},
     harness::{self, eventually, roomy_node, scenarios},
     team::{Team, running, succeeded, waiting},
 };
@@ -18,6 +18,7 @@ fn tenants_come_change_and_go_without_surprises() {
         lab,
         [
             a_change_of_rules_names_what_could_not_restart,
+            apps_are_explained,
             a_tenant_comes_and_goes,
             deploys_do_not_wait_on_builds,
             jobs_wait_for_jobs,

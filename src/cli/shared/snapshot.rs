@@ -46,6 +46,8 @@ pub struct Snapshot {
     pub namespace: Name,
     /// By uid.
     pods: HashMap<Name, Value>,
+    /// By uid, the CronJob of each Job that has one.
+    cron_jobs: HashMap<Name, Name>,
     /// Whether the user may list DeviceClasses.
     sees_classes: bool,
 }
@@ -100,7 +102,13 @@ impl Snapshot {
         fill(&mut index, Kind::PersistentVolumeClaim, &volumes);
         let scheduler = RefCell::new(Scheduler::for_questions(&index));
         let pods = pods.into_iter().map(|pod| (meta(&pod).uid, pod)).collect();
-        Ok(Self { index, scheduler, namespace: namespace.into(), pods, sees_classes: classes.is_some() })
+        let cron_job = |job: &Value| {
+            let job = meta(job);
+            let owner = job.controller().filter(|owner| &*owner.kind == Kind::CronJob.name())?;
+            Some((job.uid.clone(), owner.name.clone()))
+        };
+        let cron_jobs = jobs.iter().filter_map(cron_job).collect();
+        Ok(Self { index, scheduler, namespace: namespace.into(), pods, cron_jobs, sees_classes: classes.is_some() })
     }
 
     pub fn object(&self, entry: &Entry) -> &Value {
@@ -141,7 +149,7 @@ impl Snapshot {
         self.pool(&entry.standing.queue).is_some() || Topology::of(&self.index, entry).is_some()
     }
 
-    /// The pods of `target`, oldest first. Only a Job or a PodGroup can exist and have none.
+    /// The pods of `target`, oldest first. It fails if there are none, unless the target may exist all the same.
     pub fn pods_of(&self, target: &Target) -> anyhow::Result<Vec<&Entry>> {
         let id = Id::new(&self.namespace, target.name());
         let job = self.index.catalog().jobs.get(&id);
@@ -150,6 +158,14 @@ impl Snapshot {
             Target::Job(_) => {
                 entry.pod.job().is_some_and(|owner| owner.name == id.name && job.is_none_or(|job| job.uid == owner.uid))
             }
+            Target::CronJob(_) => entry.pod.job().is_some_and(|job| self.cron_jobs.get(&job.uid) == Some(&id.name)),
+            Target::Deployment(name) => entry.pod.profile.workload.as_deref() == Some(&format!("deployment/{name}")),
+            Target::StatefulSet(_) => entry
+                .pod
+                .profile
+                .owner
+                .as_ref()
+                .is_some_and(|it| &*it.kind == Kind::StatefulSet.name() && it.name == id.name),
             Target::PodGroup(name) if self.object(entry)["spec"]["schedulingGroup"]["podGroupName"] == **name => true,
             Target::PodGroup(_) | Target::Gang(_) => {
                 entry.pod.profile.gang.as_ref().is_some_and(|(gang, _)| *gang == id.name)
@@ -161,7 +177,7 @@ impl Snapshot {
         let exists = match target {
             Target::Job(_) => job.is_some(),
             Target::PodGroup(_) => self.index.catalog().groups.get(&id).is_some(),
-            _ => false,
+            _ => target.app_kind().is_some(),
         };
         if pods.is_empty() && !exists {
             bail!("there is no {target} in namespace {}; name another with -n", self.namespace);

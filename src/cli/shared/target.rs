@@ -4,10 +4,12 @@ use std::fmt;
 
 use anyhow::bail;
 
+use crate::api::kind::Kind;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// pod/NAME, job/NAME, podgroup/NAME or gang/NAME; for why, also node/NAME. A bare name is a pod
+    /// The kind is pod, job, cronjob, deployment, statefulset, podgroup or gang; for why, also node. A bare name is a pod
     #[arg(value_name = "KIND/NAME")]
     what: String,
     /// The name, if the kind stands alone before it
@@ -28,6 +30,9 @@ pub struct NodeArgs {
 pub enum Target {
     Pod(String),
     Job(String),
+    CronJob(String),
+    Deployment(String),
+    StatefulSet(String),
     PodGroup(String),
     /// By the label `stallgate.dev/gang`.
     Gang(String),
@@ -62,10 +67,16 @@ impl Target {
             _ if name.is_empty() || kind.contains('/') => bail!("give one object, such as job/train"),
             "pod" | "po" => Target::Pod,
             "job" => Target::Job,
+            "cronjob" | "cj" => Target::CronJob,
+            "deployment" | "deploy" => Target::Deployment,
+            // `sts` has lost its last letter.
+            "statefulset" | "st" => Target::StatefulSet,
             "podgroup" => Target::PodGroup,
             "gang" => Target::Gang,
             "node" | "no" => Target::Node,
-            _ => bail!("the kind must be pod, job, podgroup, gang or node; for a {kind}, name one of its pods"),
+            _ => bail!(
+                "the kind must be pod, job, cronjob, deployment, statefulset, podgroup, gang or node; for a {kind}, name one of its pods"
+            ),
         };
         Ok(make(name.to_owned()))
     }
@@ -74,9 +85,22 @@ impl Target {
         match self {
             Self::Pod(name) => ("pod", name),
             Self::Job(name) => ("job", name),
+            Self::CronJob(name) => ("cronjob", name),
+            Self::Deployment(name) => ("deployment", name),
+            Self::StatefulSet(name) => ("statefulset", name),
             Self::PodGroup(name) => ("podgroup", name),
             Self::Gang(name) => ("gang", name),
             Self::Node(name) => ("node", name),
+        }
+    }
+
+    /// Its kind, if it makes pods or Jobs from a template for as long as it exists.
+    pub fn app_kind(&self) -> Option<Kind> {
+        match self {
+            Self::CronJob(_) => Some(Kind::CronJob),
+            Self::Deployment(_) => Some(Kind::Deployment),
+            Self::StatefulSet(_) => Some(Kind::StatefulSet),
+            _ => None,
         }
     }
 

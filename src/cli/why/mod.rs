@@ -1,5 +1,6 @@
 //! `stallgate why`.
 
+mod apps;
 mod estimate;
 mod node;
 mod work;
@@ -17,7 +18,7 @@ use super::{
 
 Examples:
   stallgate why job/train -n team-a
-  stallgate why pod/web-7d9c -o json
+  stallgate why deployment/web -o json
   stallgate why node/n1")]
 pub struct Args {
     #[command(flatten)]

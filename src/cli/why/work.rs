@@ -7,7 +7,10 @@ use std::{
 
 use serde::Serialize;
 
-use super::estimate::{Start, estimate};
+use super::{
+    apps,
+    estimate::{Start, estimate},
+};
 use crate::{
     api::{
         Name, count,
@@ -98,6 +101,9 @@ pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyh
     let mut notes: Vec<_> = first_of_each.filter_map(|entry| note(&snapshot, entry)).collect();
     if let Target::Job(name) = target {
         notes.extend(job_note(cluster, &snapshot, name, &pods).await?);
+    }
+    if let Some(kind) = target.app_kind() {
+        notes.extend(apps::notes(cluster, &snapshot, (kind, target), !pods.is_empty()).await?);
     }
     let report =
         Report { namespace: snapshot.namespace.clone(), object: target.to_string(), pods: stages, waiting, notes };

@@ -4,7 +4,7 @@ mod admin;
 pub mod doctor;
 mod install;
 mod keys;
-mod why;
+pub mod why;
 
 use std::process::Command;
 

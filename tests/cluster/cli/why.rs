@@ -3,7 +3,7 @@
 use lab::{Lab, Value, build, build::Edit, json};
 
 use super::{User, expect, full_queue, report, with_kubelets};
-use crate::team::{Team, add_devices, claim_spec, claiming, device_key};
+use crate::team::{Team, add_devices, claim_spec, claiming, device_key, waiting};
 
 pub fn a_tenant_learns_its_place(lab: &Lab) {
     full_queue(lab, "line", "4");
@@ -88,6 +88,29 @@ pub fn a_gang_learns_of_its_rack(lab: &Lab) {
         report(&mut tenant.cli(&["why", "job/wide"]))["reason"] == "NoDomain"
     });
     expect(&mut tenant.cli(&["why", "job/wide"]), 0, &["no rack has room for the whole gang"]);
+}
+
+/// It runs in the lab of `fleet`, since it leaves a problem for `doctor`.
+pub fn apps_are_explained(lab: &Lab) {
+    let team = Team::with_cpus(lab, "apps", 1);
+    team.run(&team.pod("holder", "1"));
+    team.add(&team.app("Deployment", "web", json!({"replicas": 2})));
+    team.add(&team.app("Deployment", "web-app", json!({})));
+    team.add(&team.app("Deployment", "idle", json!({"replicas": 0})));
+    team.add(&team.app("StatefulSet", "db", json!({})));
+    team.add(&team.app("StatefulSet", "pinned", json!({})).pod_spec(json!({"nodeName": "roomy"})));
+    team.fire_cron_job("nightly", &build::job(team.ns, "", 1, "1"));
+    team.has(5, waiting);
+    team.until("Queue", "default", "names the pinned one", |queue| queue["status"]["wouldRefuse"].is_array());
+
+    let tenant = User::new(lab, team.ns, "view");
+    for (target, pods) in [("deployment.apps/web", 2), ("sts/db", 1), ("cronjob/nightly", 1)] {
+        let why = report(&mut tenant.cli(&["why", target]));
+        assert_eq!(json!([why["reason"], why["pods"]]), json!(["Quota", {"waiting": pods}]), "{why}");
+    }
+    expect(&mut tenant.cli(&["why", "statefulset/pinned"]), 0, &["no pods", "would be refused", "nodeName"]);
+    expect(&mut tenant.cli(&["why", "deploy/idle"]), 0, &["scaled to zero"]);
+    expect(&mut tenant.cli(&["why", "deploy/none"]), 1, &["no deployment/none in namespace apps"]);
 }
 
 pub fn a_node_is_explained(lab: &Lab) {
