@@ -48,7 +48,11 @@ fn an_upgrade_loses_nothing_and_both_versions_work_side_by_side() {
     lab.install_objects(manifests.into_iter().filter(|object| object["kind"] != "Deployment"));
     let [first, second] = [lab.launch(&old), lab.launch(&old)];
     let tenants = fill(&lab);
-    let before = stored(&lab);
+    let mut before = stored(&lab);
+    // The API server fills in the default of a new field whenever it reads an older object.
+    for queue in before.iter_mut().take(lab.api.list("Queue", "").len()) {
+        queue[1]["backfill"] = "Learned".into();
+    }
 
     lab.install();
     let steady = Team::with_cpus(&lab, "steady", 4);
