@@ -49,9 +49,9 @@ pub fn unrelated(nodes: usize) -> Result<Unrelated> {
     ensure!(releases_by_uid(&actions).is_empty(), "a pod was released that no node has room for");
 
     // A CPU comes free on every node. Only a reservation keeps the pods behind the head from taking them all.
+    // These are deleted, since a success would tell when the others end, and backfill could then rightly use that CPU.
     for pod in one_on_each_node {
-        let pod = cluster.succeeded(pod);
-        cluster.apply(&pod)?;
+        cluster.core.delete(&pod, cluster.now);
     }
     let passed = releases_by_uid(&cluster.core.plan(cluster.now)).len();
     ensure!(passed < nodes, "the head reserved nothing: {passed} pods passed it on {nodes} nodes");
