@@ -764,6 +764,46 @@ spec:
                 - hours
                 - per
                 type: object
+              flavors:
+                description: >-
+                  The flavors of its pool that it may use, in the order in which they are tried.
+                  Unset is all of them, in the pool's order. The queue's quota and guarantee stay
+                  totals over all flavors.
+                items:
+                  properties:
+                    guaranteed:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        The part of this flavor that the queue gets first, and may reclaim. It may not
+                        be above the flavor's quota.
+                      maxProperties: 256
+                      type: object
+                    name:
+                      description: The name of one of its pool's flavors.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    quota:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        The most that the queue may use in this flavor. A key that is left out has no
+                        cap of its own.
+                      maxProperties: 256
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: two flavors have the same name; list each flavor once
+                  rule: self.all(a, self.exists_one(b, b.name == a.name))
               guaranteed:
                 additionalProperties:
                   minimum: 0.0
@@ -781,6 +821,16 @@ spec:
                 nullable: true
                 pattern: ^(100|[0-9]{1,2})%$
                 x-kubernetes-int-or-string: true
+              lendable:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  The most of its idle guarantee that other queues may borrow. For a key that is
+                  left out, they may borrow all of it.
+                maxProperties: 256
+                type: object
               maxRunTime:
                 description: Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
                 maxLength: 40
@@ -823,6 +873,16 @@ spec:
                 maxLength: 253
                 minLength: 1
                 nullable: true
+                type: string
+              preemptAfter:
+                description: >-
+                  Work that has waited this long stops running pods of lower priority in this
+                  queue, to make room. Unset never does.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
                 type: string
               priority:
                 default: 0
@@ -988,6 +1048,24 @@ spec:
                       default: ""
                       description: Ready.
                       type: string
+                  type: object
+                type: array
+              flavors:
+                description: What it is charged in each flavor.
+                items:
+                  properties:
+                    name:
+                      default: ""
+                      description: The flavor's name.
+                      type: string
+                    used:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      default: {}
+                      description: What the pods in this flavor are charged.
+                      type: object
                   type: object
                 type: array
               forecasts:
@@ -1227,6 +1305,8 @@ spec:
             characters
           optionalOldSelf: true
           rule: oldSelf.hasValue() || size(self.metadata.name) <= 63
+        - message: flavors are defined by a Pool; set spec.pool, or take out spec.flavors
+          rule: "!has(self.spec.flavors) || size(self.spec.flavors) == 0 || has(self.spec.pool)"
     served: true
     storage: true
     subresources:
@@ -1261,6 +1341,10 @@ spec:
     - jsonPath: .spec.reclaimAfter
       name: Reclaim
       type: string
+    - jsonPath: .spec.parent
+      name: Parent
+      priority: 1
+      type: string
     - jsonPath: .status.warnings[0]
       name: Warning
       priority: 1
@@ -1279,6 +1363,10 @@ spec:
               - capacity
             - required:
               - nodeSelector
+            - required:
+              - flavors
+            - required:
+              - parent
             description: What the queues share, and whether borrowed room is taken back.
             properties:
               budget:
@@ -1354,6 +1442,46 @@ spec:
                     - hours
                     - per
                     type: object
+                  flavors:
+                    description: >-
+                      The flavors of its pool that it may use, in the order in which they are tried.
+                      Unset is all of them, in the pool's order. The queue's quota and guarantee stay
+                      totals over all flavors.
+                    items:
+                      properties:
+                        guaranteed:
+                          additionalProperties:
+                            minimum: 0.0
+                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            The part of this flavor that the queue gets first, and may reclaim. It may not
+                            be above the flavor's quota.
+                          maxProperties: 256
+                          type: object
+                        name:
+                          description: The name of one of its pool's flavors.
+                          maxLength: 63
+                          pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                          type: string
+                        quota:
+                          additionalProperties:
+                            minimum: 0.0
+                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: >-
+                            The most that the queue may use in this flavor. A key that is left out has no
+                            cap of its own.
+                          maxProperties: 256
+                          type: object
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                    x-kubernetes-validations:
+                    - message: two flavors have the same name; list each flavor once
+                      rule: self.all(a, self.exists_one(b, b.name == a.name))
                   guaranteed:
                     additionalProperties:
                       minimum: 0.0
@@ -1371,6 +1499,16 @@ spec:
                     nullable: true
                     pattern: ^(100|[0-9]{1,2})%$
                     x-kubernetes-int-or-string: true
+                  lendable:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      The most of its idle guarantee that other queues may borrow. For a key that is
+                      left out, they may borrow all of it.
+                    maxProperties: 256
+                    type: object
                   maxRunTime:
                     description: Caps each pod's activeDeadlineSeconds. Skips pods with restartPolicy Always.
                     maxLength: 40
@@ -1413,6 +1551,16 @@ spec:
                     maxLength: 253
                     minLength: 1
                     nullable: true
+                    type: string
+                  preemptAfter:
+                    description: >-
+                      Work that has waited this long stops running pods of lower priority in this
+                      queue, to make room. Unset never does.
+                    maxLength: 40
+                    minLength: 2
+                    nullable: true
+                    pattern: >-
+                      ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
                     type: string
                   priority:
                     default: 0
@@ -1526,6 +1674,87 @@ spec:
                   An autoscaler adds nodes, so a pod of high priority is released even if no node
                   has room for it.
                 type: boolean
+              flavors:
+                description: >-
+                  The kinds of node that it has, in the order in which they are tried. No node
+                  may match two of them. Unset takes those of the nearest pool above it that has any.
+                items:
+                  properties:
+                    capacity:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        The most that the pool, with the pools under it, may use in this flavor. A key
+                        that is left out has no cap of its own.
+                      maxProperties: 256
+                      type: object
+                    name:
+                      description: The name by which Queues, and pools under this one, refer to it.
+                      maxLength: 63
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                      type: string
+                    nodeLabels:
+                      additionalProperties:
+                        maxLength: 63
+                        type: string
+                      description: >-
+                        The labels that its nodes have. A pod that is released in this flavor gets them
+                        as its nodeSelector.
+                      maxProperties: 8
+                      type: object
+                    tolerations:
+                      description: Tolerations that are added to such a pod, for the taints of these nodes.
+                      items:
+                        properties:
+                          effect:
+                            description: NoSchedule, PreferNoSchedule or NoExecute. Unset is all three.
+                            nullable: true
+                            type: string
+                          key:
+                            description: >-
+                              The taint's key. Without one, the operator must be Exists, and every taint is
+                              tolerated.
+                            nullable: true
+                            type: string
+                          operator:
+                            description: Equal or Exists. Unset is Equal.
+                            nullable: true
+                            type: string
+                          value:
+                            description: The taint's value, for Equal.
+                            nullable: true
+                            type: string
+                        type: object
+                      maxItems: 8
+                      type: array
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "a flavor needs nodeLabels, such as {gpu: h100}; a pool with one kind of node needs no flavors"
+                    rule: has(self.nodeLabels) && size(self.nodeLabels) > 0
+                maxItems: 8
+                type: array
+                x-kubernetes-validations:
+                - message: two flavors have the same name; list each flavor once
+                  rule: self.all(a, self.exists_one(b, b.name == a.name))
+                - message: >-
+                    two flavors could match one node; give both the same key in nodeLabels, with
+                    different values
+                  rule: >-
+                    self.all(a, self.all(b, a.name == b.name || !has(a.nodeLabels) ||
+                    !has(b.nodeLabels) || a.nodeLabels.exists(key, key in b.nodeLabels && a.nodeLabels[key] !=
+                    b.nodeLabels[key])))
+              guaranteed:
+                additionalProperties:
+                  minimum: 0.0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The part of its parent that this pool gets first, and may reclaim.
+                maxProperties: 256
+                type: object
               headroom:
                 additionalProperties:
                   minimum: 0.0
@@ -1548,6 +1777,16 @@ spec:
                 type: string
               maxVictimGrace:
                 description: Caps the grace period of a pod that is taken back. Unset is 10m.
+                maxLength: 40
+                minLength: 2
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,6}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?([0-9]{1,9}ms)?|[0-9]{1,6}\.[0-9]{1,3}[hms])$
+                type: string
+              minRunTime:
+                description: >-
+                  Work that has run for less than this is never stopped to make room for other
+                  work. Unset protects none.
                 maxLength: 40
                 minLength: 2
                 nullable: true
@@ -1664,6 +1903,19 @@ spec:
                 - null
                 nullable: true
                 type: string
+              parent:
+                description: >-
+                  The Pool that this one is a part of. Its usage also counts there, and pools
+                  with one parent lend to each other first.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              priority:
+                description: In its parent, pools and queues of higher priority are served first. Unset is 0.
+                format: int32
+                nullable: true
+                type: integer
               reclaimAfter:
                 description: >-
                   Work within its queue's guarantee takes borrowed room back after waiting this
@@ -1678,6 +1930,14 @@ spec:
                 default: false
                 description: Also take back pods that no controller would recreate.
                 type: boolean
+              reclaimFor:
+                description: "Who may take borrowed room back: a queue that is within its guarantee, or also one that is under its weighted share. Unset is Guarantee."
+                enum:
+                - Guarantee
+                - FairShare
+                - null
+                nullable: true
+                type: string
               usageHalfLife:
                 description: >-
                   Orders queues by their past usage, which counts half as much after this long.
@@ -1691,6 +1951,17 @@ spec:
                 x-kubernetes-validations:
                 - message: must be longer than 0s
                   rule: duration(self) > duration('0s')
+              weight:
+                description: >-
+                  Its share of a busy parent, relative to the parent's other pools and queues.
+                  Unset is 1.
+                format: double
+                maximum: 1000000.0
+                nullable: true
+                type: number
+                x-kubernetes-validations:
+                - message: must be more than 0
+                  rule: self > 0.0
             type: object
           status:
             nullable: true
@@ -1814,6 +2085,24 @@ spec:
                       type: string
                   type: object
                 type: array
+              flavors:
+                description: What its queues are charged in each flavor.
+                items:
+                  properties:
+                    name:
+                      default: ""
+                      description: The flavor's name.
+                      type: string
+                    used:
+                      additionalProperties:
+                        minimum: 0.0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,4})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      default: {}
+                      description: What the pods in this flavor are charged.
+                      type: object
+                  type: object
+                type: array
               history:
                 description: The resource-hours of all its queues together, those that are gone included.
                 nullable: true
@@ -1935,6 +2224,9 @@ spec:
         - spec
         title: Pool
         type: object
+        x-kubernetes-validations:
+        - message: a Pool cannot be its own parent; name another Pool, or take out spec.parent
+          rule: "!has(self.spec.parent) || self.spec.parent != self.metadata.name"
     served: true
     storage: true
     subresources:

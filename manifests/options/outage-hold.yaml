@@ -29,7 +29,7 @@ spec:
   variables:
   - name: marks
     expression: >-
-      ['arrival', 'unqueued', 'released-by', 'released-term', 'released-at', 'released-with', 'released-pool', 'preempted', 'moved']
+      ['arrival', 'unqueued', 'released-by', 'released-term', 'released-at', 'released-with', 'released-pool', 'released-flavor', 'preempted', 'moved']
       .filter(mark, ('stallgate.dev/' + mark) in object.metadata.?annotations.orValue({}))
   mutations:
   - patchType: JSONPatch

@@ -35,9 +35,11 @@ pub const RELEASED_AT: &str = "stallgate.dev/released-at";
 pub const RELEASED_WITH: &str = "stallgate.dev/released-with";
 /// The pool that the pod was released into. Tells a successor where the pods of a deleted Queue count.
 pub const RELEASED_POOL: &str = "stallgate.dev/released-pool";
+/// The flavor that the pod was released in.
+pub const RELEASED_FLAVOR: &str = "stallgate.dev/released-flavor";
 /// What only the leader writes. On a new pod these prove nothing.
-pub const LEADER_MARKS: [&str; 7] =
-    [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL, PREEMPTED, MOVED];
+pub const LEADER_MARKS: [&str; 8] =
+    [RELEASED_BY, RELEASED_TERM, RELEASED_AT, RELEASED_WITH, RELEASED_POOL, RELEASED_FLAVOR, PREEMPTED, MOVED];
 
 /// On a pod that the leader is stopping: since when. Its replacement does not get its room back.
 pub const PREEMPTED: &str = "stallgate.dev/preempted";

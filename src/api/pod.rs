@@ -1,5 +1,6 @@
 //! The fields of a Pod that decisions read. Nothing here is ever written back.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -183,12 +184,21 @@ impl NodeTerm {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, PartialEq)]
+// A flavor has these too, and a release adds them to the pod.
+#[derive(Clone, Debug, Default, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(default)]
 pub struct Toleration {
+    /// The taint's key. Without one, the operator must be Exists, and every taint is tolerated.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// Equal or Exists. Unset is Equal.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<String>,
+    /// The taint's value, for Equal.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<String>,
+    /// NoSchedule, PreferNoSchedule or NoExecute. Unset is all three.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub effect: Option<String>,
 }
 

@@ -7,12 +7,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    Name,
+    flavor::{Flavor, FlavorUsage, MOST_FLAVORS, disjoint, named_once},
     history::{Departed, History},
-    queue::{Budget, MOST_KEYS, QueueSpec, Readiness, Spending, positive},
+    queue::{Budget, MOST_KEYS, MOST_WEIGHT, QueueSpec, Readiness, Spending, above_zero, positive},
     selector::{NodeSelector, Selector},
     time::Span,
 };
 use crate::resources::{amounts::Amounts, limits::Quota};
+
+pub const PARENT_RULE: &str = "!has(self.spec.parent) || self.spec.parent != self.metadata.name";
+pub const OWN_PARENT: &str = "a Pool cannot be its own parent; name another Pool, or take out spec.parent";
 
 /// What the queues share, and whether borrowed room is taken back.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -23,15 +28,19 @@ use crate::resources::{amounts::Amounts, limits::Quota};
     category = "stallgate",
     status = "PoolStatus",
     doc = "A cap that several Queues share.",
+    validation = Rule::new(PARENT_RULE).message(OWN_PARENT),
     printcolumn = r#"{"name":"Usage","type":"string","jsonPath":".status.usage"}"#,
     printcolumn = r#"{"name":"Running","type":"integer","jsonPath":".status.running"}"#,
     printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waiting"}"#,
     printcolumn = r#"{"name":"Reclaim","type":"string","jsonPath":".spec.reclaimAfter"}"#,
+    printcolumn = r#"{"name":"Parent","type":"string","jsonPath":".spec.parent","priority":1}"#,
     printcolumn = r#"{"name":"Warning","type":"string","jsonPath":".status.warnings[0]","priority":1}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default, rename_all = "camelCase")]
-#[schemars(extend("anyOf" = [{"required": ["capacity"]}, {"required": ["nodeSelector"]}]))]
+#[schemars(extend("anyOf" = [
+    {"required": ["capacity"]}, {"required": ["nodeSelector"]}, {"required": ["flavors"]}, {"required": ["parent"]},
+]))]
 pub struct PoolSpec {
     /// A fixed cap, in the keys of a Queue's quota.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,9 +49,34 @@ pub struct PoolSpec {
     /// A live cap: what these nodes have free while ready, not cordoned and not closed. Also confines the pool's pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<NodeSelector>,
+    /// The kinds of node that it has, in the order in which they are tried. No node may match two of them. Unset takes those of the nearest pool above it that has any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_FLAVORS), extend("x-kubernetes-validations" = [named_once(), disjoint()]))]
+    pub flavors: Vec<Flavor>,
+    /// The Pool that this one is a part of. Its usage also counts there, and pools with one parent lend to each other first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", length(min = 1, max = 253))]
+    pub parent: Option<Name>,
+    /// The part of its parent that this pool gets first, and may reclaim.
+    #[serde(skip_serializing_if = "Quota::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
+    pub guaranteed: Quota,
+    /// Its share of a busy parent, relative to the parent's other pools and queues. Unset is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("maximum" = MOST_WEIGHT, "x-kubernetes-validations" = [above_zero()]))]
+    pub weight: Option<f64>,
+    /// In its parent, pools and queues of higher priority are served first. Unset is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
     /// Work within its queue's guarantee takes borrowed room back after waiting this long. Unset never does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reclaim_after: Option<Span>,
+    /// Who may take borrowed room back: a queue that is within its guarantee, or also one that is under its weighted share. Unset is Guarantee.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_for: Option<ReclaimFor>,
+    /// Work that has run for less than this is never stopped to make room for other work. Unset protects none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_run_time: Option<Span>,
     /// Also take back pods that no controller would recreate.
     pub reclaim_bare_pods: bool,
     /// Caps the grace period of a pod that is taken back. Unset is 10m.
@@ -79,6 +113,20 @@ pub struct PoolSpec {
     pub budget: Option<Budget>,
 }
 
+impl PoolSpec {
+    /// Whether it says what bounds it, as the schema's `anyOf` asks.
+    pub fn is_bounded(&self) -> bool {
+        self.capacity.is_some() || self.node_selector.is_some() || !self.flavors.is_empty() || self.parent.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum ReclaimFor {
+    #[default]
+    Guarantee,
+    FairShare,
+}
+
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub enum Pack {
     #[default]
@@ -91,7 +139,7 @@ pub const MAX_VICTIM_GRACE: Span = Span::seconds(10 * 60);
 
 pub const MAX_PRESSURE_WAIT: Span = Span::seconds(15 * 60);
 
-pub const NEEDS_A_CAP: &str = "set capacity, nodeSelector or both; nodeSelector: {} selects every node";
+pub const NEEDS_A_CAP: &str = "set capacity, nodeSelector, flavors or parent; nodeSelector: {} selects every node";
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -108,6 +156,9 @@ pub struct PoolStatus {
     pub used: Amounts,
     /// The same against the capacity, as one line.
     pub usage: String,
+    /// What its queues are charged in each flavor.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flavors: Vec<FlavorUsage>,
     /// Pods that are charged.
     pub running: u64,
     /// Pods that wait.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Name,
     calendar::Period,
+    flavor::{FlavorQuota, FlavorUsage, MOST_FLAVORS, named_once},
     history::{History, Hours},
     selector::Selector,
     time::{Moment, Span},
@@ -19,9 +20,13 @@ pub const LONGEST_NAME: usize = 63;
 /// It spares a Queue that is stored already.
 const NAME_RULE: &str = "oldSelf.hasValue() || size(self.metadata.name) <= 63";
 pub const NAME_TOO_LONG: &str = "a Queue's name goes into a label of its pods, so it may have at most 63 characters";
+/// It is a rule of the whole object, since a Pool's `defaultQueue` has the same spec and names no pool.
+pub const POOLED_RULE: &str = "!has(self.spec.flavors) || size(self.spec.flavors) == 0 || has(self.spec.pool)";
+pub const FLAVORS_NEED_A_POOL: &str = "flavors are defined by a Pool; set spec.pool, or take out spec.flavors";
 /// Of a quota, a guarantee or a capacity.
 pub const MOST_KEYS: usize = 256;
 pub const MOST_BUDGET_KEYS: usize = 16;
+pub const MOST_WEIGHT: u32 = 1_000_000;
 const LABEL_KEY_RULE: &str = "!format.qualifiedName().validate(self).hasValue()";
 const NOT_A_LABEL_KEY: &str = "must be a label key, such as user or example.com/owner: at most 63 letters, digits, '-', '_' and '.', \
                                after an optional domain and '/'";
@@ -37,6 +42,7 @@ const NOT_A_LABEL_KEY: &str = "must be a label key, such as user or example.com/
     status = "QueueStatus",
     doc = "A quota for a namespace's pods. What does not fit waits its turn.",
     validation = Rule::new(NAME_RULE).message(NAME_TOO_LONG).optional_old_self(true),
+    validation = Rule::new(POOLED_RULE).message(FLAVORS_NEED_A_POOL),
     printcolumn = r#"{"name":"State","type":"string","jsonPath":".spec.state"}"#,
     printcolumn = r#"{"name":"Running","type":"integer","jsonPath":".status.running"}"#,
     printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.waiting"}"#,
@@ -82,8 +88,19 @@ pub struct QueueSpec {
     #[serde(skip_serializing_if = "Quota::is_empty")]
     #[schemars(extend("maxProperties" = MOST_KEYS))]
     pub guaranteed: Quota,
+    /// The flavors of its pool that it may use, in the order in which they are tried. Unset is all of them, in the pool's order. The queue's quota and guarantee stay totals over all flavors.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MOST_FLAVORS), extend("x-kubernetes-validations" = [named_once()]))]
+    pub flavors: Vec<FlavorQuota>,
+    /// The most of its idle guarantee that other queues may borrow. For a key that is left out, they may borrow all of it.
+    #[serde(skip_serializing_if = "Quota::is_empty")]
+    #[schemars(extend("maxProperties" = MOST_KEYS))]
+    pub lendable: Quota,
+    /// Work that has waited this long stops running pods of lower priority in this queue, to make room. Unset never does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preempt_after: Option<Span>,
     /// Its share of a busy pool, relative to the other queues.
-    #[schemars(extend("maximum" = 1_000_000, "x-kubernetes-validations" = [{"rule": "self > 0.0", "message": "must be more than 0"}]))]
+    #[schemars(extend("maximum" = MOST_WEIGHT, "x-kubernetes-validations" = [above_zero()]))]
     pub weight: f64,
     /// In a pool, queues of higher priority are served first.
     pub priority: i32,
@@ -173,6 +190,10 @@ pub(super) fn positive() -> serde_json::Value {
     serde_json::json!({"rule": "duration(self) > duration('0s')", "message": "must be longer than 0s"})
 }
 
+pub(super) fn above_zero() -> serde_json::Value {
+    serde_json::json!({"rule": "self > 0.0", "message": "must be more than 0"})
+}
+
 impl Default for QueueSpec {
     fn default() -> Self {
         Self {
@@ -186,6 +207,9 @@ impl Default for QueueSpec {
             start_timeout: START_TIMEOUT,
             pool: None,
             guaranteed: Quota::new(),
+            flavors: Vec::new(),
+            lendable: Quota::new(),
+            preempt_after: None,
             weight: 1.0,
             priority: 0,
             launcher_share: None,
@@ -217,6 +241,9 @@ pub struct QueueStatus {
     pub used: Amounts,
     /// The same against the quota, as one line.
     pub usage: String,
+    /// What it is charged in each flavor.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flavors: Vec<FlavorUsage>,
     /// Pods that are charged.
     pub running: u64,
     /// Pods that wait.

@@ -14,7 +14,10 @@ use crate::{
         Index,
         records::{Custom, Enablement, Pool, Queue, WorkloadPolicy},
     },
-    resources::{amounts::Key, limits::Quota},
+    resources::{
+        amounts::Key,
+        limits::{Limits, Quota},
+    },
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +70,7 @@ fn never_works(faults: Vec<String>) -> impl Iterator<Item = Advice> {
     faults.into_iter().map(|fault| Advice::new(About::Other, fault))
 }
 
-fn suspects(about: About, field: &str, quota: &Quota) -> impl Iterator<Item = Advice> {
+fn suspects(about: About, field: &str, quota: &Quota) -> impl Iterator<Item = Advice> + use<> {
     lint::suspects(field, quota).into_iter().map(move |wrong| Advice::new(about, wrong))
 }
 
@@ -102,6 +105,11 @@ pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> V
     found.extend(suspects(About::Other, "quota", &spec.quota));
     found.extend(suspects(About::Guarantee, "guaranteed", &spec.guaranteed));
     found.extend(suspects(About::Other, "surge", &spec.surge));
+    found.extend(suspects(About::Guarantee, "lendable", &spec.lendable));
+    for flavor in &spec.flavors {
+        found.extend(suspects(About::Other, &format!("flavor {}'s quota", flavor.name), &flavor.quota));
+        found.extend(suspects(About::Guarantee, &format!("flavor {}'s guarantee", flavor.name), &flavor.guaranteed));
+    }
     found.extend(spec.budget.iter().flat_map(|budget| suspects(About::Other, "budget", &budget.hours)));
     match &spec.pool {
         Some(pool) if index.catalog().pool_of(queue).is_none() => {
@@ -132,7 +140,7 @@ pub fn bypassed(pods: usize) -> Option<Advice> {
 
 pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
     let mut found = unreadable(pool.broken.as_ref(), "nothing is released");
-    found.extend(never_works(unworkable::pool(pool)));
+    found.extend(never_works(unworkable::pool(name, pool)));
     found.extend(pool.spec.capacity.iter().flat_map(|capacity| suspects(About::Other, "capacity", capacity)));
     let selects_none = |selector| index.fleet().selected_by(selector).is_empty();
     if pool.nodes().is_some_and(selects_none) {
@@ -140,6 +148,17 @@ pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
     }
     found.extend(overcommitted(index, name, pool, None));
     found.extend(suspects(About::Other, "headroom", &pool.spec.headroom));
+    found.extend(suspects(About::Guarantee, "guaranteed", &pool.spec.guaranteed));
+    for flavor in &pool.spec.flavors {
+        found.extend(suspects(About::Other, &format!("flavor {}'s capacity", flavor.name), &flavor.capacity));
+    }
+    if pool.spec.parent.is_none() && !pool.spec.guaranteed.is_empty() {
+        found.push(Advice::new(About::Guarantee, "guaranteed has no effect without a parent"));
+    }
+    if let Some(short) = pool.capacity.shortfall(&Limits::from_quota(&pool.spec.guaranteed).0) {
+        let wrong = format!("it is guaranteed {}, over its capacity of {}", short.needs(), short.has());
+        found.push(Advice::new(About::Guarantee, wrong));
+    }
     found.extend(pool.spec.default_queue.iter().flat_map(|it| suspects(About::Other, "defaultQueue.quota", &it.quota)));
     if pool.spec.default_queue.is_some() && pool.spec.namespace_selector.is_none() {
         let advice = Advice::new(About::Other, "defaultQueue has no effect without a namespaceSelector");

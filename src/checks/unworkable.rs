@@ -2,14 +2,18 @@
 
 use crate::{
     api::{
-        Name, one_line,
+        Name,
+        flavor::{Flavor, FlavorQuota, NAMED_TWICE, UNLABELLED},
+        one_line,
+        pod::Toleration,
+        pool::OWN_PARENT,
         pressure_policy::PressurePolicySpec,
-        queue::{Budget, LONGEST_NAME, MOST_BUDGET_KEYS, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
+        queue::{Budget, FLAVORS_NEED_A_POOL, LONGEST_NAME, MOST_BUDGET_KEYS, MOST_KEYS, NAME_TOO_LONG, QueueSpec},
         selector::{Operator, Selector},
         workload_policy::WorkloadPolicySpec,
     },
     index::{catalog::Record, records::Pool},
-    resources::limits::Quota,
+    resources::limits::{Limits, Quota},
 };
 
 const LONGEST_LABEL: usize = 63;
@@ -20,7 +24,7 @@ const LABEL_RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a l
 pub fn faults(name: &Name, record: &Record) -> Vec<String> {
     match record {
         Record::Queue(it) => queue(name, &it.spec),
-        Record::Pool(it) => pool(it),
+        Record::Pool(it) => pool(name, it),
         Record::PressurePolicy(it) => pressure_policy(&it.spec),
         Record::WorkloadPolicy(it) => workload_policy(&it.spec),
         _ => Vec::new(),
@@ -29,27 +33,110 @@ pub fn faults(name: &Name, record: &Record) -> Vec<String> {
 
 pub(super) fn queue(name: &str, spec: &QueueSpec) -> Vec<String> {
     let name = (name.len() > LONGEST_NAME).then(|| format!("metadata.name: {NAME_TOO_LONG}"));
-    let maps = [("quota", &spec.quota), ("guaranteed", &spec.guaranteed), ("surge", &spec.surge)];
+    let mut faults: Vec<_> = name.into_iter().chain(queue_spec(spec)).collect();
+    if spec.pool.is_none() && !spec.flavors.is_empty() {
+        faults.push(format!("spec.flavors: {FLAVORS_NEED_A_POOL}"));
+    }
+    if spec.pool.is_none() && !spec.lendable.is_empty() {
+        faults.push("spec.lendable: only queues in a Pool lend; set spec.pool, or take out spec.lendable".into());
+    }
+    faults
+}
+
+/// What holds for a Pool's `defaultQueue` too.
+fn queue_spec(spec: &QueueSpec) -> Vec<String> {
+    let maps = [
+        ("quota", &spec.quota),
+        ("guaranteed", &spec.guaranteed),
+        ("surge", &spec.surge),
+        ("lendable", &spec.lendable),
+    ];
     let keys = maps.into_iter().filter_map(|(field, map)| too_many_keys(field, map));
     let selector = spec.selector.as_ref().and_then(|it| selector("selector", it));
     let share_by = spec.share_by.as_deref().and_then(bad_key).map(|fault| format!("spec.shareBy: {fault}"));
     let budget = bad_budget(spec.budget.as_ref());
-    name.into_iter().chain(keys).chain([selector, share_by, budget].into_iter().flatten()).collect()
+    let flavors = first_bad_flavor(&spec.flavors, bad_flavor_quota);
+    keys.chain([selector, share_by, budget, flavors].into_iter().flatten()).collect()
 }
 
-pub(super) fn pool(pool: &Pool) -> Vec<String> {
+pub(super) fn pool(name: &Name, pool: &Pool) -> Vec<String> {
     let keys = pool.spec.capacity.as_ref().and_then(|capacity| too_many_keys("capacity", capacity));
     let nodes = pool.nodes().and_then(|nodes| selector("nodeSelector", nodes));
     let namespaces = pool.spec.namespace_selector.as_ref().and_then(|it| selector("namespaceSelector", it));
-    let of_queue = pool.spec.default_queue.iter().flat_map(|spec| queue("", spec));
+    let of_queue = pool.spec.default_queue.iter().flat_map(queue_spec);
     let own = [
         keys,
         nodes,
         namespaces,
         too_many_keys("headroom", &pool.spec.headroom),
+        too_many_keys("guaranteed", &pool.spec.guaranteed),
         bad_budget(pool.spec.budget.as_ref()),
+        (pool.spec.parent.as_ref() == Some(name)).then(|| format!("spec.parent: {OWN_PARENT}")),
+        first_bad_flavor(&pool.spec.flavors, bad_flavor),
     ];
     own.into_iter().flatten().chain(of_queue.map(|fault| fault.replacen("spec.", "spec.defaultQueue.", 1))).collect()
+}
+
+/// `fault` is given a flavor and those before it, and answers "field: problem".
+fn first_bad_flavor<T>(flavors: &[T], fault: fn(&T, &[T]) -> Option<String>) -> Option<String> {
+    let mut numbered = flavors.iter().enumerate();
+    numbered.find_map(|(at, flavor)| Some(format!("spec.flavors[{at}].{}", fault(flavor, &flavors[..at])?)))
+}
+
+fn bad_flavor_name<'a>(name: &Name, mut earlier: impl Iterator<Item = &'a Name>) -> Option<String> {
+    if !is_label_text(name) {
+        return Some(format!("name: {:?} is not a valid name; write {LABEL_RULE}", one_line(name, 70)));
+    }
+    earlier.any(|other| other == name).then(|| format!("name: {NAMED_TWICE}"))
+}
+
+fn bad_flavor(flavor: &Flavor, earlier: &[Flavor]) -> Option<String> {
+    if let Some(fault) = bad_flavor_name(&flavor.name, earlier.iter().map(|other| &other.name)) {
+        return Some(fault);
+    }
+    if flavor.node_labels.is_empty() {
+        return Some(format!("nodeLabels: {UNLABELLED}"));
+    }
+    if let Some(fault) = flavor.node_labels.iter().find_map(|(key, value)| bad_key(key).or_else(|| bad_value(value))) {
+        return Some(format!("nodeLabels: {fault}"));
+    }
+    if let Some(other) = earlier.iter().find(|other| other.overlaps(flavor)) {
+        return Some(format!(
+            "nodeLabels: flavors {} and {} could match one node; give both the same key, with different values",
+            other.name, flavor.name
+        ));
+    }
+    let mut tolerations = flavor.tolerations.iter().enumerate();
+    tolerations.find_map(|(at, toleration)| Some(format!("tolerations[{at}]: {}", bad_toleration(toleration)?)))
+}
+
+/// The API server would refuse every release that added such a toleration.
+fn bad_toleration(toleration: &Toleration) -> Option<String> {
+    let Toleration { key, operator, value, effect } = toleration;
+    let [key, operator, value, effect] = [key, operator, value, effect].map(|field| field.as_deref().unwrap_or(""));
+    let fault = match operator {
+        _ if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) => {
+            "its effect must be NoSchedule, PreferNoSchedule or NoExecute"
+        }
+        "Exists" if !value.is_empty() => "the operator Exists takes no value",
+        "Exists" if key.is_empty() => return None,
+        "" | "Equal" if key.is_empty() => "give it a key, or the operator Exists",
+        "" | "Equal" | "Exists" => return bad_key(key).or_else(|| bad_value(value)),
+        _ => "its operator must be Equal or Exists",
+    };
+    Some(fault.into())
+}
+
+fn bad_flavor_quota(flavor: &FlavorQuota, earlier: &[FlavorQuota]) -> Option<String> {
+    bad_flavor_name(&flavor.name, earlier.iter().map(|other| &other.name)).or_else(|| {
+        let short = Limits::from_quota(&flavor.quota).shortfall(&Limits::from_quota(&flavor.guaranteed).0)?;
+        Some(format!(
+            "guaranteed: flavor {} is guaranteed {}, over its quota of {}; lower the guarantee, or raise the quota",
+            flavor.name,
+            short.needs(),
+            short.has()
+        ))
+    })
 }
 
 fn bad_budget(budget: Option<&Budget>) -> Option<String> {

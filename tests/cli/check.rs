@@ -156,3 +156,48 @@ fn what_import_writes_and_every_example_pass() {
     let by_namespace = run(&["check", "-f", "manifests/examples/training-in-one-rack.yaml"], "");
     assert_says(&by_namespace.out, &["topologyKey example.com/rack, from WorkloadPolicy"]);
 }
+
+#[test]
+fn a_fault_in_flavors_or_nesting_is_named_with_its_field() {
+    let flavor = |name: &str, labels: Value| json!({"name": name, "nodeLabels": labels});
+    let (h100, a100) = (flavor("h100", json!({"gpu": "h100"})), flavor("a100", json!({"gpu": "a100", "spot": "no"})));
+    let pool = |spec| build::pool("p", spec);
+    let queue = |spec| build::queue("team", "q", spec);
+    let tolerating = |it| pool(json!({"flavors": [h100.clone().merge(json!({"tolerations": [it]}))]}));
+    let many: Vec<_> = (0..9).map(|n| flavor(&format!("f{n}"), json!({"kind": n.to_string()}))).collect();
+    let nine_labels: Value = (0..9).map(|n| (format!("k{n}"), "v")).collect();
+    let part = |most, least| json!([{"name": "h100", "quota": {"requests.cpu": most}, "guaranteed": {"cpu": least}}]);
+    for (object, fault) in [
+        (pool(json!({"flavors": [h100, a100], "reclaimFor": "FairShare", "minRunTime": "10m"})), None),
+        (pool(json!({"flavors": many[..8]})), None),
+        (pool(json!({"parent": "top", "guaranteed": {"cpu": 4}, "weight": 0.5, "priority": -1})), None),
+        (pool(json!({"capacity": {}, "defaultQueue": {"flavors": part("1", "1"), "lendable": {"cpu": 0}}})), None),
+        (queue(json!({"pool": "p", "flavors": part("1", "1000m"), "lendable": {"cpu": 0}})), None),
+        (queue(json!({"preemptAfter": "0s"})), None),
+        (tolerating(json!({"key": "spot", "operator": "Exists", "effect": "NoSchedule"})), None),
+        (pool(json!({"flavors": many})), Some("spec.flavors: must be at most 8")),
+        (pool(json!({"flavors": [h100, h100]})), Some("spec.flavors[1].name: two flavors have the same name")),
+        (pool(json!({"flavors": [{"name": "any"}]})), Some("spec.flavors[0].nodeLabels: a flavor needs")),
+        (pool(json!({"flavors": [flavor("a b", json!({"a": "b"}))]})), Some("not a valid name")),
+        (pool(json!({"flavors": [flavor("a", json!({"a": "b c"}))]})), Some("not a valid label value")),
+        (pool(json!({"flavors": [flavor("a", nine_labels)]})), Some("it has 9 keys, and may have 8")),
+        (pool(json!({"flavors": [h100, flavor("spot", json!({"spot": "yes"}))]})), Some("h100 and spot could match")),
+        (tolerating(json!({"key": "a", "operator": "Exists", "value": "b"})), Some("tolerations[0]: the operator")),
+        (tolerating(json!({"value": "b"})), Some("give it a key")),
+        (tolerating(json!({"key": "a", "effect": "Never"})), Some("its effect must be")),
+        (pool(json!({"parent": "p"})), Some("spec.parent: a Pool cannot be its own parent")),
+        (pool(json!({"parent": "top", "weight": 0})), Some("spec.weight: must be more than 0")),
+        (pool(json!({"parent": "top", "reclaimFor": "Any"})), Some("spec.reclaimFor: unknown variant")),
+        (pool(json!({"capacity": {}, "defaultQueue": {"flavors": part("1", "2")}})), Some("defaultQueue.flavors[0]")),
+        (queue(json!({"pool": "p", "flavors": part("1", "2")})), Some("guaranteed 2 cpu, over its quota of 1 cpu")),
+        (queue(json!({"pool": "p", "flavors": [{"name": "a"}, {"name": "a"}]})), Some("the same name")),
+        (queue(json!({"flavors": [{"name": "a"}]})), Some("spec.flavors: flavors are defined by a Pool")),
+        (queue(json!({"lendable": {"cpu": 1}})), Some("spec.lendable: only queues in a Pool")),
+    ] {
+        let checked = check(object.to_string());
+        match fault {
+            Some(fault) => assert_says(checked.failure(2), &[fault]),
+            None => assert_eq!(checked.code, 0, "{object}: {}", checked.err),
+        }
+    }
+}

@@ -116,7 +116,7 @@ impl Pool {
             // Its namespaces must not escape it meanwhile.
             spec.namespace_selector = Option::deserialize(&raw.spec["namespaceSelector"]).unwrap_or_default();
         }
-        let uncapped = spec.capacity.is_none() && spec.node_selector.is_none();
+        let uncapped = !spec.is_bounded();
         let broken =
             broken.or_else(|| uncapped.then(|| Undecodable { field: "spec".into(), problem: NEEDS_A_CAP.into() }));
         let default_queue =

@@ -115,6 +115,7 @@ pub(super) fn queue(
         last_refusal: queue.status.last_refusal,
         used: some_of(used, &queue.quota),
         usage: text(queue.quota.usage(used)),
+        flavors: Vec::new(),
         running: (usage.running.len() - charged) as u64,
         waiting: (usage.waiting.len() + charged) as u64,
         bypassed: index.catalog().is_best_effort(&id.namespace).then_some(usage.bypassed as u64),

@@ -9,6 +9,8 @@ pub fn bad_values_are_refused(lab: &Lab) {
     let pressure = |spec| build::pressure_policy("bad", spec);
     let policy = |spec| build::workload_policy("bad", spec);
     let both = json!({"name": "a", "resourceClaimName": "b", "resourceClaimTemplateName": "c"});
+    let pool = |spec| build::pool("bad", spec);
+    let flavor = |name: &str, key: &str| json!({"name": name, "nodeLabels": {key: name}});
     for (object, names) in [
         (queue(json!({"quota": {"memory": "1Gb"}})), "spec.quota.memory"),
         (queue(json!({"quota": {"memory": "1K"}})), "spec.quota.memory"),
@@ -27,19 +29,34 @@ pub fn bad_values_are_refused(lab: &Lab) {
         (policy(json!({"gang": {"minCount": 0}})), "spec.gang.minCount"),
         (policy(json!({"topologyKey": "not a key"})), "spec.topologyKey"),
         (policy(json!({"resourceClaims": [both]})), "exactly one"),
+        (pool(json!({"flavors": [flavor("a", "gpu"), flavor("a", "gpu")]})), "the same name"),
+        (pool(json!({"flavors": [flavor("a", "gpu"), flavor("b", "spot")]})), "could match one node"),
+        (pool(json!({"flavors": [flavor("a", "gpu"), {"name": "b"}]})), "needs nodeLabels"),
+        (pool(json!({"parent": "bad"})), "its own parent"),
+        (pool(json!({"parent": "top", "weight": 0})), "spec.weight"),
+        (queue(json!({"flavors": [{"name": "a"}]})), "set spec.pool"),
+        (queue(json!({"pool": "p", "flavors": [{"name": "a"}, {"name": "a"}]})), "the same name"),
     ] {
         assert_says(&lab.api.dry_run().create(&object).refused(422), &[names]);
     }
+    let over_quota = json!({"name": "a", "quota": {"cpu": 1}, "guaranteed": {"cpu": 2}});
     // A schema cannot say these well, so either it or the webhook may refuse them.
     for (object, names) in [
         (build::pool("bad", json!({})), "capacity"),
         (queue(json!({"quota": {"cpu": true}})), "cpu"),
+        (queue(json!({"lendable": {"cpu": 1}})), "set spec.pool"),
+        (queue(json!({"pool": "p", "flavors": [over_quota]})), "over its quota of 1 cpu"),
         (pressure(json!({"nodeSelector": {"matchLabel": {"a": "b"}}})), "nodeSelector"),
     ] {
         let reply = lab.api.dry_run().create(&object);
         assert!(matches!(reply.code, 400 | 403 | 422), "{object}: {reply}");
         assert_says(&reply.message(), &[names]);
     }
+    // The most that the rules must go through, which has to be within the API server's budget for them.
+    let labels = |n: usize| (0..8).map(|key| (format!("k{key}"), format!("{:063}", n * (key / 7)))).collect::<Value>();
+    let flavors: Vec<_> = (0..8).map(|n| json!({"name": format!("{n:063}"), "nodeLabels": labels(n)})).collect();
+    let default_queue = json!({"flavors": [{"name": flavors[0]["name"], "quota": {"cpu": 0.5}}]});
+    lab.api.dry_run().create(&pool(json!({"parent": "top", "flavors": flavors, "defaultQueue": default_queue}))).ok();
 }
 
 #[track_caller]

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Document, join};
 use crate::{
-    api::{definitions, names, time::Span},
+    api::{definitions, flavor, names, pool, queue, time::Span},
     cli::shared::json::{each, text},
 };
 
@@ -66,6 +66,9 @@ fn walk(value: &Value, schema: &Value, path: &str) -> Result<(), (String, String
             bounded(Some(items.len() as f64), "minItems", "maxItems", " items long")?;
             items.iter().enumerate().try_for_each(|(i, item)| walk(item, &schema["items"], &format!("{path}[{i}]")))
         }
+        Value::Object(fields) if schema["maxProperties"].as_u64().is_some_and(|most| fields.len() as u64 > most) => {
+            Err((path.to_owned(), format!("it has {} keys, and may have {}", fields.len(), schema["maxProperties"])))
+        }
         Value::Object(fields) => fields.iter().try_for_each(|(key, value)| {
             let path = join(path, key);
             match schema["properties"].as_object() {
@@ -95,7 +98,12 @@ fn holds(rule: &str, value: &Value) -> Option<bool> {
         }
         // The webhook's own checks cover these.
         "oldSelf.hasValue() || size(self.metadata.name) <= 63"
-        | "!format.qualifiedName().validate(self).hasValue()" => true,
+        | "!format.qualifiedName().validate(self).hasValue()"
+        | flavor::NAMED_ONCE_RULE
+        | flavor::DISJOINT_RULE
+        | flavor::LABELLED_RULE
+        | pool::PARENT_RULE
+        | queue::POOLED_RULE => true,
         _ => return None,
     })
 }
