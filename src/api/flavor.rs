@@ -12,8 +12,8 @@ use crate::resources::{amounts::Amounts, limits::Quota};
 /// Of one Pool or Queue.
 pub const MOST_FLAVORS: usize = 8;
 /// Of one flavor. The bounds keep the rules below within the API server's budget for CEL.
-const MOST_NODE_LABELS: usize = 8;
-const MOST_TOLERATIONS: usize = 8;
+pub const MOST_NODE_LABELS: usize = 8;
+pub const MOST_TOLERATIONS: usize = 8;
 const NAME_PATTERN: &str = r"^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$";
 
 pub const NAMED_ONCE_RULE: &str = "self.all(a, self.exists_one(b, b.name == a.name))";

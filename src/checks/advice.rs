@@ -75,7 +75,7 @@ fn suspects(about: About, field: &str, quota: &Quota) -> impl Iterator<Item = Ad
 }
 
 /// Whether a ResourceQuota with this key counts pods that only wait.
-fn counts_waiting_pods(key: &Key) -> bool {
+pub fn counts_waiting_pods(key: &Key) -> bool {
     let (is_extended, key) = (key.as_str().starts_with("requests.") && key.is_device(), Key::from_quota(key.as_str()));
     let name = key.as_str();
     is_extended

@@ -3,7 +3,7 @@
 pub mod advice;
 pub mod capacity;
 pub mod causes;
-mod lint;
+pub mod lint;
 pub mod outside;
 pub mod price;
 pub mod restarts;

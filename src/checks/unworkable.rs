@@ -90,7 +90,8 @@ fn bad_flavor_name<'a>(name: &Name, mut earlier: impl Iterator<Item = &'a Name>)
     earlier.any(|other| other == name).then(|| format!("name: {NAMED_TWICE}"))
 }
 
-fn bad_flavor(flavor: &Flavor, earlier: &[Flavor]) -> Option<String> {
+/// As "field: problem". `earlier` are the flavors that its Pool lists before it.
+pub fn bad_flavor(flavor: &Flavor, earlier: &[Flavor]) -> Option<String> {
     if let Some(fault) = bad_flavor_name(&flavor.name, earlier.iter().map(|other| &other.name)) {
         return Some(fault);
     }

@@ -103,7 +103,7 @@ enum Command {
     Release(release::Args),
     /// Hold one node open for a while, however it stalls
     Open(open::Args),
-    /// Turn another system's queues into Queues and Pools
+    /// Turn another system's queues, or ResourceQuotas, into Queues and Pools
     Import(import::Args),
     /// Install or upgrade stallgate in the cluster, and check the result
     Install(install::Args),

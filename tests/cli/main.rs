@@ -2,6 +2,8 @@
 
 mod check;
 mod import;
+mod import_kueue;
+mod import_quotas;
 mod packaging;
 mod released;
 mod replay;

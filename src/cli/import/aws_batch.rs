@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
+    Imported,
     definitions::{self, Submission, Translation},
     fair_share::{self, Policy},
 };
@@ -103,7 +104,7 @@ impl Environment {
 }
 
 /// The Pools, Queues and Jobs, and what did not translate.
-pub fn translate(sources: &[Source], submission: &Submission<'_>) -> anyhow::Result<(Vec<Value>, Vec<String>)> {
+pub fn translate(sources: &[Source], submission: &Submission<'_>) -> anyhow::Result<Imported> {
     let (mut import, namespace) = (Import::default(), submission.namespace);
     let (queues, environments) = import.read(sources)?;
     environments.iter().for_each(|environment| import.remark_on(environment));
@@ -126,7 +127,7 @@ pub fn translate(sources: &[Source], submission: &Submission<'_>) -> anyhow::Res
         let name = import.name("Pool", what, members[0]);
         if members.len() > 1 {
             let note = format!("share one Pool, {name}, with the sum of their caps; their order of preference is lost");
-            import.notes.push(format!("{what}s {}: {note}", members.join(", ")));
+            import.out.notes.push(format!("{what}s {}: {note}", members.join(", ")));
         }
         let mut spec = json!({"capacity": {"cpu": capacity}});
         let members = queues.iter().zip(&drawn_on).filter(|(_, own)| !group.is_disjoint(own));
@@ -135,7 +136,7 @@ pub fn translate(sources: &[Source], submission: &Submission<'_>) -> anyhow::Res
         if let Some(decay) = policies.filter_map(Policy::decay).max() {
             spec["usageHalfLife"] = json!(decay);
         }
-        import.push("Pool", json!({"name": name}), spec);
+        import.out.push("Pool", json!({"name": name}), spec);
         pools.push((group, name));
     }
     for (queue, own) in queues.iter().zip(&drawn_on) {
@@ -152,15 +153,15 @@ pub fn translate(sources: &[Source], submission: &Submission<'_>) -> anyhow::Res
         if let Some(namespace) = namespace.or_else(on_eks) {
             metadata["namespace"] = namespace.into();
         }
-        import.push("Queue", metadata, spec);
+        import.out.push("Queue", metadata, spec);
     }
     import.jobs(submission);
-    import.notes.push(format!(
+    import.out.notes.push(format!(
         "next: label the namespace {}=true, and each Job {}=<its Queue>",
         names::ENABLED,
         names::QUEUE
     ));
-    Ok((import.objects, import.notes))
+    Ok(import.out)
 }
 
 /// The environments, in groups that no queue spans.
@@ -176,8 +177,7 @@ fn joined(drawn_on: &[BTreeSet<usize>], environments: usize) -> Vec<BTreeSet<usi
 
 #[derive(Default)]
 struct Import {
-    objects: Vec<Value>,
-    notes: Vec<String>,
+    out: Imported,
     policies: Vec<Policy>,
     definitions: Vec<Value>,
     taken: BTreeSet<(&'static str, String)>,
@@ -218,7 +218,8 @@ impl Import {
                     () => return Err(document.fault("", NOT_BATCH)),
                 };
                 if has("nextToken") || has("NextToken") {
-                    self.notes
+                    self.out
+                        .notes
                         .push(format!("{} is one page of several; describe again without --max-items", source.name));
                 }
                 if !described.job_definitions.0.is_empty()
@@ -254,7 +255,7 @@ impl Import {
         let submission = Submission { queue: submission.queue.or(only_queue), ..*submission };
         let all = definitions::current(std::mem::take(&mut self.definitions));
         if !all.is_empty() {
-            self.notes.insert(
+            self.out.notes.insert(
                 0,
                 "applying this starts one run of each Job; take out those that you do not want to run now".into(),
             );
@@ -262,17 +263,13 @@ impl Import {
         for definition in all {
             let original = definition["jobDefinitionName"].as_str().unwrap_or_default().to_owned();
             let mut translation = Translation::new(self.name("Job", "job definition", &original));
-            self.objects.extend(translation.objects(definition, &submission));
-            self.notes.extend(translation.notes.iter().map(|note| format!("job definition {original}: {note}")));
+            self.out.objects.extend(translation.objects(definition, &submission));
+            self.out.notes.extend(translation.notes.iter().map(|note| format!("job definition {original}: {note}")));
         }
     }
 
-    fn push(&mut self, kind: &str, metadata: Value, spec: Value) {
-        self.objects.push(json!({"apiVersion": names::API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}));
-    }
-
     fn note(&mut self, queue: &JobQueue, note: &str) {
-        self.notes.push(format!("job queue {}: {note}", queue.job_queue_name));
+        self.out.notes.push(format!("job queue {}: {note}", queue.job_queue_name));
     }
 
     /// A name that is free, and valid both for an object and as a label's value.
@@ -293,7 +290,7 @@ impl Import {
         };
         let name = (1..).map(numbered).find(|name| self.taken.insert((kind, name.clone()))).unwrap_or_default();
         if name != original {
-            self.notes.push(format!("{what} {original}: its {kind} is named {name}"));
+            self.out.notes.push(format!("{what} {original}: its {kind} is named {name}"));
         }
         name
     }
@@ -351,7 +348,7 @@ impl Import {
 
     fn remark_on(&mut self, environment: &Environment) {
         let mut note = |note: &str| {
-            self.notes.push(format!("compute environment {}: {note}", environment.compute_environment_name))
+            self.out.notes.push(format!("compute environment {}: {note}", environment.compute_environment_name))
         };
         if !environment.takes_jobs() {
             note("is disabled or invalid, so it adds nothing to queues that have another");

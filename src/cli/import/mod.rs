@@ -3,13 +3,16 @@
 mod aws_batch;
 mod definitions;
 mod fair_share;
+mod input;
+mod kueue;
+mod resource_quota;
 
 use std::{
     io::{self, IsTerminal},
     path::PathBuf,
 };
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Common,
@@ -18,6 +21,7 @@ use super::{
         output::{self, Format, clean},
     },
 };
+use crate::api::names;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,13 +50,51 @@ Examples:
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(2..=10_000))]
         array_size: Option<u64>,
     },
+    /// Turn Kueue's flavors, queues, cohorts, topologies and priority classes into Pools, Queues and a WorkloadPolicy
+    #[command(after_help = "It changes nothing in the cluster. -n is for LocalQueues in files that name no namespace.
+
+Examples:
+  stallgate import kueue > queues.yaml
+  stallgate import kueue -f flavors.yaml cluster-queues.yaml local-queues/ | stallgate check -f -")]
+    Kueue(input::Args),
+    /// Turn ResourceQuotas into Queues, and say what to take out of them
+    #[command(after_help = "It changes nothing in the cluster. Without -n it reads every namespace.
+
+Examples:
+  stallgate import resourcequota > queues.yaml
+  stallgate import resourcequota -n team-a
+  stallgate import resourcequota -f quotas/")]
+    Resourcequota(input::Args),
+}
+
+/// The objects to apply, and what their reader must know or do.
+#[derive(Default)]
+struct Imported {
+    objects: Vec<Value>,
+    notes: Vec<String>,
+}
+
+impl Imported {
+    /// One of our own kinds.
+    fn push(&mut self, kind: &str, metadata: Value, spec: Value) {
+        self.objects.push(json!({"apiVersion": names::API_VERSION, "kind": kind, "metadata": metadata, "spec": spec}));
+    }
 }
 
 pub fn run(args: &Args, common: &Common) -> anyhow::Result<()> {
-    let System::AwsBatch { files, queue, array_size } = &args.from;
-    let (namespace, queue, array_size) = (common.namespace.as_deref(), queue.as_deref(), *array_size);
-    let (objects, notes) =
-        aws_batch::translate(&Source::read_all(files)?, &definitions::Submission { namespace, queue, array_size })?;
+    let namespace = common.namespace.as_deref();
+    let Imported { objects, notes } = match &args.from {
+        System::AwsBatch { files, queue, array_size } => {
+            let submission = definitions::Submission { namespace, queue: queue.as_deref(), array_size: *array_size };
+            aws_batch::translate(&Source::read_all(files)?, &submission)?
+        }
+        System::Kueue(input) => kueue::translate(&input.read(common, kueue::list)?, namespace.unwrap_or("default"))?,
+        System::Resourcequota(input) => {
+            let only = namespace.filter(|_| !common.all_namespaces);
+            let sources = input.read(common, async |cluster| resource_quota::list(cluster, only).await)?;
+            resource_quota::translate(&sources, namespace.unwrap_or("default"))?
+        }
+    };
     let as_json = common.output == Some(Format::Json);
     if as_json {
         output::show(common.output, &json!({"apiVersion": "v1", "kind": "List", "items": objects}), String::new)?;

@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod doctor;
+mod import;
 mod install;
 mod keys;
 pub mod why;
@@ -108,6 +109,10 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     ]);
     doctor::finds_the_guards_that_are_gone(&lab);
     doctor::reads_the_certificate_in_service(&lab);
+    lab.scenarios(&[
+        ("Kueue is read as its files are", &|| import::kueue_is_read_as_its_files_are(&lab)),
+        ("a ResourceQuota moves to a Queue", &|| import::a_resource_quota_moves_to_a_queue(&lab)),
+    ]);
     full_queue(&lab, "leaving", "1");
     lab.api.create(&build::pod("leaving", "waits", "1")).ok();
     lab.stop(&replica);
