@@ -275,6 +275,12 @@ pub struct QueueStatus {
     /// In an audit namespace: how many pods have arrived that did not fit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub would_have_waited: Option<u64>,
+    /// In an audit namespace: for how long in all it has been over its quota, counted each time that ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub over_quota_seconds: Option<u64>,
+    /// The last 50 workloads whose pods stallgate has stopped, the oldest first. `stallgate why` shows them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taken_back: Vec<TakenBack>,
     /// In a best-effort namespace: how many of its running pods started without queueing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bypassed: Option<u64>,
@@ -347,6 +353,26 @@ pub struct Expected {
     /// Why no start can be told.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// It would not fit even with nothing else running, so it is ahead of nobody.
+    #[serde(default, rename = "neverFits", skip_serializing_if = "std::ops::Not::not")]
+    pub never_fits: bool,
+}
+
+/// How many entries a status keeps.
+pub const MOST_TAKEN_BACK: usize = 50;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub struct TakenBack {
+    /// Such as job/build.
+    pub work: String,
+    /// What tells it from other work of that name: mostly its uid.
+    pub workload: String,
+    /// Why, as in the Events of its pods.
+    pub reason: String,
+    /// How often. Pods that are stopped together count once.
+    pub times: u64,
+    /// When it last happened.
+    pub last: Moment,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, Ord, PartialEq, PartialOrd, Serialize)]

@@ -97,7 +97,11 @@ pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> V
     for (other, quota) in index.catalog().resource_quotas.within(namespace) {
         let keys = quota.hard.iter().map(|(key, _)| key).filter(|key| counts_waiting_pods(key));
         let keys = keys.map(Key::as_str).collect::<Vec<_>>().join(", ");
-        if !keys.is_empty() {
+        if !keys.is_empty() && enablement == Enablement::Audit {
+            let wrong = format!("once the namespace is enabled, ResourceQuota {} will reject waiting pods", other.name);
+            let fix = format!("keep it during the audit, and afterwards move {keys} from it to this Queue");
+            found.push(Advice::new(About::Other, wrong).fix(fix));
+        } else if !keys.is_empty() {
             let wrong = format!("ResourceQuota {} counts waiting pods and would reject them", other.name);
             found.push(Advice::new(About::Other, wrong).fix(format!("move {keys} from it to this Queue")));
         }

@@ -148,10 +148,10 @@ impl<'a> Rules<'a> {
         }
         let services = self.index.usages_in(self.name).flat_map(|(_, usage)| self.index.pods(&usage.lasting));
         for pod in services.take(MOST_READ).map(|entry| &entry.pod).filter(|pod| pod.profile.is_service) {
-            let Some(owner) = pod.profile.owner.as_ref().filter(|owner| &*owner.kind != "Node") else { continue };
-            let deployment = pod.profile.workload.as_deref().filter(|name| name.starts_with("deployment/"));
-            let workload =
-                deployment.map_or_else(|| format!("{}/{}", owner.kind.to_lowercase(), owner.name), Into::into);
+            if pod.profile.owner.as_ref().is_none_or(|owner| &*owner.kind == "Node") {
+                continue;
+            }
+            let workload = pod.owner_name();
             if judged.insert(workload.clone()) {
                 add(&workload, self.judge_by_pod(pod));
             }

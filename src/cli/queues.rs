@@ -1,27 +1,39 @@
 //! `stallgate queues`: Queues and Pools, as the leader last reported them.
 
-use std::time::Duration;
+mod audit;
+
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::Serialize;
 use serde_json::Value;
 
+use self::audit::Held;
 use super::{
     Common,
     shared::{
-        connection::{Connection, Failure, path},
+        connection::{Connection, Failure, path, unless},
         json::{meta, read},
-        output::{self, Cell, Table, Tone, age, cell, clean, or_dash, paint},
+        output::{self, Cell, Format, Table, Tone, age, cell, clean, or_dash, paint},
+        snapshot::Snapshot,
     },
 };
 use crate::{
     api::{
-        Name, names,
+        Name, count,
+        flavor::FlavorUsage,
+        meta::Id,
+        names,
         pool::{PoolSpec, PoolStatus},
         queue::{QueueSpec, QueueState, QueueStatus},
         time::Span,
     },
     resources::{amounts::Amounts, limits::Limits},
 };
+
+/// Each costs a list of its pods.
+const MOST_AUDITED_NAMESPACES: usize = 20;
+/// Of each audited queue, unless the output is wide.
+const MOST_HELD: usize = 10;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -48,6 +60,11 @@ pub struct Queue {
     pub pool: Option<Name>,
     pub quota: Amounts,
     pub guaranteed: Amounts,
+    /// In an audit namespace. Absent if its pods were not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit: Option<Vec<Held>>,
+    #[serde(skip)]
+    flavor_caps: Vec<(Name, Limits)>,
     #[serde(flatten)]
     pub status: QueueStatus,
 }
@@ -56,7 +73,11 @@ pub struct Queue {
 #[serde(rename_all = "camelCase")]
 pub struct Pool {
     pub name: Name,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parent: Option<Name>,
     pub reclaim_after: Option<Span>,
+    #[serde(skip)]
+    flavor_caps: Vec<(Name, Limits)>,
     #[serde(flatten)]
     pub status: PoolStatus,
 }
@@ -65,19 +86,45 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
     cluster.require_install().await?;
     let namespace = (!common.all_namespaces).then_some(&*cluster.namespace);
     let every = args.watch.then_some(Duration::from_secs(1));
-    let fetch = async || Ok(Report::fetch(cluster, namespace).await?);
+    let fetch = async || {
+        let mut report = Report::fetch(cluster, namespace).await?;
+        // A watch would list the pods every second.
+        if !args.watch {
+            report.replay_audits(cluster).await?;
+        }
+        Ok(report)
+    };
     output::follow(common.output, every, fetch, |report| report.text(common, namespace)).await
 }
 
 impl Report {
-    /// The queues of `namespace` and their pools, or else all of both.
+    /// The queues of `namespace` and the pools above them, or else all of both.
     pub async fn fetch(cluster: &Connection, namespace: Option<&str>) -> Result<Self, Failure> {
         let queues = cluster.list(&path(names::API_VERSION, namespace, "queues")).await?;
         let queues: Vec<_> = queues.iter().map(Queue::new).collect();
         let pools = cluster.list_if_allowed(&path(names::API_VERSION, None, "pools")).await?;
-        let wanted = |pool: &Pool| namespace.is_none() || queues.iter().any(|q| q.pool.as_ref() == Some(&pool.name));
-        let pools = pools.iter().map(Pool::new).filter(wanted).collect();
+        let mut pools: Vec<_> = pools.iter().map(Pool::new).collect();
+        let (mut wanted, mut next) = (BTreeSet::new(), Vec::from_iter(queues.iter().filter_map(|it| it.pool.clone())));
+        while let Some(name) = next.pop() {
+            if wanted.insert(name.clone()) {
+                next.extend(pools.iter().find(|pool| pool.name == name).and_then(|pool| pool.parent.clone()));
+            }
+        }
+        pools.retain(|pool| namespace.is_none() || wanted.contains(&pool.name));
         Ok(Self { queues, pools })
+    }
+
+    async fn replay_audits(&mut self, cluster: &Connection) -> Result<(), Failure> {
+        let namespaces = self.queues.chunk_by_mut(|a, b| a.namespace == b.namespace);
+        let audited = namespaces.filter(|queues| queues.iter().any(Queue::is_audited));
+        for queues in audited.take(MOST_AUDITED_NAMESPACES) {
+            let Some(snapshot) = unless(&[403], Snapshot::load(cluster, &queues[0].namespace).await)? else { continue };
+            for queue in queues {
+                queue.audit =
+                    Some(audit::would_have_waited(&snapshot.index, &Id::new(&queue.namespace, queue.name.clone())));
+            }
+        }
+        Ok(())
     }
 
     /// Each warning, after the object that it is about.
@@ -94,14 +141,41 @@ impl Report {
             Some(namespace) => format!("No Queues in namespace {}; -A looks in all of them.\n", clean(namespace)),
             None => "No Queues in any namespace.\n".into(),
         };
-        if !self.pools.is_empty() {
-            text = text + "\n" + &Table::new(common.output, self.pools.iter().map(Pool::row)).render();
+        let is_nested = self.pools.iter().any(|pool| pool.parent.is_some());
+        let pools = self.pools.iter().map(|pool| pool.row(is_nested)).collect();
+        for rows in [pools, self.flavor_rows()].into_iter().filter(|rows| !rows.is_empty()) {
+            text = text + "\n" + &Table::new(common.output, rows).render();
         }
+        text.extend(self.queues.iter().filter(|queue| queue.is_audited()).map(|queue| queue.audit_text(common)));
         let line = |(object, warning)| {
             format!("{} {}\n", paint("warning:", Tone::Wary), clean(&format!("{object}: {warning}")))
         };
         text + &self.warnings().map(line).collect::<String>()
     }
+
+    fn flavor_rows(&self) -> Vec<Vec<Cell>> {
+        let mut rows = Vec::new();
+        for queue in &self.queues {
+            let holder = format!("queue {}/{}", queue.namespace, queue.name);
+            rows.extend(flavor_rows(&holder, &queue.flavor_caps, &queue.status.flavors));
+        }
+        for pool in &self.pools {
+            rows.extend(flavor_rows(&format!("pool {}", pool.name), &pool.flavor_caps, &pool.status.flavors));
+        }
+        rows
+    }
+}
+
+/// The flavors that a queue or a pool lists, and then any other that it has usage in.
+fn flavor_rows(holder: &str, caps: &[(Name, Limits)], usage: &[FlavorUsage]) -> Vec<Vec<Cell>> {
+    let unlisted = usage.iter().filter(|flavor| caps.iter().all(|(name, _)| *name != flavor.name));
+    let all = caps.iter().cloned().chain(unlisted.map(|flavor| (flavor.name.clone(), Limits::default())));
+    let row = |(name, caps): (Name, Limits)| {
+        let used =
+            usage.iter().find(|flavor| flavor.name == name).map(|flavor| flavor.used.clone()).unwrap_or_default();
+        vec![cell("FLAVOR", &name), cell("OF", holder), cell("USAGE", caps.usage(&used))]
+    };
+    all.map(row).collect()
 }
 
 impl Queue {
@@ -117,9 +191,35 @@ impl Queue {
             pool: spec.pool,
             quota: Limits::from_quota(&spec.quota).0,
             guaranteed: Limits::from_quota(&spec.guaranteed).0,
+            audit: None,
+            flavor_caps: spec.flavors.iter().map(|it| (it.name.clone(), Limits::from_quota(&it.quota))).collect(),
             // `usage` shows the history, and the run times are the leader's own notes.
             status: QueueStatus { history: None, run_times: Vec::new(), ..read(&object["status"]).unwrap_or_default() },
         }
+    }
+
+    /// The leader gives this count in an audit namespace, and nowhere else.
+    fn is_audited(&self) -> bool {
+        self.status.would_have_waited.is_some()
+    }
+
+    fn audit_text(&self, common: &Common) -> String {
+        let Self { namespace, name, status, .. } = self;
+        let pods = count(status.would_have_waited.unwrap_or(0) as usize, "pod");
+        let mut text =
+            format!("Queue {namespace}/{name} is in audit, and holds nothing back. {pods} would have waited.");
+        if let Some(seconds) = status.over_quota_seconds.filter(|seconds| *seconds > 0) {
+            text += &format!(" It has been over its quota for {} in all.", Span::about(Duration::from_secs(seconds)));
+        }
+        let Some(held) = &self.audit else {
+            return format!("\n{} For each workload, run `stallgate queues -n {}`.\n", clean(&text), clean(namespace));
+        };
+        let shown = if common.output == Some(Format::Wide) { held.len() } else { held.len().min(MOST_HELD) };
+        let row =
+            |it: &Held| vec![cell("WOULD-HAVE-WAITED", &it.work), cell("PODS", it.pods), cell("LONGEST", it.words())];
+        let table = Table::new(common.output, held[..shown].iter().map(row)).render();
+        let more = (shown < held.len()).then(|| format!("and {} more, which -o wide shows\n", held.len() - shown));
+        format!("\n{}\n{table}{}", clean(&text), more.unwrap_or_default())
     }
 
     fn row(&self) -> Vec<Cell> {
@@ -128,7 +228,7 @@ impl Queue {
         vec![
             cell("NAMESPACE", &self.namespace),
             cell("NAME", &self.name),
-            cell("STATE", format!("{:?}", self.state)).toned(tone),
+            cell("STATE", format!("{:?}{}", self.state, if self.is_audited() { " (audit)" } else { "" })).toned(tone),
             cell("RUNNING", status.running),
             cell("WAITING", status.waiting),
             cell("REFUSED", status.refused.unwrap_or(0)),
@@ -145,21 +245,26 @@ impl Queue {
 
 impl Pool {
     fn new(object: &Value) -> Self {
+        let spec: PoolSpec = read(&object["spec"]).unwrap_or_default();
         Self {
             name: meta(object).name,
-            reclaim_after: read::<PoolSpec>(&object["spec"]).and_then(|spec| spec.reclaim_after),
+            parent: spec.parent,
+            reclaim_after: spec.reclaim_after,
+            flavor_caps: spec.flavors.iter().map(|it| (it.name.clone(), Limits::from_quota(&it.capacity))).collect(),
             status: PoolStatus { history: None, departed: Vec::new(), ..read(&object["status"]).unwrap_or_default() },
         }
     }
 
-    fn row(&self) -> Vec<Cell> {
-        let status = &self.status;
+    /// `is_nested` says that some pool of the table has a parent.
+    fn row(&self, is_nested: bool) -> Vec<Cell> {
+        let (status, parent) = (&self.status, cell("PARENT", or_dash(self.parent.as_ref())));
         let nodes =
             status.open_nodes.map(|open| format!("{open}/{}", open.saturating_add(status.closed_nodes.unwrap_or(0))));
         let shares: Vec<_> = status.queues.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect();
         let outside: Vec<_> = status.outside.iter().map(|it| format!("{} ({})", it.namespace, it.used)).collect();
         vec![
             cell("POOL", &self.name),
+            if is_nested { parent } else { parent.wide() },
             cell("RUNNING", status.running),
             cell("WAITING", status.waiting),
             cell("USAGE", or_dash(Some(&status.usage))),

@@ -8,6 +8,7 @@ use crate::{
         history::Hours,
         kind::Kind,
         meta::Id,
+        queue::TakenBack,
         time::{Moment, Span},
     },
     index::{
@@ -275,6 +276,13 @@ impl Planner {
         let (index, Some(leader)) = (self.index.read(), &mut self.leader) else { return };
         if let Some(entry) = index.pod_by_uid(uid) {
             leader.scheduler.release_failed(entry, why, now);
+        }
+    }
+
+    /// A victim has been stopped.
+    pub fn taken_back(&mut self, queue: &Id, record: TakenBack) {
+        if let Some(leader) = &mut self.leader {
+            leader.reporter.taken_back(&self.index.read(), queue, record);
         }
     }
 

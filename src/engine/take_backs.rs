@@ -185,8 +185,15 @@ impl TakeBacks {
     pub fn answer(&mut self, id: RequestId, answer: Answer, planner: &mut Planner, out: &mut Outbox, now: Now) {
         let Some((mut progress, step)) = self.sent.remove(&id) else { return self.events.answer(id, answer, out, now) };
         match progress.record(step, answer) {
-            // It keeps its turn, so that a pod is marked for no longer than it must be.
-            Ok(()) => self.ready.push_front(progress),
+            Ok(()) => {
+                if progress.pods.contains(&PodState::Stopped)
+                    && let Some((queue, record)) = progress.victim.record.take()
+                {
+                    planner.taken_back(&queue, record);
+                }
+                // It keeps its turn, so that a pod is marked for no longer than it must be.
+                self.ready.push_front(progress);
+            }
             Err(failure) => {
                 let spared: Vec<_> = progress.pods_that_are(PodState::Running).map(|pod| pod.uid.clone()).collect();
                 planner.spared(&spared, RETRY_SPARED, now.wall);

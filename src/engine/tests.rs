@@ -175,8 +175,14 @@ fn take_back(deletes: bool, failing: (&str, u16)) -> (String, usize) {
     let mut mark = Patch::default();
     mark.remove("/metadata/finalizers/0");
     let pods = ["a", "b"].map(|name| Eviction { pod: subject(name), mark: mark.clone(), grace: Some(5), deletes });
-    let victim =
-        Victim { namespace: "team".into(), job: None, pods: pods.into(), message: "why".into(), relieves: None };
+    let victim = Victim {
+        namespace: "team".into(),
+        job: None,
+        pods: pods.into(),
+        message: "why".into(),
+        relieves: None,
+        record: None,
+    };
     let (mut take_backs, mut out, mut sent) = (TakeBacks::new(), Outbox::default(), Vec::new());
     take_backs.start(TakeBack { reason: "Reclaimed", victims: vec![victim] });
     while take_backs.can_send() {

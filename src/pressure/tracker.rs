@@ -1,6 +1,6 @@
 //! The state of one node, from the run of its samples.
 
-use std::{fmt, time::Duration};
+use std::{cmp::Reverse, fmt, time::Duration};
 
 use super::{
     attribution::{Usage, is_self_inflicted},
@@ -19,6 +19,9 @@ pub const STALE_AFTER: Span = Span::seconds(120);
 pub const CLEAR_AT: f64 = 0.4;
 /// `avg60` is smooth already. This only keeps one odd sample of CPU use from counting.
 const PRESSURED_AFTER: Duration = Duration::from_secs(10);
+/// Each new wording of a stall is a write to its Node. So it takes this long, and a reading that has moved by this factor.
+const REQUOTE_AFTER: Duration = Duration::from_secs(30);
+const REQUOTE_BEYOND: f64 = 1.25;
 /// In polls.
 const SLOWEST_REWORDING: u8 = 64;
 
@@ -118,6 +121,7 @@ pub struct Reading {
 }
 
 /// One resource's `full` reading, as the gate counts it.
+#[derive(Clone, Copy, Debug)]
 struct Arm {
     resource: &'static str,
     reading: f64,
@@ -126,11 +130,50 @@ struct Arm {
     remark: &'static str,
 }
 
+impl Arm {
+    fn is_above(&self) -> bool {
+        self.reading > self.threshold
+    }
+
+    /// Whether words that quote `other` would mislead.
+    fn has_moved_from(&self, other: &Self) -> bool {
+        let (low, high) = (self.reading.min(other.reading), self.reading.max(other.reading));
+        (self.resource, self.is_above()) != (other.resource, other.is_above())
+            || high > (low * REQUOTE_BEYOND).max(low + 1.0)
+    }
+
+    /// The cause of a stall that goes on.
+    fn still_stalled(&self, gate: &Gate) -> String {
+        let (Self { resource, reading, threshold, remark }, window) = (self, gate.window);
+        if self.is_above() {
+            return format!("{resource}.full.{window} is now about {reading}%, above {}%{remark}", rounded(*threshold));
+        }
+        let (clear, time) = (rounded(threshold * CLEAR_AT), gate.clear_after);
+        format!("{resource}.full.{window} is down to about {reading}%, and must stay at {clear}% or less for {time}")
+    }
+}
+
+fn rounded(percent: f64) -> f64 {
+    (percent * 1000.0).round() / 1000.0
+}
+
+/// What the gate makes of one sample.
+struct Gated {
+    /// If a resource has been over its threshold for the grace.
+    cause: Option<String>,
+    /// All have been clear for long enough.
+    has_cleared: bool,
+    /// `None` if the policy has no threshold.
+    worst: Option<Arm>,
+}
+
 /// Runs are measured on the node's clock, and staleness on ours, so skew between the two does no harm.
 #[derive(Clone, Debug)]
 pub struct Tracker {
-    /// The verdict, and its cause as of when it was reached: a steady node's words do not change.
+    /// The verdict, and its cause: a steady node's words do not change.
     verdict: Option<(Verdict, String)>,
+    /// The reading that the cause quotes, unless that was inherited, and when it was worded.
+    quoted: (Option<Arm>, Moment),
     runs: Runs,
     sample_time: Option<Moment>,
     heard: Moment,
@@ -151,6 +194,7 @@ impl Tracker {
     pub fn new(inherited: Option<(Verdict, String)>, now: Moment) -> Self {
         Self {
             verdict: inherited,
+            quoted: (None, now),
             runs: Runs::default(),
             sample_time: None,
             heard: now,
@@ -215,13 +259,13 @@ impl Tracker {
             .extend(pressure.weighted <= limit * CLEAR_AT, time)
             .is_some_and(|run| run >= gate.clear_after.0);
         let mut latest = Reading { time, pressure: Level::of(pressure.recent, limit), ..Reading::default() };
-        let (stall, cleared) = self.gate(sample, gate, finding, &mut latest);
+        let Gated { cause: stall, has_cleared, worst } = self.gate(sample, gate, finding, &mut latest);
         let is_calm = latest.stall.max(latest.pressure) < Level::High && pressure.weighted <= limit * CLEAR_AT;
         (self.reading, self.usage) = (Some(latest), (!is_calm).then(|| Box::new(sample.usage.clone())));
         let Pressure { resource, reading, weighted, .. } = pressure;
 
-        let next = if self.is(Verdict::Stalled) && !cleared {
-            return;
+        let next = if self.is(Verdict::Stalled) && !has_cleared {
+            return self.requote(worst, gate, now);
         } else if let Some(cause) = stall {
             (Verdict::Stalled, cause)
         } else if high || (self.is(Verdict::Pressured) && !eased) {
@@ -235,12 +279,19 @@ impl Tracker {
             (Verdict::Calm, "no sustained stall or pressure".to_owned())
         };
         if !self.is(next.0) {
-            self.verdict = Some(next);
+            (self.verdict, self.quoted) = (Some(next), (worst, now));
         }
     }
 
-    /// The cause, if a resource has been over its threshold for the grace; and whether all have been clear for long enough.
-    fn gate(&mut self, sample: &Sample, gate: &Gate, finding: Finding, latest: &mut Reading) -> (Option<String>, bool) {
+    /// Keeps the cause of a stall current.
+    fn requote(&mut self, worst: Option<Arm>, gate: &Gate, now: Moment) {
+        let (Some(worst), (quoted, at)) = (worst, self.quoted) else { return };
+        if now.since(at) >= REQUOTE_AFTER && quoted.is_none_or(|quoted| worst.has_moved_from(&quoted)) {
+            (self.verdict, self.quoted) = (Some((Verdict::Stalled, worst.still_stalled(gate))), (Some(worst), now));
+        }
+    }
+
+    fn gate(&mut self, sample: &Sample, gate: &Gate, finding: Finding, latest: &mut Reading) -> Gated {
         let window = gate.window;
         let is_own = is_self_inflicted(sample, |psi| psi.full.over(window));
         let arm = |resource, threshold: Option<Percent>, psi: &Psi| {
@@ -262,19 +313,17 @@ impl Tracker {
             self.stall = self.stall.max(reading);
             latest.stall = latest.stall.max(Level::of(reading, threshold));
             if let Some(run) = run.extend(reading > threshold, sample.time).filter(|run| *run >= gate.grace.0) {
-                let (threshold, seconds) = ((threshold * 1000.0).round() / 1000.0, run.as_secs());
+                let (threshold, seconds) = (rounded(threshold), run.as_secs());
                 cause.get_or_insert_with(|| {
                     format!("{resource}.full.{window} was {reading}%, above {threshold}% for {seconds}s{remark}")
                 });
             }
         }
-        (
-            cause,
-            self.runs
-                .clear
-                .extend(latest.stall == Level::Clear, sample.time)
-                .is_some_and(|run| run >= gate.clear_after.0),
-        )
+        let clear_for = self.runs.clear.extend(latest.stall == Level::Clear, sample.time);
+        let counted = arms.into_iter().filter(|arm| arm.threshold > 0.0 || arm.is_above());
+        // Of equals the first, as in the cause.
+        let worst = counted.min_by_key(|arm| Reverse(Level::of(arm.reading, arm.threshold)));
+        Gated { cause, has_cleared: clear_for.is_some_and(|run| run >= gate.clear_after.0), worst }
     }
 
     /// A poll gave no sample. A badly stalled kubelet may stop answering, or leave PSI out, so a verdict stands until it is stale.
@@ -353,6 +402,31 @@ mod tests {
         ] {
             assert_eq!(after(&mut Tracker::new(None, at(0)), samples), want, "{case}");
         }
+    }
+
+    #[test]
+    fn the_cause_of_a_stall_follows_its_reading_and_changes_seldom() {
+        let causes = |full: &dyn Fn(u64) -> f64| {
+            let (mut tracker, mut causes) = (Tracker::new(None, at(0)), Vec::new());
+            for time in (0..600).step_by(5) {
+                let memory = from_value(json!({"full": {"avg10": full(time)}})).unwrap();
+                let sample = Sample { time: at(time), memory, ..Sample::default() };
+                tracker.observe(&sample, &PressurePolicySpec::default(), None, at(time));
+                causes
+                    .extend(tracker.verdict.clone().filter(|(verdict, _)| *verdict == Stalled).map(|(_, cause)| cause));
+            }
+            causes.dedup();
+            causes
+        };
+        let first = "memory.full.avg10 was 9%, above 5% for 60s";
+        assert_eq!(causes(&|time| if time % 10 == 0 { 9.0 } else { 10.5 }), [first], "noise is no news");
+        let later = [
+            "memory.full.avg10 is now about 40%, above 5%",
+            "memory.full.avg10 is down to about 3%, and must stay at 2% or less for 30s",
+        ];
+        assert_eq!(causes(&|time| [9.0, 40.0, 3.0][time as usize / 200]), [first, later[0], later[1]]);
+        let swinging = causes(&|time| if time % 10 == 0 { 9.0 } else { 40.0 }).len();
+        assert!((2..=600 / 30).contains(&swinging), "{swinging} writes");
     }
 
     #[test]

@@ -97,6 +97,9 @@ impl Shortfall {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "needs {} with {} free, short by {}", self.needs(), self.has(), self.missing())
+        if self.has().without_zeros().is_empty() {
+            return write!(f, "needs {} but finds none free", self.needs());
+        }
+        write!(f, "needs {} but finds only {} free", self.needs(), self.has())
     }
 }

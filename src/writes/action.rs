@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Name, kind::Kind, meta::Id, names, one_line, patch::Patch, time::Moment, verb::Verb},
+    api::{Name, kind::Kind, meta::Id, names, one_line, patch::Patch, queue::TakenBack, time::Moment, verb::Verb},
     index::{pods::PodKey, records::PodRecord},
 };
 
@@ -58,6 +58,8 @@ pub struct Victim {
     pub message: String,
     /// The Node that it is evicted to relieve, which gets the Event too.
     pub relieves: Option<Subject>,
+    /// Its queue, and what that queue's status records once it is stopped. A pod with no owner leaves no record.
+    pub record: Option<(Id, TakenBack)>,
 }
 
 /// How to stop one pod, unless its Job is suspended.

@@ -28,9 +28,10 @@ use crate::{
     },
     scheduler::{
         Scheduler,
-        backlog::obstacles::Obstacle,
+        backlog::{Lines, obstacles::Obstacle},
         reasons::wait::Wait,
         timing::forecast::{self, Forecast},
+        unit::Unit,
     },
 };
 
@@ -61,6 +62,7 @@ const BYPASSED: &str = "it started without queueing, while stallgate was down or
 struct Note {
     reason: &'static str,
     position: Option<usize>,
+    never_fits: bool,
     message: u64,
     at: Moment,
 }
@@ -252,18 +254,23 @@ impl Narrator {
             return Vec::new();
         }
         let (id, now, wait) = (&entry.standing.queue, index.now(), scheduler.wait(index, entry));
+        let (backlog, is_ready) = (scheduler.backlog(), !matches!(wait, Wait::Obstacle(_)));
+        let line = backlog.lines(id).zip(backlog.unit_of(entry));
+        let position = line.filter(|_| !wait.never_fits()).and_then(|(lines, unit)| self.position_of(unit, lines));
         let Some(listener) = self.pods.get_mut(&entry.key).filter(|_| wait != Wait::Obstacle(Obstacle::Leaving)) else {
             return Vec::new();
         };
-        let (backlog, is_ready) = (scheduler.backlog(), !matches!(wait, Wait::Obstacle(_)));
-        let line = backlog.lines(id).zip(backlog.unit_of(entry));
-        let position = line.and_then(|(lines, unit)| lines.units().take(FRONT).position(|it| it.order == unit.order));
-        let position = position.zip(line).map(|(index, (lines, _))| (index, lines.len()));
         let at_head = position.map(|(index, _)| index).filter(|index| *index < HEAD);
         let unit = line.map(|(_, unit)| unit.clone()).filter(|_| at_head.is_some() && !wait.needs_someone());
         let forecast = unit.map(|unit| scheduler.forecast(index, &unit)).filter(|it| *it != Forecast::NotForRoom);
         let words = forecast.map_or_else(|| wait.to_string(), |forecast| format!("{wait}; {forecast}"));
-        let note = Note { reason: wait.reason(), position: at_head, message: fingerprint(&words), at: now };
+        let note = Note {
+            reason: wait.reason(),
+            position: at_head,
+            never_fits: wait.never_fits(),
+            message: fingerprint(&words),
+            at: now,
+        };
         let lost = if self.retries.get(&entry.key).is_none() { take(&mut listener.lost) } else { Lost::default() };
         match listener.note {
             _ if lost != Lost::default() => {}
@@ -282,8 +289,25 @@ impl Narrator {
             _ => {}
         }
         let before = listener.note.replace(note);
+        if before.is_some_and(|old| old.never_fits) != note.never_fits {
+            self.retell_head(id);
+        }
         let position = position.map(|(index, length)| (index + 1, length));
         note_writes(index, entry, (&wait, words), position, before.filter(|_| !lost.event), note)
+    }
+
+    /// From 0, with the length of the line. Neither counts the units at the front that have been told that they can never fit.
+    fn position_of(&self, unit: &Unit, lines: &Lines) -> Option<(usize, usize)> {
+        let never_fits = |pod: &PodKey| self.pods.get(pod).and_then(|it| it.note).is_some_and(|note| note.never_fits);
+        let (mut position, mut left_out) = (None, 0);
+        for (at, other) in lines.units().take(FRONT).enumerate() {
+            if other.order == unit.order {
+                position = Some(at - left_out);
+            } else if other.members().next().is_some_and(never_fits) {
+                left_out += 1;
+            }
+        }
+        Some((position?, lines.len() - left_out))
     }
 }
 

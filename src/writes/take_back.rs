@@ -16,6 +16,7 @@ use crate::{
         meta::Id,
         names,
         patch::{self, Patch},
+        queue::TakenBack,
         time::Span,
         verb::Verb,
     },
@@ -59,9 +60,16 @@ pub(super) fn take_back(index: &Index, decision: &decision::TakeBack) -> TakeBac
             pods: pods.iter().map(evict).collect(),
             job,
             relieves: relieves.clone(),
+            record: record(index, pods.first()?, reason),
         })
     };
     TakeBack { reason, victims: decision.victims.iter().filter_map(of_victim).collect() }
+}
+
+fn record(index: &Index, entry: &Entry, reason: &str) -> Option<(Id, TakenBack)> {
+    let (work, workload) = (entry.pod.owner_name(), entry.pod.profile.workload.as_ref()?.to_string());
+    let record = TakenBack { work, workload, reason: reason.into(), times: 1, last: index.now().whole_seconds() };
+    Some((entry.standing.queue.clone(), record))
 }
 
 /// No grace at all would delete a pod without waiting for its kubelet, and its room would be given out while it still runs.

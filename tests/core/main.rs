@@ -1,6 +1,7 @@
 //! The pure core, through `stallgate::offline`: JSON in and out, on virtual time, with no cluster.
 
 mod accounting;
+mod answers;
 mod claims;
 mod fixture;
 mod gangs;

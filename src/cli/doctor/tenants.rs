@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
+use super::{Finding, Findings, Level, finding, nodes::gates, ok, or_ok, problem, some_of};
 use crate::{
-    api::{Name, count, kind::Kind, names, workload},
+    api::{Name, count, kind::Kind, meta::Id, names, workload},
     checks::{
         advice::{self, About, Advice, Fix},
         restarts::Rules,
@@ -80,7 +80,7 @@ pub async fn queues(cluster: &Connection) -> Findings {
             said.insert((format!("Queue {}/{}", id.name, refusal.queue), words));
         }
     }
-    let mut add = |object: String, advice: Vec<Advice>, is_grave: fn(&Advice) -> bool, stored: &[String]| {
+    let mut add = |object: String, advice: Vec<Advice>, is_grave: &dyn Fn(&Advice) -> bool, stored: &[String]| {
         for advice in advice {
             let fix = match &advice.fix {
                 Some(Fix::Command(fix) | Fix::Words(fix)) => fix,
@@ -96,17 +96,19 @@ pub async fn queues(cluster: &Connection) -> Findings {
         }
     };
     for (id, queue) in catalog.queues.iter() {
-        let advice = advice::queue(&index, id, queue, catalog.enablement(&id.namespace));
-        add(format!("Queue {id}"), advice, |advice| advice.about != About::Guarantee, &queue.status.warnings);
+        let enablement = catalog.enablement(&id.namespace);
+        // In audit, nothing that is wrong with a Queue holds work back yet.
+        let is_grave = |advice: &Advice| advice.about != About::Guarantee && enablement != Enablement::Audit;
+        add(format!("Queue {id}"), advice::queue(&index, id, queue, enablement), &is_grave, &queue.status.warnings);
     }
     for (id, pool) in catalog.pools.iter() {
-        add(format!("Pool {}", id.name), advice::pool(&index, &id.name, pool), |_| false, &pool.status.warnings);
+        add(format!("Pool {}", id.name), advice::pool(&index, &id.name, pool), &|_| false, &pool.status.warnings);
     }
     for (id, policy) in catalog.workload_policies.iter() {
         add(
             format!("WorkloadPolicy {}", id.name),
             advice::workload_policy(&index, policy),
-            |_| false,
+            &|_| false,
             &policy.status.warnings,
         );
     }
@@ -114,11 +116,34 @@ pub async fn queues(cluster: &Connection) -> Findings {
         add(
             format!("PressurePolicy {}", id.name),
             advice::pressure_policy(&index, policy),
-            |_| false,
+            &|_| false,
             &policy.status.warnings,
         );
     }
-    or_ok(found, format!("nothing is wrong with {}, or with any Pool or policy", count(catalog.queues.len(), "Queue")))
+    let all_is_well =
+        format!("nothing is wrong with {}, or with any Pool or policy", count(catalog.queues.len(), "Queue"));
+    Ok(or_ok(found, all_is_well)?.into_iter().chain(audits(&index)).collect())
+}
+
+/// One finding for each namespace that is in audit.
+fn audits(index: &Index) -> impl Iterator<Item = Finding> {
+    let catalog = index.catalog();
+    let audited = catalog.namespaces.iter().filter(|(_, namespace)| namespace.enablement == Enablement::Audit);
+    audited.map(|(Id { name, .. }, _)| {
+        if !catalog.has_queues(name) {
+            let fix = format!(
+                "give it a Queue; `stallgate import resourcequota -n {name}` writes one from its ResourceQuotas"
+            );
+            return finding(
+                Level::Warning,
+                format!("namespace {name} is in audit and has no Queue, so nothing is counted"),
+                fix,
+            );
+        }
+        let counts = catalog.queues.within(name).filter_map(|(_, queue)| queue.status.would_have_waited);
+        let pods = count(counts.fold(0, u64::saturating_add) as usize, "pod");
+        ok(format!("namespace {name} is in audit, where {pods} would have waited; see `stallgate queues -n {name}`"))
+    })
 }
 
 pub async fn kueue(cluster: &Connection) -> Findings {

@@ -46,6 +46,8 @@ pub struct Node {
     pub reason: String,
     pub closed: bool,
     pub avoided: bool,
+    pub cordoned: bool,
+    pub ready: bool,
     /// Until when an administrator holds it open.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_until: Option<Moment>,
@@ -134,6 +136,8 @@ impl Node {
             reason: condition.map_or("stallgate has not judged it yet".into(), |condition| condition.message.clone()),
             closed: node.closing_taint().is_some(),
             avoided: node.taints.iter().any(|taint| taint.key == names::PRESSURED_TAINT),
+            cordoned: object["spec"]["unschedulable"] == true,
+            ready: node.ready,
             policy: policy.map(|id| id.name.clone()),
             mode: rule.mode,
             readings: None,
@@ -153,6 +157,8 @@ impl Node {
     /// What it means for new pods.
     pub fn door(&self) -> &'static str {
         match (self.closed, self.avoided) {
+            _ if self.cordoned => "cordoned",
+            _ if !self.ready => "not ready",
             (true, _) => "closed",
             (_, true) => "avoided",
             _ => "open",

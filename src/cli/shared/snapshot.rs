@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{
     connection::{Connection, Failure, escape, unless},
-    json::{meta, read},
+    json::{each, meta, read},
     target::Target,
 };
 use crate::{
@@ -32,7 +32,7 @@ use crate::{
     },
     scheduler::{
         Scheduler,
-        reasons::wait::{Wait, blames_the_release},
+        reasons::wait::{NEVER_FITS, Wait, blames_the_release},
         scope::Scope,
         timing::forecast::Forecast,
         unit::{Topology, Unit},
@@ -122,6 +122,17 @@ impl Snapshot {
     /// The units of a queue, the next first.
     pub fn line(&self, queue: &Id) -> Vec<Arc<Unit>> {
         self.scheduler.borrow().backlog().lines(queue).into_iter().flat_map(|lines| lines.units()).cloned().collect()
+    }
+
+    /// Whether it would not fit even with nothing else running. Of a pool and its nodes, only the leader can tell that.
+    pub fn never_fits(&self, unit: &Unit) -> bool {
+        let Some((queue, first)) = self.index.catalog().queues.get(&unit.queue).zip(unit.first(&self.index)) else {
+            return false;
+        };
+        let mut conditions = each(&self.object(first)["status"]["conditions"]);
+        !queue.quota.admits(&unit.cost)
+            || conditions.any(|it| it["type"] == names::ADMITTED_CONDITION && it["reason"] == NEVER_FITS)
+            || queue.status.forecasts.iter().any(|it| it.never_fits && it.pod == *first.pod.id.name)
     }
 
     /// The unit with which the pod stands in line.
@@ -221,7 +232,8 @@ impl Snapshot {
         }
         let status = self.index.catalog().queues.get(id).map(|queue| &queue.status);
         let is_head = || {
-            let is_first = self.line(id).first()?.members().any(|member| *member == entry.key);
+            let (line, is_its) = (self.line(id), |unit: &Arc<Unit>| unit.members().any(|member| *member == entry.key));
+            let is_first = line.iter().find(|unit| is_its(unit) || !self.never_fits(unit)).is_some_and(is_its);
             status?.head.as_ref().filter(|head| is_first && head.name == entry.pod.work_name())
         };
         let pod: Pod = read(self.object(entry)).unwrap_or_default();

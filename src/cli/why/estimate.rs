@@ -58,12 +58,18 @@ pub(super) fn estimate(snapshot: &Snapshot, entry: &Entry, wait: &Wait, cause: &
 }
 
 impl Start {
+    /// For the first sentence, after the work's name.
+    pub(super) fn outlook(&self) -> String {
+        let what = if self.is_of_quota { "should have its quota" } else { "should start" };
+        let when = if self.basis == Basis::Deadlines { "within" } else { "in about" };
+        format!("{what} {when} {}", Span::about(Duration::from_secs(self.seconds)))
+    }
+
     pub(super) fn text(&self) -> String {
-        let (time, at, basis) = (Span::about(Duration::from_secs(self.seconds)), self.at, self.basis.words());
-        let what = if self.is_of_quota { "has its quota" } else { "starts" };
+        let (at, basis) = (self.at, self.basis.words());
         match self.basis {
-            Basis::Deadlines => format!("{what} within {time} (by {at}), {basis}, unless other work comes to go first"),
-            Basis::History | Basis::Reclaim => format!("{what} in about {time} (at {at}), {basis}"),
+            Basis::Deadlines => format!("by {at}, {basis}, unless other work comes to go first"),
+            Basis::History | Basis::Reclaim => format!("at about {at}, {basis}"),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 mod apps;
 mod estimate;
+mod history;
 mod node;
+mod waiting;
 mod work;
 
 use super::{

@@ -85,6 +85,8 @@ impl Report<'_> {
         let since = node.since.map(|since| format!(" for {}", age(since))).unwrap_or_default();
         let door = match node.door() {
             "avoided" => "avoided by new pods".into(),
+            "cordoned" => "cordoned, so it takes no new pods until `kubectl uncordon`".into(),
+            "not ready" => "not ready, so it takes no new pods".into(),
             door => format!("{door} to new pods"),
         };
         let state = paint(node.state.as_str(), fleet::tone(node.state));

@@ -1,42 +1,26 @@
 //! Why a pod, a Job or a gang has not started, and when it will.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{
-    apps,
-    estimate::{Start, estimate},
-};
+use super::{apps, history::History, waiting::Waiting};
 use crate::{
-    api::{
-        Name, count,
-        meta::Id,
-        names,
-        pod::Pod,
-        pool::{Member, Outsider, PoolStatus},
-        time::Span,
-    },
+    api::{Name, meta::Id, names, pod::Pod, pool::PoolStatus},
     cli::{
         Common,
         shared::{
             connection::{CORE, Connection, Failure, escape, path, unless},
             json::{meta, read, text},
-            output::{self, Tone, age, clean, field, paint, some_of},
+            output::{self, Tone, age, clean, field, paint},
             snapshot::Snapshot,
             target::Target,
         },
     },
     index::{
-        Index,
         pods::{Entry, Role},
         records::Phase,
-        usage::QueueUsage,
     },
-    resources::{amounts::Amounts, limits::Limits},
 };
 
 #[derive(Serialize)]
@@ -48,39 +32,9 @@ struct Report {
     pods: BTreeMap<&'static str, usize>,
     #[serde(flatten)]
     waiting: Option<Waiting>,
+    history: History,
     /// What holds it up, or ended it, outside the queue.
     notes: Vec<String>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Waiting {
-    queue: Name,
-    position: Option<usize>,
-    of: usize,
-    waited_seconds: u64,
-    reason: String,
-    message: String,
-    needs: Amounts,
-    usage: String,
-    ahead: Vec<String>,
-    holders: Vec<Holder>,
-    pool: Option<Name>,
-    /// Empty for a user who may not read the Pool.
-    pool_shares: Vec<Member>,
-    /// What takes the pool's room from outside it. Empty for such a user too.
-    outside: Vec<Outsider>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    estimate: Option<Start>,
-    /// Why there is none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    no_estimate: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Holder {
-    name: String,
-    holds: Amounts,
 }
 
 pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
@@ -105,8 +59,10 @@ pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyh
     if let Some(kind) = target.app_kind() {
         notes.extend(apps::notes(cluster, &snapshot, (kind, target), !pods.is_empty()).await?);
     }
-    let report =
-        Report { namespace: snapshot.namespace.clone(), object: target.to_string(), pods: stages, waiting, notes };
+    let job = snapshot.index.catalog().jobs.get(&Id::new(&snapshot.namespace, target.name()));
+    let history = History::new(&snapshot, &pods, job.filter(|_| matches!(target, Target::Job(_))).map(|job| &job.uid));
+    let (namespace, object) = (snapshot.namespace.clone(), target.to_string());
+    let report = Report { namespace, object, pods: stages, waiting, history, notes };
     output::show(common.output, &report, || report.text(matches!(target, Target::Pod(_))))
 }
 
@@ -183,94 +139,6 @@ async fn job_note(
     Ok(Some(note.into()))
 }
 
-impl Waiting {
-    fn new(snapshot: &Snapshot, entry: &Entry) -> Option<Self> {
-        let (index, id) = (&snapshot.index, &entry.standing.queue);
-        let usage = index.usage(id).filter(|_| entry.standing.role == Role::Waiting)?;
-        let (unit, line, wait) = (snapshot.unit_of(entry), snapshot.line(id), snapshot.wait(entry));
-        let cause = snapshot.cause(entry, &wait);
-        let queue = index.catalog().queues.get(id);
-        let quota = queue.map(|queue| queue.quota.clone()).unwrap_or_default();
-        let used = match queue {
-            // The leader counts devices that this user cannot.
-            Some(queue) if !cause.is_local && cause.reason == "Quota" => &queue.status.used,
-            _ => &usage.totals.used,
-        };
-        let units_ahead = unit.as_ref().and_then(|unit| line.iter().position(|other| other.order == unit.order));
-        let ahead = line.iter().take(units_ahead.unwrap_or(0)).filter_map(|unit| unit.first(index));
-        let estimate = estimate(snapshot, entry, &wait, &cause);
-        Some(Self {
-            usage: if quota.0.is_empty() { "unlimited".into() } else { quota.usage(used) },
-            queue: id.name.clone(),
-            position: units_ahead.map(|units| units + 1),
-            of: line.len(),
-            waited_seconds: index.now().since(entry.pod.arrival).as_secs(),
-            reason: cause.reason,
-            message: cause.message,
-            needs: capped(unit.as_ref().map_or(&entry.standing.charge, |unit| &unit.cost), &quota),
-            ahead: ahead.map(|first| first.pod.work_name()).collect(),
-            holders: holders(index, usage, &quota),
-            pool: snapshot.pool(id).cloned(),
-            pool_shares: Vec::new(),
-            outside: Vec::new(),
-            no_estimate: estimate.as_ref().err().cloned(),
-            estimate: estimate.ok(),
-        })
-    }
-
-    fn text(&self) -> String {
-        let list =
-            |label, items: Vec<String>| if items.is_empty() { String::new() } else { field(label, &some_of(&items)) };
-        let ahead = self.ahead.chunk_by(PartialEq::eq).map(|same| match same.len() {
-            1 => same[0].clone(),
-            pods => format!("{} ({})", same[0], count(pods, "pod")),
-        });
-        let mut text = field("reason", &format!("{}: {}", self.reason, self.message))
-            + &field("needs", &self.needs.to_string())
-            + &field("quota", &self.usage)
-            + &list(
-                "held by",
-                self.holders.iter().map(|holder| format!("{} ({})", holder.name, holder.holds)).collect(),
-            )
-            + &list("ahead", ahead.collect());
-        if let Some(pool) = &self.pool {
-            let shares: Vec<_> =
-                self.pool_shares.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect();
-            text += &field(
-                "pool",
-                &if shares.is_empty() { pool.to_string() } else { format!("{pool}: {}", some_of(&shares)) },
-            );
-        }
-        text += &list("outside", self.outside.iter().map(ToString::to_string).collect());
-        text += &field(
-            "estimate",
-            &self.estimate.as_ref().map(Start::text).or(self.no_estimate.clone()).unwrap_or_default(),
-        );
-        text
-    }
-}
-
-/// What runs in a queue, by Job, gang or pod, the largest first.
-fn holders(index: &Index, usage: &QueueUsage, quota: &Limits) -> Vec<Holder> {
-    let (mut by_work, mut counted) = (BTreeMap::<String, Amounts>::new(), HashSet::new());
-    for entry in index.pods(&usage.running) {
-        // A claim that pods share goes to the last of them.
-        by_work.entry(entry.pod.work_name()).or_default().add(&index.refund(entry, |pod| counted.contains(&pod)));
-        counted.insert(entry.key);
-    }
-    let mut holders: Vec<_> =
-        by_work.into_iter().map(|(name, holds)| Holder { name, holds: capped(&holds, quota) }).collect();
-    holders.sort_by(|a, b| quota.dominant_share(&b.holds).total_cmp(&quota.dominant_share(&a.holds)));
-    holders
-}
-
-/// The part of `amounts` that `quota` caps; all of it, if that is nothing.
-fn capped(amounts: &Amounts, quota: &Limits) -> Amounts {
-    let part: Amounts =
-        amounts.iter().filter(|(key, _)| quota.0.stated(key).is_some()).map(|(key, n)| (key.clone(), n)).collect();
-    if part.is_empty() { amounts.clone() } else { part }
-}
-
 impl Report {
     fn text(&self, is_one_pod: bool) -> String {
         let stages =
@@ -281,19 +149,11 @@ impl Report {
         let mut text = match &self.waiting {
             None => format!("{object} is not waiting in a queue: {stages}\n"),
             Some(waiting) => {
-                let place = waiting
-                    .position
-                    .map_or("not in line yet".into(), |position| format!("position {position} of {}", waiting.of));
-                let waited = Span::about(Duration::from_secs(waiting.waited_seconds));
-                let queue = if waiting.queue.is_empty() {
-                    String::new()
-                } else {
-                    format!(" in queue {}", clean(&waiting.queue))
-                };
                 let pods = if is_one_pod { String::new() } else { field("pods", &stages) };
-                format!("{object} has waited {waited}{queue}: {place}\n{pods}{}", waiting.text())
+                format!("{object} {}\n{pods}{}", clean(&waiting.summary()), waiting.text())
             }
         };
+        text += &self.history.text();
         self.notes.iter().for_each(|note| text += &field("note", note));
         text
     }

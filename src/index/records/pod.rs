@@ -216,6 +216,13 @@ impl PodRecord {
         Some(Id::new(&self.id.namespace, self.profile.workload.clone()?))
     }
 
+    /// "deployment/web", "statefulset/db" or "job/train": a name that outlasts the pod, if it has an owner.
+    pub fn owner_name(&self) -> String {
+        let deployment = self.profile.workload.as_deref().filter(|name| name.starts_with("deployment/"));
+        let owner = || self.profile.owner.as_ref().map(|it| format!("{}/{}", it.kind.to_lowercase(), it.name));
+        deployment.map(str::to_owned).or_else(owner).unwrap_or_else(|| self.work_name())
+    }
+
     /// "job/train", "gang/render" or "pod/web".
     pub fn work_name(&self) -> String {
         match (self.job(), &self.profile.gang) {

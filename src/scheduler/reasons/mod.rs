@@ -4,6 +4,8 @@ mod blockers;
 mod mismatches;
 pub mod wait;
 
+use std::sync::Arc;
+
 use self::wait::Wait;
 use super::{
     Scheduler,
@@ -21,6 +23,9 @@ use crate::{
     index::{Index, dependencies::Dependency, pods::Entry},
     resources::limits::Shortfall,
 };
+
+/// How many units that can never fit are looked past for a queue's head.
+const MOST_PASSED_OVER: usize = 500;
 
 impl Scheduler {
     pub fn wait(&mut self, index: &Index, entry: &Entry) -> Wait {
@@ -90,7 +95,13 @@ impl Scheduler {
         if let Some(failing) = self.failing_in(index, queue).into_iter().min_by_key(|entry| entry.arrival_key()) {
             return Some(failing);
         }
-        let in_line = self.backlog.lines(queue).and_then(|lines| lines.units().next()?.first(index));
+        let front = || self.backlog.lines(queue).into_iter().flat_map(|lines| lines.units()).take(MOST_PASSED_OVER);
+        let rules = rules_of(index, queue);
+        let can_fit = |unit: &&Arc<Unit>| {
+            rules.quota.admits(&unit.cost)
+                && index.catalog().pool_of(rules).is_none_or(|it| it.capacity.admits(&unit.cost))
+        };
+        let in_line = front().find(can_fit).or_else(|| front().next()).and_then(|unit| unit.first(index));
         in_line.or_else(|| index.pod(index.usage(queue)?.waiting.first()?.1))
     }
 

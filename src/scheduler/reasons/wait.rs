@@ -9,6 +9,7 @@ use crate::{
     scheduler::backlog::obstacles::Obstacle,
 };
 
+pub const NEVER_FITS: &str = "NeverFits";
 const RELEASE_REFUSED: &str = "ReleaseRefused";
 const RELEASE_FAILING: &str = "ReleaseFailing";
 
@@ -136,7 +137,7 @@ impl Wait {
             Self::QueueMissing => "QueueMissing",
             Self::QueuePaused { .. } => "QueuePaused",
             Self::PoolMissing { .. } => "PoolMissing",
-            Self::NeverFits(_) | Self::Headroom { ever: false, .. } => "NeverFits",
+            Self::NeverFits(_) | Self::Headroom { ever: false, .. } => NEVER_FITS,
             Self::Quota { .. } | Self::Surge(_) => "Quota",
             Self::LauncherShare { .. } => "LauncherShare",
             Self::PoolFull { .. } | Self::Headroom { .. } => "PoolFull",
@@ -147,6 +148,14 @@ impl Wait {
             Self::Behind { is_deadlock: true, .. } => "Deadlock",
             Self::Protected { blockers, .. } if blockers.iter().any(Blocker::has_budget) => "DisruptionBudget",
             Self::Behind { wait, .. } | Self::Protected { wait, .. } => wait.reason(),
+        }
+    }
+
+    /// Whether it would not fit even with nothing else running. It then has no position, and is ahead of nobody.
+    pub fn never_fits(&self) -> bool {
+        match self {
+            Self::NoNode { never } | Self::NoDomain { never, .. } => never.is_some(),
+            _ => self.reason() == NEVER_FITS,
         }
     }
 
@@ -179,7 +188,7 @@ impl Wait {
     /// What it is short of, without the promise that this will pass.
     fn lack(&self) -> String {
         match self {
-            Self::Quota { short, .. } => format!("it {short} of quota"),
+            Self::Quota { short, .. } => format!("it {short} in its quota"),
             Self::PoolFull { pool, short, .. } | Self::Headroom { pool, short, .. } => {
                 format!("it {short} in pool {pool}")
             }
@@ -233,10 +242,10 @@ impl fmt::Display for Wait {
             Self::NeverFits(short) => {
                 write!(f, "it needs {} where the quota or the pool holds {} in all, so it can never fit; raise that, or ask for less", short.needs(), short.has())
             }
-            Self::Quota { short, rollout: None } => write!(f, "it {short} of quota, until running pods end or the quota is raised"),
+            Self::Quota { short, rollout: None } => write!(f, "it {short} in its quota, until running pods end or the quota is raised"),
             Self::Quota { short, rollout: Some(deployment) } => write!(
                 f,
-                "it {short} of quota, held by the pods that it replaces; set maxUnavailable: 1 on Deployment {deployment}, or give the Queue a surge"
+                "it {short} in its quota, held by the pods that it replaces; set maxUnavailable: 1 on Deployment {deployment}, or give the Queue a surge"
             ),
             Self::Surge(over) => write!(f, "a rollout has taken the queue to {} of its quota of {}; nothing else starts until that has ended", over.needs(), over.has()),
             Self::LauncherShare { short, percent } => write!(

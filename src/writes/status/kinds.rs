@@ -10,7 +10,7 @@ use crate::{
         one_line,
         pool::{Member, PoolStatus},
         pressure_policy::{PressurePolicyStatus, Stall},
-        queue::{Head, MOST_KEYS, QueueStatus, Recent, WouldRefuse},
+        queue::{Head, MOST_KEYS, QueueStatus, Recent, TakenBack, WouldRefuse},
         workload_policy::WorkloadPolicyStatus,
     },
     checks::{
@@ -76,7 +76,8 @@ pub(super) fn queue(
     scheduler: &mut Scheduler,
     id: &Id,
     recent: Option<Recent>,
-    would_have_waited: u64,
+    taken_back: Vec<TakenBack>,
+    [would_have_waited, over_quota_seconds]: [u64; 2],
 ) -> Option<QueueStatus> {
     let (queue, usage) = (index.catalog().queues.get(id)?, index.usage(id)?);
     let (used, enablement) = (&usage.totals.used, index.catalog().enablement(&id.namespace));
@@ -88,7 +89,7 @@ pub(super) fn queue(
             since: entry.pod.arrival.whole_seconds(),
             reason: wait.reason().into(),
             message: text(wait),
-            expected_start: forecasts.first().filter(|first| first.pod == *entry.pod.id.name).and_then(|it| it.start),
+            expected_start: forecasts.iter().find(|it| it.pod == *entry.pod.id.name).and_then(|it| it.start),
         }
     });
     let pool = usage.pool.as_ref().and_then(|pool| PoolRoom::of(index, pool));
@@ -128,6 +129,8 @@ pub(super) fn queue(
         run_times: scheduler.run_times(index, id),
         recent: recent.or_else(|| queue.status.recent.clone()),
         would_have_waited: (enablement == Enablement::Audit).then_some(would_have_waited),
+        over_quota_seconds: (enablement == Enablement::Audit).then_some(over_quota_seconds),
+        taken_back,
         warnings,
     })
 }

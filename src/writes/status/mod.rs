@@ -4,6 +4,7 @@ mod history;
 mod kinds;
 mod ready;
 mod recent;
+mod take_backs;
 mod usage;
 
 use std::{
@@ -15,10 +16,17 @@ use std::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::{history::History, recent::Releases};
+use self::{history::History, recent::Releases, take_backs::TakeBacks};
 use super::{action::Write, notes::Narrator, throttle::Throttle};
 use crate::{
-    api::{Name, kind::Kind, meta::Id, time::Moment, verb::Verb},
+    api::{
+        Name,
+        kind::Kind,
+        meta::Id,
+        queue::{QueueStatus, TakenBack},
+        time::Moment,
+        verb::Verb,
+    },
     index::{Index, catalog::global, event::Change, records::Enablement, timers::Timers},
     scheduler::{Scheduler, accounts::budget::Balance, scope::Scope},
 };
@@ -44,6 +52,9 @@ pub struct Reporter {
     /// The counters last sent, in case a write is lost.
     sent: HashMap<Report, [u64; 2]>,
     releases: HashMap<Id, Releases>,
+    take_backs: TakeBacks,
+    /// The queues of audit namespaces that are over their quota, and since when.
+    over_quota: HashMap<Id, Moment>,
     pub(super) history: History,
 }
 
@@ -58,6 +69,8 @@ impl Default for Reporter {
             uncounted: HashMap::new(),
             sent: HashMap::new(),
             releases: HashMap::new(),
+            take_backs: TakeBacks::default(),
+            over_quota: HashMap::new(),
             history: History::default(),
         }
     }
@@ -88,14 +101,20 @@ impl Reporter {
         match change {
             Change::Usage(queue) | Change::Waiting(queue) => self.queue_changed(index, queue),
             Change::PoolRoom(pool) | Change::PoolMember(pool, _) => self.pool_changed(pool),
-            Change::QueueSpec(queue) => self.namespace_changed(index, &queue.namespace),
+            Change::QueueSpec(queue) => {
+                self.count_time_over_quota(index, queue);
+                self.namespace_changed(index, &queue.namespace);
+            }
             Change::PoolSpec(pool) => {
                 // Others may share its nodes.
                 self.stale_kinds.insert(Kind::Pool);
                 let members = index.pool_usage(pool).into_iter().flat_map(|usage| &usage.queues);
                 self.stale.extend(members.map(|queue| (Kind::Queue, queue.clone())));
             }
-            Change::WouldHaveWaited(queue) => self.count((Kind::Queue, queue.clone()), [1, 0]),
+            Change::WouldHaveWaited(queue) => {
+                self.over_quota.entry(queue.clone()).or_insert(index.now());
+                self.count((Kind::Queue, queue.clone()), [1, 0]);
+            }
             Change::Object(kind, id) if kind.is_ours() => drop(self.stale.insert((*kind, id.clone()))),
             Change::Object(Kind::Namespace, id) => self.namespace_changed(index, &id.name),
             Change::QueueGone(_, queue) => queue.spec.pool.iter().for_each(|pool| self.pool_changed(pool)),
@@ -113,6 +132,7 @@ impl Reporter {
     }
 
     pub fn queue_changed(&mut self, index: &Index, queue: &Id) {
+        self.count_time_over_quota(index, queue);
         if queue.name.is_empty() && index.catalog().enablement(&queue.namespace) == Enablement::On {
             self.stale_kinds.insert(Kind::Pool);
         }
@@ -124,6 +144,21 @@ impl Reporter {
             self.stale.insert((Kind::Queue, queue.clone()));
         }
         usage.pool.iter().for_each(|pool| self.pool_changed(pool));
+    }
+
+    /// Once an audited queue is back within its quota.
+    fn count_time_over_quota(&mut self, index: &Index, id: &Id) {
+        let Some(since) = self.over_quota.get(id).copied() else { return };
+        let queue = index.catalog().queues.get(id).zip(index.usage(id));
+        if queue.is_none_or(|(queue, usage)| queue.quota.admits(&usage.totals.used)) {
+            self.over_quota.remove(id);
+            self.count((Kind::Queue, id.clone()), [0, index.now().since(since).as_secs()]);
+        }
+    }
+
+    pub fn taken_back(&mut self, index: &Index, queue: &Id, entry: TakenBack) {
+        self.take_backs.record(index, queue, entry);
+        self.stale.insert((Kind::Queue, queue.clone()));
     }
 
     pub fn pressure_changed(&mut self) {
@@ -193,11 +228,13 @@ impl Reporter {
         let ((kind, id), catalog) = (report, index.catalog());
         match kind {
             Kind::Queue => {
-                let queue = catalog.queues.get(id);
-                let [waited, _] = self.total(report, queue.map(|it| [it.status.would_have_waited.unwrap_or(0), 0]))?;
+                let (queue, taken_back) = (catalog.queues.get(id), self.take_backs.current(index, id));
+                let of_audit =
+                    |it: &QueueStatus| [it.would_have_waited, it.over_quota_seconds].map(Option::unwrap_or_default);
+                let audited = self.total(report, queue.map(|queue| of_audit(&queue.status)))?;
                 let recent = self.releases.get(id).and_then(Releases::summary);
                 let (stored, statement) = (&queue?.status, scheduler.statement(index, &Scope::Queue(id.clone()))?);
-                let mut new = kinds::queue(index, scheduler, id, recent, waited)?;
+                let mut new = kinds::queue(index, scheduler, id, recent, taken_back, audited)?;
                 new.warnings.extend(statement.balances.iter().filter_map(Balance::warning));
                 let due_at = usage::due_at(index, &statement, stored.history.as_ref(), stored.budget.as_ref());
                 // Every write has the hours, so that they and `used` are of one moment.

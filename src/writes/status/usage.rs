@@ -25,12 +25,16 @@ pub(super) fn forecasts(index: &Index, scheduler: &mut Scheduler, id: &Id) -> Ve
         scheduler.backlog().lines(id).into_iter().flat_map(|it| it.units()).take(FRONT).cloned().collect();
     let mut all = Vec::new();
     for unit in front {
-        let Some(pod) = unit.first(index).map(|first| first.pod.id.name.to_string()) else { continue };
+        let Some(first) = unit.first(index) else { continue };
+        let pod = first.pod.id.name.to_string();
         all.push(match scheduler.forecast(index, &unit) {
             Forecast::Start(at, basis) => {
-                Expected { pod, start: Some(at.whole_seconds()), basis: Some(basis), message: None }
+                Expected { pod, start: Some(at.whole_seconds()), basis: Some(basis), message: None, never_fits: false }
             }
-            none => Expected { pod, start: None, basis: None, message: Some(none.to_string()) },
+            none => {
+                let never_fits = none == Forecast::NeverFits && scheduler.wait(index, first).never_fits();
+                Expected { pod, start: None, basis: None, message: Some(none.to_string()), never_fits }
+            }
         });
     }
     all

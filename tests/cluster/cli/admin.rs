@@ -1,8 +1,8 @@
 //! `queues`, `release` and `uninstall`.
 
-use lab::{Lab, NAMESPACE, build, build::Edit, json, succeed};
+use lab::{Lab, NAMESPACE, assert_says, build, build::Edit, json, succeed};
 
-use super::{User, expect, full_queue, report};
+use super::{User, doctor::finds, expect, full_queue, report};
 use crate::{
     pools::pool,
     team::{PREEMPTED, Team, is_tracked, mark_preempted, running},
@@ -17,6 +17,39 @@ pub fn queues_are_watched(lab: &Lab) {
     watch.kill();
     let queue = &report(&mut lab.cli(&["queues", "-n", "watched"]))["queues"][0];
     assert_eq!(json!([queue["quota"], queue["used"]["cpu"], queue["waiting"]]), json!([{"cpu": "2"}, "2", 1]));
+}
+
+pub fn an_audit_shows_what_would_have_waited(lab: &Lab) {
+    let team = Team { lab, ns: "audited" };
+    let doctor = || lab.cli(&["doctor"]);
+    lab.namespace(team.ns, json!({"stallgate.dev/enabled": "audit"}));
+    finds(lab, doctor, ["queues", "warning", "audited is in audit and has no Queue", "import resourcequota"]);
+    lab.queue(team.ns, "default", json!({"quota": {"cpu": 2}}));
+    team.add(&team.object("v1", "ResourceQuota", "kept", json!({"hard": {"cpu": 9}})));
+    team.until("ResourceQuota", "kept", "is counted", |quota| quota["status"]["used"].is_object());
+    team.run(&team.pod("fits", "2"));
+    team.add(&build::job(team.ns, "sweep", 2, "1"));
+    team.until("Queue", "default", "counts two", |queue| queue["status"]["wouldHaveWaited"] == 2);
+
+    let tenant = User::new(lab, team.ns, "view");
+    let shown = expect(&mut tenant.cli(&["queues"]), 0, &["Open (audit)", "2 pods would have waited"]);
+    assert_says(shown.lines().find(|line| line.starts_with("job/sweep")).unwrap(), &[" 2 ", "s so far"]);
+    finds(lab, doctor, ["queues", "warning", "ResourceQuota kept", "keep it during the audit"]);
+    finds(lab, doctor, ["queues", "ok", "audited is in audit, where 2 pods would have waited", ""]);
+}
+
+pub fn flavors_and_parents_are_shown(lab: &Lab) {
+    let flavors = json!([{"name": "fast", "nodeLabels": {"rack": "r1"}, "capacity": {"cpu": 8}}]);
+    lab.api.create(&build::pool("company", json!({"flavors": flavors}))).ok();
+    lab.api.create(&build::pool("department", json!({"parent": "company"}))).ok();
+    let team =
+        Team::new(lab, "flavored", json!({"pool": "department", "flavors": [{"name": "fast", "quota": {"cpu": 2}}]}));
+    let shown = expect(&mut lab.cli(&["queues", "-n", team.ns]), 0, &["PARENT"]);
+    let rows: Vec<_> = shown.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    assert_says(
+        &rows.join("\n"),
+        &["\ndepartment company ", "\ncompany - ", "fast queue flavored/default cpu 0/2", "fast pool company cpu 0/8"],
+    );
 }
 
 pub fn a_unit_is_released(lab: &Lab) {

@@ -96,6 +96,10 @@ fn the_command_line_explains_and_repairs_a_cluster() {
 
     lab.scenarios(&[
         ("a tenant learns its place", &|| why::a_tenant_learns_its_place(&lab)),
+        ("only what matters is shown", &|| why::only_what_matters_is_shown(&lab)),
+        ("a finished Job says how long it waited", &|| why::a_finished_job_says_how_long_it_waited(&lab)),
+        ("an audit shows what would have waited", &|| admin::an_audit_shows_what_would_have_waited(&lab)),
+        ("flavors and parents are shown", &|| admin::flavors_and_parents_are_shown(&lab)),
         ("a tenant learns of the pool", &|| why::a_tenant_learns_of_the_pool(&lab)),
         ("a tenant learns of a device quota", &|| why::a_tenant_learns_of_a_device_quota(&lab)),
         ("a gang learns of its rack", &|| why::a_gang_learns_of_its_rack(&lab)),
@@ -110,6 +114,7 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     doctor::finds_the_guards_that_are_gone(&lab);
     doctor::reads_the_certificate_in_service(&lab);
     lab.scenarios(&[
+        ("a cordoned node is not called open", &|| why::a_cordoned_node_is_not_called_open(&lab)),
         ("Kueue is read as its files are", &|| import::kueue_is_read_as_its_files_are(&lab)),
         ("a ResourceQuota moves to a Queue", &|| import::a_resource_quota_moves_to_a_queue(&lab)),
     ]);

@@ -1,9 +1,9 @@
 //! `why` and `nodes`.
 
-use lab::{Lab, Value, build, build::Edit, json};
+use lab::{Lab, NodeSpec, Value, assert_says, build, build::Edit, json};
 
 use super::{User, expect, full_queue, report, with_kubelets};
-use crate::team::{Team, add_devices, claim_spec, claiming, device_key, waiting};
+use crate::team::{Team, add_devices, claim_spec, claiming, device_key, running, waiting};
 
 pub fn a_tenant_learns_its_place(lab: &Lab) {
     full_queue(lab, "line", "4");
@@ -14,8 +14,10 @@ pub fn a_tenant_learns_its_place(lab: &Lab) {
     lab.api.create(&build::job("line", "later", 1, "1").merge(json!({"spec": {"suspend": true}}))).ok();
     lab.wait_until("the gang's pods exist", 60, || lab.pods.count("line", |pod| pod.gated) == 4);
 
-    let first = ["position 1 of 2", "short by 3 cpu", "pod/holder (4 cpu)", "estimate  has its quota within"];
-    expect(&mut tenant.cli(&["why", "first"]), 0, &first);
+    let first =
+        expect(&mut tenant.cli(&["why", "first"]), 0, &["position 1 of 2", "pod/holder (4 cpu)", "estimate  by "]);
+    let lead = ["pod/first should have its quota within", "needs 3 cpu but finds none free", "or the quota is raised."];
+    assert_says(first.lines().next().unwrap(), &lead);
     let train = report(&mut tenant.cli(&["why", "job.batch/train"]));
     let found = json!([train["position"], train["reason"], train["needs"], train["ahead"], train["pods"]]);
     assert_eq!(found, json!([2, "Quota", {"cpu": "2"}, ["pod/first"], {"waiting": 2}]));
@@ -38,6 +40,53 @@ pub fn a_tenant_learns_its_place(lab: &Lab) {
     }
 }
 
+pub fn only_what_matters_is_shown(lab: &Lab) {
+    const GPU: &str = "example.com/idle";
+    let team = Team::new(lab, "focus", json!({"quota": {"cpu": 8, "pods": 9, GPU: 2}}));
+    let with_gpus = |name, gpus| team.pod(name, "1").resource("requests", GPU, gpus).resource("limits", GPU, gpus);
+    team.run(&team.pod("bystander", "1"));
+    team.add(&with_gpus("holder", "1"));
+    team.hold(&with_gpus("huge", "2"), "Quota");
+    team.set_queue(json!({"quota": {GPU: 1}}));
+    team.waits("huge", "NeverFits");
+    team.hold(&with_gpus("next", "1"), "Quota");
+
+    let why = |args: &[&str]| lab.cli(&[&["why", "-n", team.ns], args].concat());
+    let next =
+        expect(&mut why(&["next"]), 0, &["position 1 of 1", "example.com/idle 1/1", "holder (1 example.com/idle)"]);
+    assert!(["cpu", "limits.", "bystander", "huge"].iter().all(|noise| !next.contains(noise)), "{next}");
+    expect(&mut why(&["huge"]), 0, &["pod/huge cannot start as things are: it needs 2", "ahead of nobody"]);
+    let huge = report(&mut why(&["huge"]));
+    assert_eq!(json!([huge["position"], huge["neverFits"], huge["ahead"]]), json!([null, true, []]));
+}
+
+pub fn a_finished_job_says_how_long_it_waited(lab: &Lab) {
+    let team = Team::new(lab, "finished", json!({"state": "Paused"}));
+    team.add(&build::job(team.ns, "build", 1, "1"));
+    let pod = team.has(1, waiting).remove(0).name;
+    // A pod is told its reason only after two seconds.
+    team.waits(&pod, "QueuePaused");
+    team.set_queue(json!({"state": "Open"}));
+    team.has(1, running);
+    team.patch("Pod", &pod, json!({"metadata": {"annotations": {"stallgate.dev/released-flavor": "h100"}}}));
+    team.finish(&pod);
+    team.job_is("build", "Complete");
+
+    let why = || lab.cli(&["why", "job/build", "-n", team.ns]);
+    let seconds = report(&mut why())["history"]["released"]["longestWaitSeconds"].as_u64().unwrap();
+    assert!(seconds >= 2, "{seconds}");
+    expect(&mut why(), 0, &["1 succeeded", "s in the queue", "flavor    h100"]);
+}
+
+pub fn a_cordoned_node_is_not_called_open(lab: &Lab) {
+    lab.add_node(NodeSpec::new("drained").taint("example.com/none", "NoSchedule"));
+    expect(&mut lab.kubectl(&["cordon", "drained"]), 0, &[]);
+    let table = expect(&mut lab.cli(&["nodes"]), 0, &[]);
+    assert_says(table.lines().find(|line| line.starts_with("drained")).unwrap(), &["cordoned"]);
+    expect(&mut lab.cli(&["why", "node/drained"]), 0, &["is cordoned, so it takes no new pods"]);
+    lab.api.delete("Node", "", "drained").ok();
+}
+
 pub fn a_tenant_learns_of_the_pool(lab: &Lab) {
     lab.api.create(&build::pool("shared", json!({"capacity": {"cpu": 4}}))).ok();
     for (namespace, stays_gated) in [("early", false), ("late", true)] {
@@ -48,7 +97,7 @@ pub fn a_tenant_learns_of_the_pool(lab: &Lab) {
     }
     let tenant = User::new(lab, "late", "view");
     lab.wait_until("the leader has spoken", 60, || report(&mut tenant.cli(&["why", "work"]))["reason"] == "PoolFull");
-    assert!(!expect(&mut tenant.cli(&["why", "work"]), 0, &["short by 2 cpu in pool shared"]).contains("early"));
+    assert!(!expect(&mut tenant.cli(&["why", "work"]), 0, &["only 1 cpu free in pool shared"]).contains("early"));
     lab.wait_until("the pool has a status", 60, || lab.api.get("Pool", "", "shared").body["status"]["waiting"] == 1);
     expect(&mut lab.cli(&["why", "work", "-n", "late"]), 0, &["early/default 75%"]);
     expect(&mut lab.cli(&["queues", "-A"]), 0, &["NAMESPACE", "POOL", "cpu 3/4", "early/default 75%"]);

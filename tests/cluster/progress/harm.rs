@@ -36,6 +36,9 @@ pub fn one_pod_of_a_job_is_stopped_and_the_job_completes(lab: &Lab) {
         borrower.has(4, running);
     }
     assert_eq!(borrower.pods(|pod| pod.ended()).len(), 3);
+    borrower.until("Queue", "default", "counts three", |queue| queue["status"]["takenBack"][0]["times"] == 3);
+    let why = lab::succeed(&mut lab.cli(&["why", "job/trials", "-n", borrower.ns]));
+    assert_says(&why, &["job/trials was reclaimed 3 times"]);
     completes_with_no_failure(borrower);
     assert_eq!(peak(&teams), 4);
 }
