@@ -499,6 +499,23 @@ spec:
                 default: {}
                 description: What becomes a gang.
                 properties:
+                  frameworks:
+                    description: >-
+                      The frameworks whose pods become gangs. RayCluster covers RayJobs and
+                      RayServices too.
+                    items:
+                      enum:
+                      - All
+                      - JobSet
+                      - LeaderWorkerSet
+                      - PyTorchJob
+                      - MPIJob
+                      - TrainJob
+                      - RayCluster
+                      type: string
+                    maxItems: 16
+                    nullable: true
+                    type: array
                   jobs:
                     description: >-
                       Indexed makes a gang of each Indexed Job with parallelism == completions > 1
@@ -562,6 +579,16 @@ spec:
                     description: Labels that must all be present, with these values.
                     type: object
                 type: object
+              preferredTopologyKeys:
+                description: >-
+                  Node labels, the tightest first. A gang goes to one domain of the first in
+                  which it fits now, and else anywhere that topologyKey allows.
+                items:
+                  maxLength: 317
+                  type: string
+                maxItems: 8
+                nullable: true
+                type: array
               priorityClassName:
                 description: For work that names no PriorityClass, or the global default.
                 maxLength: 253
@@ -613,7 +640,8 @@ spec:
                 default: {}
                 description: >-
                   Selects on the Job, Pod, Workload or PodGroup. A group made for a Job goes by
-                  the Job.
+                  the Job, and a framework's gang by the labels of its objects and their pod
+                  templates together.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.
@@ -1523,8 +1551,8 @@ spec:
                 type: object
               elastic:
                 description: >-
-                  An autoscaler adds nodes, so a pod of high priority is released even if no node
-                  has room for it.
+                  An autoscaler adds nodes, so a pod of high priority, or a gang with a topology,
+                  is released even if no node has room for it.
                 type: boolean
               headroom:
                 additionalProperties:
@@ -1968,12 +1996,25 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [list, watch]
 - apiGroups: [apps]
   resources: [daemonsets, deployments, statefulsets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [cronjobs]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
+# Owners, each read by name when a pod names it, for its queue label and its gang.
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
+- {apiGroups: [tekton.dev], resources: [pipelineruns, taskruns], verbs: [get]}
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
   verbs: [patch]
@@ -2342,6 +2383,33 @@ webhooks:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   # A later webhook may add a container, or drop the gate.
   reinvocationPolicy: IfNeeded
+# The leader updates a waiting pod to have its owners read again. If this call fails, the pod waits for the next.
+- name: owners.mutate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /mutate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true","best-effort"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  objectSelector:
+    matchLabels: {stallgate.dev/owners: unread}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -2527,8 +2595,10 @@ webhooks:
       operator: NotIn
       values: ["kube-system","stallgate-system"]
   matchConditions:
-  - name: changes-the-spec
-    expression: object == null || oldObject == null || object.?spec != oldObject.?spec
+  - name: changes-the-spec-or-the-queue
+    expression: >-
+      object == null || oldObject == null || object.?spec != oldObject.?spec
+      || object.metadata.?labels[?'stallgate.dev/queue'] != oldObject.metadata.?labels[?'stallgate.dev/queue']
   rules:
   - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets]}
   - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}

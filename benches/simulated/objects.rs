@@ -119,7 +119,7 @@ pub fn collections(size: Size, kubelets: &Kubelets) -> Result<HashMap<&'static s
     ]);
     let empty = "limitranges resourcequotas priorityclasses pressurepolicies workloadpolicies resourceclaims \
                  resourceclaimtemplates deviceclasses poddisruptionbudgets persistentvolumeclaims daemonsets \
-                 persistentvolumes deployments statefulsets cronjobs";
+                 persistentvolumes resourceslices deployments statefulsets cronjobs";
     all.extend(empty.split(' ').map(|name| (name, collection(0, |_| Value::Null))));
     Ok(all)
 }

@@ -39,6 +39,14 @@ spec:
         : has(object.spec.schedulingGates)
         ? [JSONPatch{op: 'add', path: '/spec/schedulingGates/-', value: {'name': 'stallgate.dev/queue'}}]
         : [JSONPatch{op: 'add', path: '/spec/schedulingGates', value: [{'name': 'stallgate.dev/queue'}]}]
+  # Its owner may name a queue or a gang. A Job has put those in its pod template.
+  - patchType: JSONPatch
+    jsonPatch:
+      expression: >-
+        !object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.kind != 'Job') ? []
+        : has(object.metadata.labels)
+        ? [JSONPatch{op: 'add', path: '/metadata/labels/stallgate.dev~1owners', value: 'unread'}]
+        : [JSONPatch{op: 'add', path: '/metadata/labels', value: {'stallgate.dev/owners': 'unread'}}]
   # A pod that has been in a queue before, as a restored one has, must wait for that Queue.
   - patchType: JSONPatch
     jsonPatch:
@@ -178,6 +186,33 @@ webhooks:
   - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
   # A later webhook may add a container, or drop the gate.
   reinvocationPolicy: IfNeeded
+# The leader updates a waiting pod to have its owners read again. If this call fails, the pod waits for the next.
+- name: owners.mutate.stallgate.dev
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  clientConfig:
+    service:
+      name: stallgate
+      namespace: "stallgate-system"
+      path: /mutate
+      port: 443
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  namespaceSelector:
+    matchExpressions:
+    - key: stallgate.dev/enabled
+      operator: In
+      values: ["true","best-effort"]
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","stallgate-system"]
+  objectSelector:
+    matchLabels: {stallgate.dev/owners: unread}
+  matchConditions:
+  - name: stallgate-asks
+    expression: request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate'
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -362,8 +397,10 @@ webhooks:
       operator: NotIn
       values: ["kube-system","stallgate-system"]
   matchConditions:
-  - name: changes-the-spec
-    expression: object == null || oldObject == null || object.?spec != oldObject.?spec
+  - name: changes-the-spec-or-the-queue
+    expression: >-
+      object == null || oldObject == null || object.?spec != oldObject.?spec
+      || object.metadata.?labels[?'stallgate.dev/queue'] != oldObject.metadata.?labels[?'stallgate.dev/queue']
   rules:
   - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets]}
   - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}

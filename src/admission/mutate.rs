@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     annotations,
@@ -19,7 +19,7 @@ use crate::{
         pod::{Gate, Pod},
         workload::Native,
     },
-    defaults::{self, Defaults, Editor, Site},
+    defaults::{self, Defaults, Editor, Heir, Site},
     index::{
         records::Enablement,
         view::{Route, View},
@@ -29,10 +29,13 @@ use crate::{
 pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdict) -> Result<(), Stop> {
     let native = Native::from_version(&request.kind.version);
     let wanted = |kind: &Kind| matches!(kind, Kind::Pod | Kind::Job) || (kind.is_native() && native.is_some());
-    let Some(kind) = request.watched_kind().filter(wanted).filter(|_| request.creates() && !request.from_kubelet)
-    else {
+    let Some(kind) = request.watched_kind().filter(wanted).filter(|_| !request.from_kubelet) else { return Ok(()) };
+    if kind == Kind::Pod && request.operation == "UPDATE" && request.sub_resource.is_empty() {
+        return read_owners_again(view, request, verdict);
+    }
+    if !request.creates() {
         return Ok(());
-    };
+    }
     let (enablement, namespace) = view.selected_namespace(&request.namespace)?;
     if enablement == Enablement::Off {
         return Ok(());
@@ -46,9 +49,9 @@ pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdic
     let (mut editor, mut pod) = (None, None);
     match (kind, native) {
         (Kind::Pod, _) => {
-            (editor, pod) = default_pod(&site, request, verdict).map(|(editor, pod)| (editor, Some(pod)))?
+            (editor, pod) = default_pod(&site, request, enablement, verdict).map(|(editor, pod)| (editor, Some(pod)))?
         }
-        (Kind::Job, _) => job(&site, request, editor.insert(Editor::new(request.object()?)))?,
+        (Kind::Job, _) => job(&site, request, enablement, editor.insert(Editor::new(request.object()?)))?,
         (Kind::Workload, Some(native)) => {
             defaults::workload(&site, editor.insert(Editor::new(request.object()?)), native, &request.object()?)?
         }
@@ -77,6 +80,7 @@ pub(super) fn mutate(view: View<'_>, request: &Request<'_>, verdict: &mut Verdic
 fn default_pod<'r>(
     site: &Site<'_>,
     request: &'r Request<'_>,
+    enablement: Enablement,
     verdict: &mut Verdict,
 ) -> Result<(Option<Editor>, Cow<'r, Pod>), Stop> {
     let pod = request.pod()?;
@@ -88,20 +92,43 @@ fn default_pod<'r>(
     }
     let (meta, defaults) = (pod.meta(), Defaults::of(site, pod.meta().labels()));
     let exempt = meta.opted_out() || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
-    if exempt || !defaults::concern(site, &pod, &defaults)? {
-        return Ok((None, pod));
+    let mut editor = None;
+    if !exempt && defaults::concern(site, &pod, &defaults)? {
+        defaults::pod(site, editor.insert(Editor::new(request.object()?)), &pod, &defaults)?;
     }
-    let mut editor = Editor::new(request.object()?);
-    defaults::pod(site, &mut editor, &pod, &defaults)?;
-    if editor.patch.is_empty() {
-        return Ok((Some(editor), pod));
+    if enablement == Enablement::On && pod.node_name().is_none() {
+        let inheritance = defaults::inheritance(site, &pod, Heir::NewPod)?;
+        if !inheritance.is_empty() {
+            let edits = editor.take().map_or_else(|| request.object().map(Editor::new), Ok)?;
+            inheritance.apply(editor.insert(edits), "");
+        }
     }
-    let edited = Pod::deserialize(&editor.object)
-        .map_err(|error| Undecodable { field: String::new(), problem: error.to_string() })?;
-    Ok((Some(editor), Cow::Owned(edited)))
+    let pod = match &editor {
+        Some(editor) if !editor.patch.is_empty() => Cow::Owned(edited(editor)?),
+        _ => pod,
+    };
+    Ok((editor, pod))
 }
 
-fn job(site: &Site<'_>, request: &Request<'_>, editor: &mut Editor) -> Result<(), Stop> {
+fn edited<T: DeserializeOwned>(editor: &Editor) -> Result<T, Undecodable> {
+    Deserialize::deserialize(&editor.object)
+        .map_err(|error| Undecodable { field: String::new(), problem: error.to_string() })
+}
+
+/// The leader reads no owner itself. It updates a waiting pod with the label of unread owners, and so brings it here.
+fn read_owners_again(view: View<'_>, request: &Request<'_>, verdict: &mut Verdict) -> Result<(), Stop> {
+    let pod = request.pod()?;
+    if pod.gate().is_none() || !pod.meta().has_unread_owners() {
+        return Ok(());
+    }
+    let site = Site::new(view, &request.namespace, view.selected_namespace(&request.namespace)?.1);
+    let mut editor = Editor::new(request.object()?);
+    defaults::inheritance(&site, &pod, Heir::StoredPod)?.apply(&mut editor, "");
+    verdict.patch = editor.patch;
+    Ok(())
+}
+
+fn job(site: &Site<'_>, request: &Request<'_>, enablement: Enablement, editor: &mut Editor) -> Result<(), Stop> {
     let job: Specified<JobSpec> = request.object()?;
     // A place in the line is ours to give.
     [names::REQUEUE, names::REQUEUED, names::AFTER_MET]
@@ -118,7 +145,12 @@ fn job(site: &Site<'_>, request: &Request<'_>, editor: &mut Editor) -> Result<()
     {
         editor.set(&Editor::label(defaults::TEMPLATE, names::QUEUE), queue);
     }
-    Ok(defaults::job(site, editor, &job, &request.uid)?)
+    defaults::job(site, editor, &job, &request.uid)?;
+    if enablement == Enablement::On {
+        let job: Specified<JobSpec> = edited(editor)?;
+        defaults::inheritance(site, &job.spec.template, Heir::Template(&job))?.apply(editor, defaults::TEMPLATE);
+    }
+    Ok(())
 }
 
 /// Marks that a new pod brings along prove nothing, so all of them are written afresh.
@@ -135,16 +167,20 @@ fn enqueue(site: &Site<'_>, pod: &Pod, patch: &mut Patch) -> Result<(), Stop> {
     let arrival = (names::ARRIVAL, site.view.now.to_string());
     let flag = |mark| (mark, "true".to_owned());
     let (id, queue, marks) = match site.view.route(site.namespace, meta.labels(), None)? {
-        Route::To(id, queue) => (id, Some(queue), vec![arrival]),
-        Route::Nowhere(id, _) | Route::Unlimited(id) if was_queued => (id, None, vec![arrival, flag(names::RESTORED)]),
-        Route::Unlimited(id) => (id, None, vec![arrival, flag(names::UNQUEUED)]),
+        // Its owner may name a queue. Without these marks, the leader routes and judges it once that is known.
+        _ if meta.has_unread_owners() && meta.labels().get(names::QUEUE).is_none() => (None, None, Vec::new()),
+        Route::To(id, queue) => (Some(id), Some(queue), vec![arrival]),
+        Route::Nowhere(id, _) | Route::Unlimited(id) if was_queued => {
+            (Some(id), None, vec![arrival, flag(names::RESTORED)])
+        }
+        Route::Unlimited(id) => (Some(id), None, vec![arrival, flag(names::UNQUEUED)]),
         // `/validate` refuses it. With an arrival, a second call here would take it for a restored pod.
-        Route::Nowhere(id, _) => (id, None, Vec::new()),
+        Route::Nowhere(id, _) => (Some(id), None, Vec::new()),
     };
     if pod.metadata.is_none() {
         patch.add("/metadata", serde_json::json!({}));
     }
-    let label = (meta.labels().get(names::QUEUE) != Some(&id.name)).then_some((names::QUEUE, &*id.name));
+    let label = id.filter(|id| meta.labels().get(names::QUEUE) != Some(&id.name)).map(|id| (names::QUEUE, id.name));
     patch.set_keys(LABELS, meta.labels.is_some(), label);
 
     for stale in names::LEADER_MARKS.into_iter().chain([names::ARRIVAL, names::UNQUEUED, names::RESTORED]) {

@@ -65,7 +65,7 @@ pub(super) fn pinned(view: View<'_>, pod: &Pod, warnings: &mut Vec<String>) -> R
         return Ok(());
     };
     // It can run on no other node, and refusing it would keep the service down.
-    let is_service = pod.runs_for_ever() && frameworks::is_remade(pod.meta(), true);
+    let is_service = pod.runs_for_ever() && frameworks::is_remade(pod);
     object(view, name, node, is_closed_to(node, &pod.spec.tolerations) && !is_service, warnings)
 }
 

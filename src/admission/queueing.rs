@@ -6,6 +6,7 @@ use super::verdict::{MOST_WARNINGS, Stop};
 use crate::{
     api::{
         Name, charge, count,
+        gang_plan::GangPlan,
         job::{JobSpec, MOST_DEPENDENCIES, names_in},
         kind::Kind,
         limit_range,
@@ -21,6 +22,7 @@ use crate::{
     frameworks,
     index::{
         Index,
+        gangs::GangKey,
         records::{Pool, Queue},
         view::{Lookup, Route},
     },
@@ -36,12 +38,18 @@ struct Target<'a> {
     pool: Option<&'a Pool>,
 }
 
-/// `None` if there is no Queue to judge by: the namespace has none, or a restored pod waits for its own.
+/// `None` if there is no Queue to judge by: the namespace has none, a restored pod waits for its own, or its owner has yet to say.
 fn target<'a>(site: &Site<'a>, pod: &Pod, warnings: &mut Vec<String>) -> Result<Option<Target<'a>>, Stop> {
     let meta = pod.meta();
     let has = |mark| pod.gate().is_some() && meta.annotation(mark).is_some();
     let assigned = meta.labels().get(names::QUEUE).filter(|_| has(names::ARRIVAL) && !has(names::UNQUEUED));
+    let is_undecided = meta.has_unread_owners() && meta.labels().get(names::QUEUE).is_none();
     match site.view.route(site.namespace, meta.labels(), assigned)? {
+        // Meanwhile it counts toward the backlog of the queue that it would have without its owner.
+        Route::To(id, queue) if is_undecided => {
+            Target::new(site.view.index, id, queue).must_have_a_place(site.view.index, None).map(|()| None)
+        }
+        _ if is_undecided => must_have_a_place_without_queue(site.view.index, site.namespace).map(|()| None),
         Route::Unlimited(id) | Route::Nowhere(id, _) if has(names::RESTORED) => {
             must_have_a_place_without_queue(site.view.index, &id.namespace)?;
             warnings.push(format!(
@@ -94,7 +102,27 @@ impl<'a> Target<'a> {
             index.catalog().jobs.get(&in_namespace(owner.name.clone())).filter(|job| job.uid == owner.uid)
         });
         job.is_some()
+            || self.has_accepted_owner_of(index, pod)
             || frameworks::workload(pod.meta()).is_some_and(|name| index.is_at_work_in(&in_namespace(name), &self.id))
+    }
+
+    /// Whether the framework's object that the pod or template belongs to has pods here.
+    fn has_accepted_owner_of(&self, index: &Index, pod: &Pod) -> bool {
+        let top = pod.meta().annotation(names::OWNED_BY).and_then(|owners| owners.rsplit(',').next());
+        top.is_some_and(|top| {
+            let mut pods = index.pods_in(&self.id.namespace);
+            pods.any(|entry| entry.standing.queue == self.id && entry.pod.top_owner() == Some(top))
+        })
+    }
+
+    /// Judges a framework's gang by its plan. Says whether the gang has been let in, and still expects such a pod.
+    fn must_fit_plan(&self, index: &Index, pod: &Pod, name: &Name, plan: &GangPlan) -> Result<bool, Stop> {
+        self.must_fit(&format!("gang {name:?} of {}", plan.size()), &plan.charge())?;
+        let of = frameworks::gang_of(pod.meta());
+        let key =
+            GangKey { id: Id::new(&self.id.namespace, name.clone()), queue: self.id.name.clone(), size: Some(0), of };
+        let role = pod.meta().annotation(names::GANG_ROLE).unwrap_or_default();
+        Ok(index.gang(&key).is_some_and(|gang| gang.has_begun() && gang.roster.expects(role)))
     }
 
     /// `gang` is the size of the gang that arrives with this pod. Its other members cannot be turned away once the first is
@@ -153,11 +181,14 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
     let cost = own.clone().plus(&shared);
 
     let mut expected = false;
-    if let Some((name, size)) = gang {
+    if let Some(((name, _), plan)) = gang.zip(GangPlan::of(pod.meta())) {
+        expected = target.must_fit_plan(index, pod, name, &plan)?;
+    } else if let Some((name, size)) = gang {
+        let of = frameworks::gang_of(pod.meta());
         let (id, what) = (Id::new(site.namespace, name.clone()), format!("gang {name:?} of {size}"));
         // Members may differ in size, so only what has arrived is certain.
         let mut certain = cost.clone();
-        for (key, gang) in index.gangs_named(&id) {
+        for (key, gang) in index.gangs_named(&id).filter(|(key, _)| key.of == of) {
             if key.queue == target.id.name && key.size.is_none_or(|known| known == size) {
                 // A member that lacks something still takes a place, or any number of them could follow.
                 expected = gang.has_begun() && gang.live_members() < size as usize;
@@ -252,8 +283,18 @@ pub(super) fn job(site: &Site<'_>, job: &Specified<JobSpec>, warnings: &mut Vec<
         Some(size) => target.must_fit(&format!("the Job's gang of {size}"), &own.times(size).plus(&shared))?,
         None => target.must_fit("each pod of the Job", &own.clone().plus(&shared))?,
     }
-    target.must_be_open()?;
-    target.must_have_a_place(index, together)?;
+    let expected = match gang_of(site, &pod)?.zip(GangPlan::of(pod.meta())) {
+        Some(((name, _), plan)) => target.must_fit_plan(index, &pod, name, &plan)?,
+        None => false,
+    };
+    if !expected {
+        if let Err(closed) = target.must_be_open()
+            && !target.has_accepted_owner_of(index, &pod)
+        {
+            return Err(closed);
+        }
+        target.must_have_a_place(index, together)?;
+    }
 
     warnings.extend(target.unstated(&pod, &own).map(|why| format!("its pods will be refused: {why}")));
     if spec.scheduling.is_some() && index.catalog().native.is_some_and(Native::holds_whole_group) {

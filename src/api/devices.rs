@@ -42,6 +42,7 @@ struct Ask {
     device_class_name: String,
     allocation_mode: Option<String>,
     count: Option<u64>,
+    admin_access: Option<bool>,
 }
 
 impl ClaimSpec {
@@ -59,6 +60,18 @@ impl ClaimSpec {
             total.add(&largest);
         }
         total
+    }
+
+    /// What it is sure to take of a node, by class. Of alternatives that is the smallest, if all are of one class.
+    pub fn fewest_devices(&self) -> Amounts {
+        let fewest = |ask: &Ask| {
+            let count = if ask.admin_access == Some(true) { 0 } else { ask.count.unwrap_or(1).max(1) };
+            Amounts::from_iter([(Key::of_class(&ask.device_class_name), Quantity::units(count))])
+        };
+        let of_request = |request: &Request| {
+            request.exactly.iter().chain(&*request.first_available).map(fewest).reduce(|a, b| a.floor(&b))
+        };
+        self.devices.requests.iter().filter_map(of_request).sum::<Amounts>().without_zeros()
     }
 }
 

@@ -31,11 +31,12 @@ pub enum Kind {
     Deployment,
     StatefulSet,
     CronJob,
+    ResourceSlice,
 }
 
 const DRA: &str = "resource.k8s.io/v1";
 /// Kind, its name, its plural and its API version, in the order of the enum. The workload API's version is discovered.
-const KINDS: [(Kind, &str, &str, &str); 23] = [
+const KINDS: [(Kind, &str, &str, &str); 24] = [
     (Kind::Pod, "Pod", "pods", "v1"),
     (Kind::Node, "Node", "nodes", "v1"),
     (Kind::Namespace, "Namespace", "namespaces", "v1"),
@@ -59,6 +60,7 @@ const KINDS: [(Kind, &str, &str, &str); 23] = [
     (Kind::Deployment, "Deployment", "deployments", "apps/v1"),
     (Kind::StatefulSet, "StatefulSet", "statefulsets", "apps/v1"),
     (Kind::CronJob, "CronJob", "cronjobs", "batch/v1"),
+    (Kind::ResourceSlice, "ResourceSlice", "resourceslices", DRA),
 ];
 
 impl Kind {
@@ -100,7 +102,14 @@ impl Kind {
         use Kind::*;
         !matches!(
             self,
-            Node | Namespace | Pool | PressurePolicy | WorkloadPolicy | PriorityClass | DeviceClass | PersistentVolume
+            Node | Namespace
+                | Pool
+                | PressurePolicy
+                | WorkloadPolicy
+                | PriorityClass
+                | DeviceClass
+                | PersistentVolume
+                | ResourceSlice
         )
     }
 

@@ -68,7 +68,8 @@ pub struct Annotations(pub Labels);
 impl<'de> Deserialize<'de> for Annotations {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let keep = |key: &str| {
-            [names::PREFIX, "scheduling.k8s.io/", "resource.kubernetes.io/"].iter().any(|p| key.starts_with(p))
+            let prefixes = [names::PREFIX, "scheduling.k8s.io/", "resource.kubernetes.io/", names::LWS_SIZE];
+            prefixes.iter().any(|prefix| key.starts_with(prefix))
         };
         input.deserialize_map(Pairs { keep }).map(Self)
     }

@@ -72,6 +72,11 @@ impl Meta {
         self.annotation(names::DEFAULTS) == Some("off")
     }
 
+    /// See [`names::OWNERS`].
+    pub fn has_unread_owners(&self) -> bool {
+        self.labels().text(names::OWNERS) == Some(names::UNREAD)
+    }
+
     pub fn controller(&self) -> Option<&Owner> {
         self.owner_references.iter().find(|owner| owner.controller == Some(true))
     }

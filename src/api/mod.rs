@@ -5,6 +5,7 @@ pub mod charge;
 pub mod devices;
 pub mod failure;
 pub mod fence;
+pub mod gang_plan;
 pub mod history;
 pub mod job;
 pub mod json_stream;

@@ -51,6 +51,20 @@ pub const LAUNCHER: &str = "stallgate.dev/launcher";
 pub const GANG: &str = "stallgate.dev/gang";
 pub const GANG_SIZE: &str = "stallgate.dev/gang-size";
 pub const TOPOLOGY_KEY: &str = "stallgate.dev/topology-key";
+/// Node labels with commas between them, the tightest first.
+pub const PREFERRED_TOPOLOGY_KEYS: &str = "stallgate.dev/preferred-topology-keys";
+/// Keeps a gang apart from others of its name. [`OWN_WORKLOAD`] stands for the pod's workload.
+pub const GANG_OF: &str = "stallgate.dev/gang-of";
+pub const OWN_WORKLOAD: &str = "workload";
+/// On the members of a framework's gang: its roles, and the one that this pod has.
+pub const GANG_PLAN: &str = "stallgate.dev/gang-plan";
+pub const GANG_ROLE: &str = "stallgate.dev/gang-role";
+/// The frameworks' objects above the pod, with commas between them and the top one last, such as `raycluster/a,rayjob/b`.
+pub const OWNED_BY: &str = "stallgate.dev/owned-by";
+/// Pod label. While it is [`UNREAD`], the pod waits, and an update by the leader makes the webhook read its owners again.
+pub const OWNERS: &str = "stallgate.dev/owners";
+pub const UNREAD: &str = "unread";
+pub const LWS_SIZE: &str = "leaderworkerset.sigs.k8s.io/size";
 
 pub const DEFAULTS: &str = "stallgate.dev/defaults";
 pub const DEFAULTED: &str = "stallgate.dev/defaulted";
@@ -58,7 +72,7 @@ pub const WORKLOAD_NAME: &str = "scheduling.k8s.io/workload-name";
 pub const TEMPLATE: &str = "stallgate.dev/template";
 /// On a Job: what the leader makes for it.
 pub const GROUP_PLAN: &str = "stallgate.dev/group";
-/// Label on a PodGroup or ResourceClaim that the leader made: the Job's uid.
+/// Label on a PodGroup or ResourceClaim that the leader made: the Job's uid, or `gang` for a framework's gang.
 pub const MADE_FOR: &str = "stallgate.dev/made-for";
 
 /// On a Job, while it is suspended by us.

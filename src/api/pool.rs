@@ -54,7 +54,7 @@ pub struct PoolSpec {
     /// Which pods are steered to partly used nodes, so that whole nodes stay free. Unset is Devices.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pack: Option<Pack>,
-    /// An autoscaler adds nodes, so a pod of high priority is released even if no node has room for it.
+    /// An autoscaler adds nodes, so a pod of high priority, or a gang with a topology, is released even if no node has room for it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub elastic: bool,
     /// The longest that pressure holds guaranteed work back, unless the pool's own batch work causes it. Unset is 15m. With 0s, pressure holds no work back.

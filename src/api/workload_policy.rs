@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, pod::ClaimRef, selector::Selector};
 
+pub const MOST_LEVELS: usize = 8;
+
 /// The defaults, and the objects that get them.
 #[derive(Clone, CustomResource, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[kube(
@@ -27,7 +29,7 @@ use super::{Name, pod::ClaimRef, selector::Selector};
 pub struct WorkloadPolicySpec {
     /// Which of the enabled namespaces it applies in. Empty selects all.
     pub namespace_selector: Selector,
-    /// Selects on the Job, Pod, Workload or PodGroup. A group made for a Job goes by the Job.
+    /// Selects on the Job, Pod, Workload or PodGroup. A group made for a Job goes by the Job, and a framework's gang by the labels of its objects and their pod templates together.
     pub selector: Selector,
     /// What becomes a gang.
     pub gang: GangDefaults,
@@ -39,6 +41,10 @@ pub struct WorkloadPolicySpec {
     )]
     #[schemars(with = "Option<String>")]
     pub topology_key: Option<Name>,
+    /// Node labels, the tightest first. A gang goes to one domain of the first in which it fits now, and else anywhere that topologyKey allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<String>>", length(max = MOST_LEVELS), inner(length(max = 317)))]
+    pub preferred_topology_keys: Option<Vec<Name>>,
     /// Whether the scheduler preempts a native gang pod by pod, or whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disruption_mode: Option<Disruption>,
@@ -62,6 +68,21 @@ pub struct GangDefaults {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 2_147_483_647), extend("format" = "int32"))]
     pub min_count: Option<NonZeroU32>,
+    /// The frameworks whose pods become gangs. RayCluster covers RayJobs and RayServices too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 16))]
+    pub frameworks: Option<Vec<GangFramework>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+pub enum GangFramework {
+    All,
+    JobSet,
+    LeaderWorkerSet,
+    PyTorchJob,
+    MPIJob,
+    TrainJob,
+    RayCluster,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
@@ -70,7 +91,7 @@ pub enum JobGangs {
     Indexed,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Eq, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]
 pub enum Disruption {
     Pod,
     Group,

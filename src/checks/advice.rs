@@ -187,6 +187,11 @@ pub fn workload_policy(index: &Index, policy: &WorkloadPolicy) -> Vec<Advice> {
     let mut found = unreadable(policy.broken.as_ref(), "it sets nothing");
     found.extend(never_works(unworkable::workload_policy(&policy.spec)));
     found.extend(policy.spec.topology_key.as_ref().and_then(|key| unknown_topology(index, key)));
+    for key in policy.spec.preferred_topology_keys.iter().flatten().filter(|key| unknown_topology(index, key).is_some())
+    {
+        let advice = Advice::new(About::Nodes, format!("no node has the preferred topology label {key:?}"));
+        found.push(advice.fix("label the nodes, or correct the key"));
+    }
     if let Some(class) = policy.spec.priority_class_name.as_deref()
         && index.catalog().priority_classes.named(&class.into()).is_none()
     {

@@ -64,7 +64,9 @@ pub(super) fn pressure_policy(spec: &PressurePolicySpec) -> Vec<String> {
 pub(super) fn workload_policy(spec: &WorkloadPolicySpec) -> Vec<String> {
     let topology = spec.topology_key.as_deref().and_then(bad_key).map(|fault| format!("spec.topologyKey: {fault}"));
     let selectors = [selector("namespaceSelector", &spec.namespace_selector), selector("selector", &spec.selector)];
-    selectors.into_iter().flatten().chain(topology).collect()
+    let preferred = spec.preferred_topology_keys.iter().flatten().find_map(|key| bad_key(key));
+    let preferred = preferred.map(|fault| format!("spec.preferredTopologyKeys: {fault}"));
+    selectors.into_iter().flatten().chain(topology).chain(preferred).collect()
 }
 
 fn too_many_keys(field: &str, map: &Quota) -> Option<String> {

@@ -1,5 +1,7 @@
 //! Defaults for a Job: makes it a gang, natively or by label, and leaves the leader a plan of what to create for it.
 
+use std::hash::Hash;
+
 use serde::Deserialize;
 use serde_json::json;
 
@@ -77,7 +79,7 @@ fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &s
     )?;
     let class = editor.text("/spec/template/spec/priorityClassName").map(str::to_owned);
     let mut plan = GroupPlan {
-        name: group_name(meta, salt),
+        name: group_name(if meta.name.is_empty() { &meta.generate_name } else { &meta.name }, salt),
         job: meta.name.clone(),
         submission: submission(editor),
         ..GroupPlan::default()
@@ -87,7 +89,9 @@ fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &s
         .filter(|(jobs, _)| *jobs == JobGangs::Indexed && is_eligible(meta, spec))
         .map(|(_, policy)| policy);
 
-    if template.group_name().is_some() {
+    if template.meta().annotation(names::GANG_PLAN).is_some() {
+        // An earlier pass has made it part of a framework's gang.
+    } else if template.group_name().is_some() {
         group.inspect(|group| member::repeat_claims(editor, TEMPLATE, &group.resource_claims, &defaults));
     } else if template.meta().labels().get(names::GANG).is_some() {
         member::topology(editor, TEMPLATE, &defaults);
@@ -165,9 +169,8 @@ fn is_eligible(meta: &Meta, spec: &JobSpec) -> bool {
         && meta.controller().is_none_or(|owner| &*owner.kind == "CronJob")
 }
 
-/// A label value and a DNS label, whatever the Job is called.
-fn group_name(meta: &Meta, salt: &str) -> Name {
-    let name = if meta.name.is_empty() { &meta.generate_name } else { &meta.name };
+/// A label value and a DNS label, whatever the work is called.
+pub(super) fn group_name(name: &str, salt: impl Hash) -> Name {
     let stem: String =
         name.chars().take(52).map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).collect();
     let stem = Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("gang");

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{Defaults, Editor, Site, policy::Given};
 use crate::{
     api::{
+        Name,
         kind::Kind,
         meta::Id,
         names,
@@ -18,9 +19,10 @@ use crate::{
 /// Whether [`pod`] could have anything to set or to say.
 pub fn concern(site: &Site<'_>, pod: &Pod, defaults: &Defaults<'_>) -> Result<bool, Lookup> {
     let meta = pod.meta();
-    let needs_topology = meta.labels().get(names::GANG).is_some() && meta.annotation(names::TOPOLOGY_KEY).is_none();
+    let needs_topology = meta.labels().get(names::GANG).is_some()
+        && defaults.topology().any(|(annotation, ..)| meta.annotation(annotation).is_none());
     Ok(defaults.concern_any_pod()
-        || (needs_topology && defaults.topology_key.is_some())
+        || needs_topology
         || group_of(site, pod)?
             .is_some_and(|group| !group.resource_claims.is_empty() || group.priority_class_name.is_some()))
 }
@@ -34,7 +36,7 @@ pub fn pod(site: &Site<'_>, editor: &mut Editor, pod: &Pod, defaults: &Defaults<
     match group {
         Some(group) => repeat_claims(editor, "", &group.resource_claims, defaults),
         // Its group will get the same claims when it is created.
-        None => group_claims(editor, "", defaults, pod.group_name().is_some()),
+        None => group_claims(editor, "", defaults, own_group(pod).is_some()),
     }
     for (claim, policy) in defaults.claims(Scope::Group).filter(|_| pod.meta().labels().get(names::GANG).is_some()) {
         if !has_claim(editor, "", &claim.name) {
@@ -48,9 +50,14 @@ pub fn pod(site: &Site<'_>, editor: &mut Editor, pod: &Pod, defaults: &Defaults<
     Ok(())
 }
 
+/// The PodGroup that the pod names, unless that is the one which we make for a framework's gang. Ours gives its members nothing.
+fn own_group(pod: &Pod) -> Option<&Name> {
+    pod.group_name().filter(|_| pod.meta().annotation(names::GANG_PLAN).is_none())
+}
+
 /// The PodGroup that the pod names, or the Workload's template from which that will be stamped.
 pub(super) fn group_of<'a>(site: &Site<'a>, pod: &Pod) -> Result<Option<&'a GroupSpec>, Lookup> {
-    let Some(name) = pod.group_name() else { return Ok(None) };
+    let Some(name) = own_group(pod) else { return Ok(None) };
     match site.view.find(Kind::PodGroup, &Id::new(site.namespace, name.clone()), |catalog| &catalog.groups)? {
         Some(group) => Ok(Some(&group.spec)),
         None => template_of(site, pod),
@@ -120,10 +127,12 @@ pub(super) fn priority_class(
 }
 
 pub(super) fn topology(editor: &mut Editor, root: &str, defaults: &Defaults<'_>) {
-    let pointer = Editor::annotation(root, names::TOPOLOGY_KEY);
-    if let Some((key, policy)) = defaults.topology_key.filter(|_| editor.get(&pointer).is_none()) {
-        editor.set(&pointer, &**key);
-        editor.credit("topologyKey", policy);
+    for (annotation, field, value, policy) in defaults.topology() {
+        let pointer = Editor::annotation(root, annotation);
+        if editor.get(&pointer).is_none() {
+            editor.set(&pointer, value);
+            editor.credit(field, policy);
+        }
     }
 }
 

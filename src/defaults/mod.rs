@@ -3,7 +3,9 @@
 //! Each edit first looks whether its field is set, so a second pass changes nothing.
 
 mod editor;
+mod framework_gang;
 mod group;
+mod inherit;
 mod job;
 mod member;
 mod policy;
@@ -11,6 +13,7 @@ mod policy;
 pub use self::{
     editor::Editor,
     group::{pod_group, workload},
+    inherit::{Heir, inheritance},
     job::{TEMPLATE, job},
     member::{concern, pod, template_of},
     policy::Defaults,

@@ -6,7 +6,8 @@ use crate::{
         Name,
         kind::Kind,
         labels::Labels,
-        workload_policy::{ClaimDefault, Disruption, JobGangs, Scope},
+        names,
+        workload_policy::{ClaimDefault, Disruption, GangFramework, JobGangs, Scope},
     },
     index::{catalog::global, view::Lookup},
 };
@@ -17,8 +18,10 @@ pub type Given<'a, T> = Option<(T, &'a str)>;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Defaults<'a> {
     pub(super) jobs: Given<'a, JobGangs>,
+    pub(super) frameworks: Given<'a, &'a [GangFramework]>,
     pub(super) min_count: Given<'a, u32>,
     pub(super) topology_key: Given<'a, &'a Name>,
+    pub(super) preferred_keys: Given<'a, &'a [Name]>,
     pub(super) disruption: Given<'a, Disruption>,
     pub(super) priority_class: Given<'a, &'a str>,
     claims: Given<'a, &'a [ClaimDefault]>,
@@ -36,6 +39,8 @@ impl<'a> Defaults<'a> {
             {
                 merged = Self {
                     jobs: merged.jobs.or(spec.gang.jobs.zip(Some(name))),
+                    frameworks: merged.frameworks.or(spec.gang.frameworks.as_deref().zip(Some(name))),
+                    preferred_keys: merged.preferred_keys.or(spec.preferred_topology_keys.as_deref().zip(Some(name))),
                     min_count: merged.min_count.or(spec.gang.min_count.map(|n| (n.get(), name))),
                     topology_key: merged.topology_key.or(spec.topology_key.as_ref().zip(Some(name))),
                     disruption: merged.disruption.or(spec.disruption_mode.zip(Some(name))),
@@ -50,6 +55,15 @@ impl<'a> Defaults<'a> {
     /// Whether there is anything here for a pod that is in no gang.
     pub(super) fn concern_any_pod(&self) -> bool {
         self.priority_class.is_some() || self.claims.is_some()
+    }
+
+    /// For each annotation of a gang's topology that a policy gives: its key, the policy's field, its value and the policy.
+    pub(super) fn topology(&self) -> impl Iterator<Item = (&'static str, &'static str, String, &'a str)> + use<'a> {
+        let required = self.topology_key.map(|(key, by)| (names::TOPOLOGY_KEY, "topologyKey", key.to_string(), by));
+        let preferred = self.preferred_keys.filter(|(keys, _)| !keys.is_empty());
+        let preferred =
+            preferred.map(|(keys, by)| (names::PREFERRED_TOPOLOGY_KEYS, "preferredTopologyKeys", keys.join(","), by));
+        required.into_iter().chain(preferred)
     }
 
     pub(super) fn claims(&self, scope: Scope) -> impl Iterator<Item = (&'a ClaimDefault, &'a str)> + use<'a> {

@@ -24,9 +24,11 @@ use crate::{
         self,
         action::{Action, Release, Telling, Write},
         default_queues::DefaultQueues,
+        gang_groups::GangGroups,
         jobs::JobUpkeep,
         nodes::Verdicts,
         notes::Narrator,
+        owners::Rereads,
         stalls::Notices,
         status::Reporter,
     },
@@ -48,6 +50,8 @@ pub struct Planner {
 struct Leader {
     scheduler: Scheduler,
     jobs: JobUpkeep,
+    gang_groups: GangGroups,
+    rereads: Rereads,
     default_queues: DefaultQueues,
     narrator: Narrator,
     notices: Notices,
@@ -64,6 +68,8 @@ impl Leader {
         Self {
             scheduler: Scheduler::new(index),
             jobs: JobUpkeep::new(index),
+            gang_groups: GangGroups::new(index),
+            rereads: Rereads::new(index),
             default_queues: DefaultQueues::new(index),
             narrator,
             notices: Notices::new(index),
@@ -76,8 +82,11 @@ impl Leader {
         self.scheduler.observe(index, change);
         self.reporter.observe(index, change);
         self.default_queues.observe(index, change);
+        self.gang_groups.observe(index, change);
         match change {
+            Change::Gang(gang) => self.rereads.gang_changed(index, gang),
             Change::Pod(pod) => {
+                self.rereads.pod_changed(index, *pod);
                 self.narrator.pod_changed(index, *pod);
                 self.notices.pod_changed(index, *pod);
             }
@@ -146,6 +155,7 @@ impl Planner {
             let index = self.index.read();
             let Some(decision) = leader.scheduler.decide(&index, &mut cycle) else {
                 actions.extend(leader.jobs.next(&index).into_iter().map(Action::Write));
+                actions.extend(leader.gang_groups.next(&index).into_iter().map(Action::Write));
                 actions.extend(leader.default_queues.next(&index).into_iter().map(Action::Write));
                 leader.pass_on_reasons(&index);
                 break;
@@ -168,7 +178,12 @@ impl Planner {
     pub fn wake_at(&self) -> Option<Moment> {
         let index = self.index.read();
         let leading = self.leader.iter().flat_map(|leader| {
-            [leader.scheduler.wake_at(&index), leader.jobs.wake_at(), leader.default_queues.wake_at()]
+            [
+                leader.scheduler.wake_at(&index),
+                leader.jobs.wake_at(),
+                leader.gang_groups.wake_at(),
+                leader.default_queues.wake_at(),
+            ]
         });
         leading.chain([index.next_deadline()]).flatten().min()
     }
@@ -205,10 +220,17 @@ impl Planner {
         self.lane(now, |index, leader| leader.reporter.next(index, &mut leader.scheduler, &mut leader.narrator))
     }
 
-    /// A small batch that tells pods of their nodes' stalls, and lets services onto closed nodes. `None` when none is due.
+    /// A small batch that has owners read again, tells pods of their nodes' stalls, or lets services onto closed nodes.
+    /// `None` when none is due.
     pub fn notices(&mut self, now: Moment) -> Option<Vec<Write>> {
         self.tick(now);
-        self.leader.as_mut()?.notices.next(&self.index.read())
+        let (index, leader) = (self.index.read(), self.leader.as_mut()?);
+        // Rereads that keep failing never run out, so they share each batch with the notices.
+        let mut writes = leader.rereads.next(&index);
+        let notices = leader.notices.next(&index);
+        let is_idle = writes.is_empty() && notices.is_none();
+        writes.extend(notices.into_iter().flatten());
+        (!is_idle).then_some(writes)
     }
 
     /// At most `most` writes of nodes' conditions and taints.

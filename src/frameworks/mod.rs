@@ -1,53 +1,26 @@
 //! What we know of other projects' pods. We link none of their code.
 
+mod argo;
+mod jobset;
+mod kubeflow;
+pub mod layout;
+mod lws;
+pub mod owner;
+mod ray;
+mod table;
+
+pub use self::table::Framework;
+use self::table::{FRAMEWORKS, Remakes};
 use crate::api::{
     Name,
     labels::Labels,
     meta::{Meta, Owner},
     names,
+    pod::Pod,
 };
 
-#[derive(Debug, Eq, Hash, PartialEq)]
-pub struct Framework {
-    /// Its pods have one of these labels.
-    labels: &'static [&'static str],
-    /// The label and value of a pod that makes other pods, and waits for them.
-    launcher: Option<(&'static str, &'static str)>,
-    /// The label whose value a launcher shares with its pods.
-    workload_label: Option<&'static str>,
-    /// The labels whose values together name a task that runs again and again.
-    task_labels: &'static [&'static str],
-    /// It shows a pod's condition to its users only if that has this reason.
-    pub shown_reason: Option<&'static str>,
-    /// What its users should know when a pod waits.
-    pub hint: Option<&'static str>,
-}
-
-const PLAIN: Framework =
-    Framework { labels: &[], launcher: None, workload_label: None, task_labels: &[], shown_reason: None, hint: None };
-
-static FRAMEWORKS: [Framework; 3] = [
-    // Airflow
-    Framework {
-        labels: &["kubernetes_pod_operator", "airflow_version"],
-        task_labels: &["dag_id", "task_id"],
-        hint: Some(
-            "Airflow gives up on a waiting pod after 120 s unless the task sets schedule_timeout_seconds \
-             (task_queued_timeout for the KubernetesExecutor)",
-        ),
-        ..PLAIN
-    },
-    // Argo Workflows
-    Framework { labels: &["workflows.argoproj.io/workflow"], shown_reason: Some("Unschedulable"), ..PLAIN },
-    // Spark
-    Framework {
-        labels: &["spark-role"],
-        launcher: Some(("spark-role", "driver")),
-        workload_label: Some("spark-app-selector"),
-        ..PLAIN
-    },
-];
-
+/// A kind and a name.
+const LONGEST_MARK: usize = 320;
 /// The API group and kind of each controller that replaces any pod that it loses.
 const REMAKERS: [(&str, &str); 4] =
     [("batch/v1", "Job"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("v1", "ReplicationController")];
@@ -61,17 +34,46 @@ pub fn of(labels: &Labels) -> Option<&'static Framework> {
     all_of(labels).next()
 }
 
+/// Those that have a kind of their own.
+pub fn kinds() -> impl Iterator<Item = &'static Framework> {
+    FRAMEWORKS.iter().filter(|framework| !framework.api_version.is_empty())
+}
+
+/// In any version of its API group.
+pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static Framework> {
+    fn group(api_version: &str) -> Option<&str> {
+        Some(api_version.split_once('/')?.0)
+    }
+    kinds().find(|framework| framework.kind == kind && group(framework.api_version) == group(api_version))
+}
+
+/// Whether the pod is of a framework whose pods can form gangs.
+pub fn may_be_in_gang(labels: &Labels) -> bool {
+    all_of(labels).any(|framework| framework.gangs.is_some())
+}
+
+fn has(labels: &Labels, label: Option<(&str, &str)>) -> bool {
+    label.is_some_and(|(key, value)| labels.text(key) == Some(value))
+}
+
 pub fn is_launcher(meta: &Meta) -> bool {
     let labels = meta.labels();
     let declared = [labels.text(names::LAUNCHER), meta.annotation(names::LAUNCHER)].contains(&Some("true"));
-    let mut known = all_of(labels).filter_map(|framework| framework.launcher);
-    declared || known.any(|(key, value)| labels.text(key) == Some(value))
+    declared || all_of(labels).any(|framework| has(labels, framework.launcher))
 }
 
-/// The name that a launcher and its pods share by label, if their framework gives them one.
+/// Whether it is a pod of which only some make another, so that it counts as a launcher only once it has.
+pub fn may_launch(labels: &Labels) -> bool {
+    all_of(labels).any(|framework| has(labels, framework.may_launch))
+}
+
+/// The name that the pods of one run share by label, with their launcher if they have one.
 pub fn application(labels: &Labels) -> Option<Name> {
-    let key = all_of(labels).find_map(|framework| framework.workload_label)?;
-    Some(format!("{key}={}", labels.get(key)?).into())
+    let is_named = |keys: &&[&str]| keys.first().is_some_and(|key| labels.get(key).is_some());
+    // The last is the innermost: a Spark driver that Airflow has started launches for Spark.
+    let keys = all_of(labels).map(|framework| framework.workload_labels).filter(is_named).last()?;
+    let pairs: Vec<_> = keys.iter().filter_map(|key| Some(format!("{key}={}", labels.get(key)?))).collect();
+    Some(pairs.join(",").into())
 }
 
 /// A name for the work that the pod does, which the next run of that work has too.
@@ -96,9 +98,20 @@ pub fn workload(meta: &Meta) -> Option<Name> {
     }
     let launcher = || meta.owner_references.iter().find(|owner| &*owner.kind == "Pod");
     match meta.controller().or_else(launcher) {
+        Some(owner) if of_kind(&owner.api_version, &owner.kind).is_some_and(|framework| framework.is_a_step) => {
+            application(meta.labels()).or(Some(owner.uid.clone()))
+        }
         Some(owner) => Some(owner.uid.clone()),
-        None if is_launcher(meta) => None,
+        None if is_launcher(meta) || may_launch(meta.labels()) => None,
         None => application(meta.labels()),
+    }
+}
+
+/// What keeps the pod's gang apart from others of its name. See [`names::GANG_OF`].
+pub fn gang_of(meta: &Meta) -> Option<Name> {
+    match meta.annotation(names::GANG_OF).filter(|_| meta.labels().get(names::GANG).is_some())? {
+        names::OWN_WORKLOAD => workload(meta),
+        other => (other.len() <= LONGEST_MARK).then(|| other.into()),
     }
 }
 
@@ -108,11 +121,35 @@ fn deployment(meta: &Meta) -> Option<&str> {
     owner.name.strip_suffix(meta.labels().text("pod-template-hash")?)?.strip_suffix('-')
 }
 
+/// The first owner of a pod or a Job that is worth reading. One that the labels name has no uid, and spares the reads of
+/// those in between.
+pub fn first_owner(meta: &Meta) -> Option<Owner> {
+    let controller = meta.controller()?;
+    let named = |api_version: &str, kind: &str, name: &str| Owner {
+        api_version: api_version.into(),
+        kind: kind.into(),
+        name: name.into(),
+        ..Owner::default()
+    };
+    if let Some(deployment) = deployment(meta) {
+        return Some(named("apps/v1", "Deployment", deployment));
+    }
+    let mut distant = kinds().filter(|framework| framework.owns_through == Some(&controller.kind));
+    let distant = distant.find_map(|it| Some(named(it.api_version, it.kind, it.named_in(meta.labels())?)));
+    Some(distant.unwrap_or_else(|| controller.clone()))
+}
+
 /// Whether another pod will be made if this one is stopped.
 ///
 /// An unknown controller keeps a service running, as that is what one is for. Its batch pod may be a step that runs once.
-pub fn is_remade(meta: &Meta, is_service: bool) -> bool {
-    let Some(owner) = meta.controller() else { return false };
-    let known = REMAKERS.contains(&(&owner.api_version, &owner.kind));
-    known || (is_service && !matches!(&*owner.kind, "Pod" | "Node" | "DaemonSet"))
+pub fn is_remade(pod: &Pod) -> bool {
+    let (labels, Some(owner)) = (pod.meta().labels(), pod.meta().controller()) else { return false };
+    match of_kind(&owner.api_version, &owner.kind).map(|framework| framework.remakes) {
+        Some(Remakes::Always) => true,
+        Some(Remakes::Never) => false,
+        Some(Remakes::IfItMayRestart) => pod.spec.restart_policy.as_deref() != Some("Never"),
+        None if &*owner.kind == "Pod" => all_of(labels).any(|framework| has(labels, framework.remade_by_launcher)),
+        None if REMAKERS.contains(&(&owner.api_version, &owner.kind)) => true,
+        None => pod.runs_for_ever() && !matches!(&*owner.kind, "Node" | "DaemonSet"),
+    }
 }

@@ -20,7 +20,7 @@ use crate::{
     },
     index::records::{
         App, Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Enablement, Existence, Group, Job, Namespace,
-        Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, Volume, VolumeClaim, WorkloadPolicy,
+        Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, Slice, Volume, VolumeClaim, WorkloadPolicy,
     },
 };
 
@@ -133,6 +133,7 @@ catalog! {
     Deployment => deployments: App,
     StatefulSet => stateful_sets: App,
     CronJob => cron_jobs: App,
+    ResourceSlice => slices: Slice,
 }
 
 /// The queue of a pod with these labels: the first whose selector matches, else the one it names, else `default`.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Index,
+    Derived, Index,
     event::Change,
     pods::{Entry, PodKey, Role, count_in, count_one},
     records::Wanted,
@@ -26,6 +26,8 @@ pub(super) struct ClaimUsers {
     settled: bool,
     /// What the waiting pods were priced on: its devices if it exists, and who need not pay for them.
     priced: (Option<Amounts>, Free),
+    /// The one pod on whose node its devices count, and how many those are.
+    bearer: Option<(PodKey, Amounts)>,
 }
 
 /// The queues to which a release that uses the claim adds nothing.
@@ -85,6 +87,12 @@ impl Index {
         refund
     }
 
+    /// The devices, by class, of the claims that count on this pod's node.
+    pub(super) fn devices_borne_by(&self, entry: &Entry) -> Amounts {
+        let bearers = claims_of(&[entry]).into_iter().filter_map(|id| self.claims.get(&id)?.bearer.as_ref());
+        bearers.filter(|(pod, _)| *pod == entry.key).map(|(_, devices)| devices).sum()
+    }
+
     /// A released pod that has no node yet, and would be given whatever a claim of this name asks for.
     pub fn awaiting_claim(&self, id: &Id) -> Option<&Entry> {
         self.pods(&self.claims.get(id)?.holders).find(|entry| entry.pod.node.is_none() && entry.released().is_some())
@@ -124,6 +132,12 @@ impl Index {
         let claim = self.catalog.claims.get(id);
         let devices = claim.map(|claim| self.catalog.aliases.priced(claim.devices.clone()));
         let is_due = !users.holders.is_empty() || claim.is_some_and(|claim| claim.allocated);
+        let first = users.holders.first().or(users.waiting.first()).copied();
+        let bearer = first.zip(claim.map(|claim| claim.fewest_devices.clone()));
+        if bearer != users.bearer {
+            self.stale.extend([&bearer, &users.bearer].into_iter().flatten().map(|(pod, _)| Derived::Pod(*pod)));
+            users.bearer = bearer;
+        }
         let payer = self.payer(&users).filter(|_| is_due);
         users.settled = payer.is_some();
         let before = users.charged.take();

@@ -9,7 +9,10 @@ use super::{
     pods::PodKey,
     records::{Profile, Queue, Released},
 };
-use crate::api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native};
+use crate::{
+    api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native},
+    resources::amounts::Amounts,
+};
 
 #[derive(Debug)]
 pub enum Event {
@@ -37,6 +40,8 @@ pub enum Event {
     TermBegan,
     /// The release of these pods is on its way, each with the node on which it should land. They are charged from now on.
     Releasing(Vec<(PodKey, Option<NodeKey>)>, Released),
+    /// A gang has started without its later stages, whose pods should land on these nodes with these requests.
+    Awaited(GangKey, Vec<(NodeKey, Arc<Amounts>)>),
     /// A release definitely failed, and the pod is unchanged.
     ReleaseRefused(PodKey),
     /// A released pod that has no node yet should land on this one.

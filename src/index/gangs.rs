@@ -9,11 +9,12 @@ use super::{
     Derived, Index,
     event::Change,
     pods::{Entry, PodKey, Role, Standing, count_in, count_one},
-    records::Job,
+    records::{Job, PodRecord},
+    roster::Roster,
     vacancies::Vacancies,
 };
 use crate::{
-    api::{Name, meta::Id, time::Moment, workload::Native},
+    api::{Name, gang_plan::GangPlan, meta::Id, time::Moment, workload::Native},
     resources::amounts::{Amounts, Sign},
 };
 
@@ -22,11 +23,23 @@ use crate::{
 pub struct GangKey {
     pub id: Id,
     pub queue: Name,
-    /// `None` for a PodGroup, which has its own.
+    /// `None` for a PodGroup, which has its own, and zero for a gang whose plan has it.
     pub size: Option<u32>,
+    /// The workload that supplies all of it, if one does.
+    pub of: Option<Name>,
 }
 
 impl GangKey {
+    pub fn of(pod: &PodRecord, queue: &Name) -> Option<Self> {
+        let ((name, size), membership) = (pod.profile.gang.as_ref()?, pod.membership());
+        Some(Self {
+            id: Id::new(&pod.id.namespace, name.clone()),
+            queue: queue.clone(),
+            size: if membership.plan.is_some() { Some(0) } else { *size },
+            of: membership.of.clone(),
+        })
+    }
+
     pub fn queue_id(&self) -> Id {
         Id::new(&self.id.namespace, self.queue.clone())
     }
@@ -53,6 +66,7 @@ pub struct Gang {
     pub started_at: Option<Moment>,
     /// It has had all its members. From then on no one is owed a release for having arrived early.
     pub was_whole: bool,
+    pub roster: Roster,
     /// Every pod that names it, and those of them that have ended without success.
     members: usize,
     ended: usize,
@@ -140,7 +154,20 @@ impl Gang {
         self.waiting.len() + self.running.len()
     }
 
-    /// What is kept for the members that it has lost.
+    /// Whether it goes on without this running member, which is then an elastic one.
+    pub fn can_spare(&self, entry: &Entry) -> bool {
+        self.shape.is_some_and(|shape| !shape.all_at_once && self.roster.is_surplus(entry, shape.size))
+    }
+
+    /// Since when a member has waited that it lacks.
+    pub fn missed_since(&self) -> Option<Moment> {
+        match self.roster.plan {
+            Some(_) => self.roster.first_missed(),
+            None => self.waiting.first().filter(|_| self.vacant > 0).map(|(arrival, _)| *arrival),
+        }
+    }
+
+    /// What is kept for the members that it has lost, and for those of its later stages.
     pub fn held(&self) -> &Amounts {
         &self.held
     }
@@ -167,7 +194,7 @@ impl Index {
 
     /// The gangs of this name, in any queue and of any size.
     pub fn gangs_named<'a>(&'a self, id: &'a Id) -> impl Iterator<Item = (&'a GangKey, &'a Gang)> {
-        let first = GangKey { id: id.clone(), queue: Name::default(), size: None };
+        let first = GangKey { id: id.clone(), queue: Name::default(), size: None, of: None };
         self.gangs.range(first..).take_while(move |(key, _)| key.id == *id)
     }
 
@@ -175,6 +202,7 @@ impl Index {
         let Some(key) = entry.standing.gang.as_deref() else { return };
         let (gang, Standing { role, charge, .. }) = (self.gangs.entry(key.clone()).or_default(), &entry.standing);
         count_one(&mut gang.members, sign);
+        gang.roster.count(entry, sign);
         match role {
             Role::Waiting => {
                 count_in(&mut gang.waiting, entry.arrival_key(), sign);
@@ -225,7 +253,19 @@ impl Index {
         self.catalog.jobs.get(&Id::new(namespace, name.clone())).filter(|job| job.uid == *uid)
     }
 
+    fn plan(&self, gang: &Gang) -> Option<Arc<GangPlan>> {
+        let known = || gang.roster.plan.clone();
+        let of = |pod: &PodKey| self.pod(*pod)?.pod.membership().plan.clone();
+        match gang.running.first() {
+            Some(first) => known().or_else(|| of(first)),
+            None => gang.waiting.last().and_then(|(_, newest)| of(newest)).or_else(known),
+        }
+    }
+
     fn shape(&self, key: &GangKey, gang: &Gang) -> Option<Shape> {
+        if let Some(plan) = &gang.roster.plan {
+            return Some(Shape { size: plan.size(), all_at_once: false, counts_successes: true });
+        }
         let first = gang.waiting.first().and_then(|(_, pod)| self.pod(*pod));
         let job = first.and_then(|entry| self.catalog.job_of(&entry.pod));
         if let Some(size) = key.size {
@@ -276,19 +316,32 @@ impl Index {
         let first = self.pods(&gang.running).next();
         gang.started_with = first.map(|entry| entry.released().map_or(Moment::NEVER, |released| released.with));
         gang.started_at = first.and_then(|entry| gang.started_at.or(Some(entry.released()?.at)));
+        gang.roster.plan = self.plan(&gang);
         gang.shape = self.shape(key, &gang);
+        let (has_started, timeout) = (gang.started_with.is_some(), self.start_timeout(&queue));
+        let awaits_until = gang.started_at.map(|at| at + timeout).filter(|until| *until > self.now);
+        gang.roster.update(has_started, awaits_until.is_some());
+        self.free_awaited_room(&mut gang.roster);
+
         let (size, counts_successes) = gang.shape.map_or((0, false), |shape| (shape.size, shape.counts_successes));
-        let done = if counts_successes { self.done(key, &gang, size) } else { 0 };
-        gang.vacant = size.saturating_sub(gang.running.len() + done);
-        gang.beyond_size = (gang.running.len() + done).saturating_sub(size).min(gang.running.len());
-        let has_started = gang.started_with.is_some();
+        if gang.roster.plan.is_some() {
+            gang.vacant = gang.roster.vacancies().map(|(_, vacant)| vacant).sum();
+            gang.beyond_size = (gang.running.len() + gang.vacant).saturating_sub(size);
+        } else {
+            let done = if counts_successes { self.done(key, &gang, size) } else { 0 };
+            gang.vacant = size.saturating_sub(gang.running.len() + done);
+            gang.beyond_size = (gang.running.len() + done).saturating_sub(size).min(gang.running.len());
+        }
         gang.was_whole = has_started && (gang.was_whole || gang.vacant == 0);
 
-        gang.lost.truncate(if has_started && counts_successes { gang.vacant } else { 0 });
-        let next = gang.lost.expire(self.start_timeout(&queue), self.now);
+        let awaited: usize = gang.roster.awaited().map(|(_, pods)| pods).sum();
+        gang.lost.truncate(if has_started && counts_successes { gang.vacant - awaited } else { 0 });
+        let next = gang.lost.expire(timeout, self.now).into_iter().chain(awaits_until.filter(|_| awaited > 0)).min();
         self.timers.set(&Derived::Gang(key.clone()), next);
-        self.change_held(&queue, &gang.held, gang.lost.held());
-        gang.held.clone_from(gang.lost.held());
+        let for_later: Amounts = gang.roster.awaited().map(|(role, pods)| role.charge.times(pods as u32)).sum();
+        let held = for_later.without_zeros().plus(gang.lost.held());
+        self.change_held(&queue, &gang.held, &held);
+        gang.held = held;
 
         let due = if gang.waiting.is_empty() { 0 } else { gang.vacant.saturating_sub(gang.waiting.len()) };
         if due != gang.due {
@@ -310,7 +363,9 @@ impl Index {
             let Some(cut) = gang.started_with else { continue };
             let unreleased = gang.waiting.iter().take_while(|(arrival, _)| *arrival <= cut).count();
             // No more than it has now: a size is the tenant's word, and must not be able to hold a whole queue.
-            let guessed = gang.vacant.saturating_sub(unreleased).min(gang.running.len());
+            let of_later_stages = gang.roster.vacancies().filter(|(role, _)| role.stage > 0).map(|(_, pods)| pods);
+            let guessed =
+                gang.vacant.saturating_sub(unreleased + of_later_stages.sum::<usize>()).min(gang.running.len());
             let mut largest = Amounts::default();
             self.pods(&gang.running).for_each(|entry| largest.raise_to(&entry.standing.charge));
             let charge = Arc::new(largest);

@@ -11,14 +11,17 @@
 pub mod catalog;
 mod claims;
 pub mod dependencies;
+mod devices;
 pub mod event;
 pub mod fleet;
 pub mod gangs;
 pub mod node_group;
 pub mod object;
 mod objects;
+pub mod owners;
 pub mod pods;
 pub mod records;
+pub mod roster;
 mod scoreboard;
 pub mod shared;
 mod standing;
@@ -35,6 +38,7 @@ use self::{
     catalog::Catalog,
     claims::ClaimUsers,
     dependencies::Dependencies,
+    devices::Devices,
     event::{Change, Event},
     fleet::Fleet,
     gangs::{Gang, GangKey},
@@ -54,6 +58,7 @@ pub struct Index {
     now: Moment,
     catalog: Catalog,
     fleet: Fleet,
+    devices: Devices,
     pods: Pods,
     ledger: Ledger,
     stints: Stints,
@@ -127,6 +132,7 @@ impl Index {
                     self.edit_pod(pod, |entry| (entry.releasing, entry.expected) = (Some(Box::new(marks)), node));
                 }
             }
+            Event::Awaited(gang, nodes) => self.await_on_nodes(&gang, nodes),
             Event::ReleaseRefused(pod) => self.edit_pod(pod, |entry| entry.releasing = None),
             Event::Expected(pod, node) => self.edit_pod(pod, |entry| entry.expected = Some(node)),
             Event::Stopping(pods, until) => self.set_stopping(pods, until),

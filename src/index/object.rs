@@ -14,8 +14,8 @@ use crate::{
     index::{
         catalog::Record,
         records::{
-            App, Claim, ClaimTemplate, Custom, DisruptionBudget, Existence, Group, Job, Namespace, Node, Pool,
-            Provenance, Queue, Recorder, Volume, VolumeClaim, WorkloadPolicy,
+            App, Claim, ClaimTemplate, Custom, DeviceClass, DisruptionBudget, Existence, Group, Job, Namespace, Node,
+            Pool, Provenance, Queue, Recorder, Slice, Volume, VolumeClaim, WorkloadPolicy,
         },
     },
 };
@@ -121,10 +121,15 @@ impl Decoder {
             Kind::PriorityClass => Ok((decode::<Named>(json)?.metadata, Record::PriorityClass(decode(json)?))),
             Kind::ResourceClaim => read(json, Record::ResourceClaim, Claim::new),
             Kind::ResourceClaimTemplate => {
-                let devices = decode::<Parts<Parts<ClaimSpec, IgnoredAny>, IgnoredAny>>(json)?.spec.spec.devices();
-                read(json, Record::ResourceClaimTemplate, |parts| ClaimTemplate { devices, body: spec::<Value>(parts) })
+                let claim = decode::<Parts<Parts<ClaimSpec, IgnoredAny>, IgnoredAny>>(json)?.spec.spec;
+                read(json, Record::ResourceClaimTemplate, |parts| ClaimTemplate {
+                    devices: claim.devices(),
+                    fewest_devices: claim.fewest_devices(),
+                    body: spec::<Value>(parts),
+                })
             }
-            Kind::DeviceClass => read(json, Record::DeviceClass, spec),
+            Kind::DeviceClass => read(json, Record::DeviceClass, DeviceClass::new),
+            Kind::ResourceSlice => read(json, Record::ResourceSlice, Slice::new),
             Kind::LimitRange => read(json, Record::LimitRange, spec),
             Kind::ResourceQuota => read(json, Record::ResourceQuota, spec),
             Kind::PodDisruptionBudget => read(json, Record::PodDisruptionBudget, DisruptionBudget::new),

@@ -103,11 +103,13 @@ impl Index {
                 }
             }
             Kind::DeviceClass => self.classes_changed(),
+            Kind::ResourceSlice => self.slice_changed(both!(ResourceSlice)),
             _ => {}
         }
     }
 
-    fn store_node(&mut self, name: &Name, node: Option<Node>) {
+    pub(super) fn store_node(&mut self, name: &Name, mut node: Option<Node>) {
+        node.iter_mut().for_each(|node| self.add_devices_to_node(name, node));
         let state = |node: Option<&Node>| node.map(|node| (node.ready, node.is_open()));
         if state(self.fleet.node(name)) != state(node.as_ref()) {
             // A pod that was expected here may not be any more, and a deleted one may never be confirmed as gone.
@@ -196,6 +198,7 @@ impl Index {
     }
 
     fn classes_changed(&mut self) {
+        self.match_classes_to_drivers();
         let classes = self.catalog.device_classes.iter();
         let pairs = classes
             .filter_map(|(id, class)| Some((Key::of_class(&id.name), class.extended_resource_name.as_deref()?.into())));

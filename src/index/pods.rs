@@ -155,7 +155,7 @@ impl Index {
         let key = self.pods.entries.insert(None);
         self.pods.by_uid.insert(pod.uid.clone(), key);
         self.pods.by_namespace.entry(pod.id.namespace.clone()).or_default().insert(key);
-        let entry = Entry {
+        let mut entry = Entry {
             key,
             pod,
             standing: Standing::default(),
@@ -165,6 +165,7 @@ impl Index {
             replaces: false,
             listing: self.pods.listing,
         };
+        self.add_devices_to_pod(&mut entry);
         let standing = self.standing(&entry);
         self.ended_unseen(&entry, &standing);
         self.enter_as(Box::new(entry), standing);
@@ -192,6 +193,7 @@ impl Index {
         let (before, claims) = (entry.standing.clone(), entry.pod.details().claims.clone());
         let was_deleting = entry.pod.deleting().is_some();
         edit(&mut entry);
+        self.add_devices_to_pod(&mut entry);
         let standing = self.standing(&entry);
         if !was_deleting && entry.pod.deleting().is_some() && before.role.is_charged() {
             self.deletion_began(&entry, &before);

@@ -85,10 +85,9 @@ impl Index {
         let enabled = namespace.is_some_and(|namespace| namespace.enablement == Enablement::On);
         let bypassed = namespace.is_some_and(|namespace| namespace.is_best_effort) && pod.was_never_gated();
         let (role, queue) = (self.role(entry, enabled), self.queue_of(entry, bypassed));
-        let gang = pod.profile.gang.as_ref().filter(|_| enabled).map(|(name, size)| {
-            let key = GangKey { id: Id::new(&pod.id.namespace, name.clone()), queue: queue.name.clone(), size: *size };
-            entry.standing.gang.clone().filter(|known| **known == key).unwrap_or_else(|| Arc::new(key))
-        });
+        let gang = GangKey::of(pod, &queue.name)
+            .filter(|_| enabled)
+            .map(|key| entry.standing.gang.clone().filter(|known| **known == key).unwrap_or_else(|| Arc::new(key)));
         let placement = if !role.is_charged() || pod.node.is_some() {
             Placement::Settled
         } else if self.start_deadline(entry, &queue).is_some_and(|deadline| deadline <= self.now) {

@@ -3,8 +3,11 @@
 //! An answer that would rest on something missing from the cache stops with a [`Lookup`]. The caller reads that object live, adds
 //! it to [`Fresh`], and asks again.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use crate::{
     api::{Name, kind::Kind, labels::Labels, meta::Id, names, time::Moment},
+    frameworks::owner::{Ancestor, OwnerId, is_plain},
     index::{
         Index,
         catalog::{Catalog, Record, Table, global},
@@ -13,11 +16,20 @@ use crate::{
     },
 };
 
-/// One object, or with an empty name all of a namespace.
 #[derive(Clone, Debug, Eq, Hash, PartialEq)]
-pub struct Lookup {
-    pub kind: Kind,
-    pub id: Id,
+pub enum Lookup {
+    /// One object of a kind that we watch, or with an empty name all of a namespace.
+    Object(Kind, Id),
+    Owner(OwnerId),
+}
+
+#[derive(Clone, Debug)]
+pub enum Reading {
+    Objects(Arc<[Object]>),
+    Owner(Arc<Ancestor>),
+    /// The owner does not exist, or we may not read it.
+    NoOwner,
+    Failed,
 }
 
 /// What was read live for one request.
@@ -26,20 +38,27 @@ pub struct Fresh {
     catalog: Catalog,
     pod: Option<Box<PodRecord>>,
     /// Each lookup, and whether it was answered.
-    asked: Vec<(Lookup, bool)>,
+    asked: Vec<(Kind, Id, bool)>,
+    /// By kind and name.
+    pub(super) owners: BTreeMap<(Name, Id), Reading>,
 }
 
 impl Fresh {
-    /// `found` is `None` if the read failed.
-    pub fn add(&mut self, lookup: Lookup, found: Option<&[Object]>) {
-        for object in found.unwrap_or_default() {
-            match object.record.clone() {
-                Ok(Record::Pod(pod)) => self.pod = Some(pod),
-                Ok(record) => drop(self.catalog.swap(object.kind, &object.id, Some(record))),
-                Err(_) => {}
+    pub fn add(&mut self, lookup: Lookup, reading: Reading) {
+        match (lookup, reading) {
+            (Lookup::Owner(owner), reading) => drop(self.owners.insert((owner.kind, owner.id), reading)),
+            (Lookup::Object(kind, id), Reading::Objects(found)) => {
+                for object in found.iter() {
+                    match object.record.clone() {
+                        Ok(Record::Pod(pod)) => self.pod = Some(pod),
+                        Ok(record) => drop(self.catalog.swap(object.kind, &object.id, Some(record))),
+                        Err(_) => {}
+                    }
+                }
+                self.asked.push((kind, id, true));
             }
+            (Lookup::Object(kind, id), _) => self.asked.push((kind, id, false)),
         }
-        self.asked.push((lookup, found.is_some()));
     }
 }
 
@@ -76,18 +95,12 @@ impl<'a> View<'a> {
     /// Whether a live read has answered this. Stops for one if none was tried yet.
     fn confirmed(&self, kind: Kind, id: &Id) -> Result<bool, Lookup> {
         // A name is a tenant's text, and is about to become part of a URL.
-        let plain = |name: &str| {
-            name.len() <= 253
-                && !name.starts_with('.')
-                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-.".contains(&b))
-        };
-        let askable = self.source == Source::Cluster
-            && plain(&id.name)
-            && plain(&id.namespace)
-            && (kind == Kind::Queue || !id.name.is_empty());
-        match self.fresh.asked.iter().find(|(lookup, _)| lookup.kind == kind && lookup.id == *id) {
-            Some((_, answered)) => Ok(*answered),
-            None if askable && self.fresh.asked.len() < MOST_LOOKUPS => Err(Lookup { kind, id: id.clone() }),
+        let is_askable = self.source == Source::Cluster
+            && (is_plain(&id.name) || (id.name.is_empty() && kind == Kind::Queue))
+            && (is_plain(&id.namespace) || id.namespace.is_empty());
+        match self.fresh.asked.iter().find(|(asked, of, _)| *asked == kind && of == id) {
+            Some((.., answered)) => Ok(*answered),
+            None if is_askable && self.fresh.asked.len() < MOST_LOOKUPS => Err(Lookup::Object(kind, id.clone())),
             None => Ok(false),
         }
     }

@@ -92,9 +92,13 @@ fn is_moved(entry: &Entry) -> bool {
     entry.pod.moved && entry.pod.profile.assigned && entry.pod.deleting().is_some()
 }
 
+fn may_launch(pod: &PodRecord) -> bool {
+    pod.profile.is_launcher || (pod.profile.framework.is_some() && frameworks::may_launch(&pod.profile.labels))
+}
+
 /// The workloads that the pod may be the launcher of.
 fn launched_by(pod: &PodRecord) -> impl Iterator<Item = Id> {
-    let application = pod.profile.is_launcher.then(|| frameworks::application(&pod.profile.labels)).flatten();
+    let application = may_launch(pod).then(|| frameworks::application(&pod.profile.labels)).flatten();
     [Some(pod.uid.clone()), application].into_iter().flatten().map(|name| Id::new(&pod.id.namespace, name))
 }
 
@@ -137,7 +141,7 @@ impl Index {
 
     pub(super) fn count_in_workload(&mut self, entry: &Entry, sign: Sign) {
         let (pod, role) = (&entry.pod, entry.standing.role);
-        if pod.profile.is_launcher && role == Role::Running {
+        if role == Role::Running && may_launch(pod) {
             self.count_launcher(entry, sign);
         }
         let Some(id) = pod.workload() else { return };

@@ -27,7 +27,7 @@ use crate::{
         event::Event,
         object::Object,
         records::{App, Namespace},
-        view::{Fresh, Source, View},
+        view::{Source, View},
     },
     resources::amounts::Amounts,
 };
@@ -60,7 +60,7 @@ impl Core {
                 ..Request::default()
             };
             let index = self.planner.index().read();
-            let view = View { index: &index, fresh: &Fresh::default(), source: Source::Files, now: moment(now) };
+            let view = View { index: &index, fresh: &self.owners, source: Source::Files, now: moment(now) };
             let verdict = admission::judge(route, view, &request).map_err(|_| "no cluster to ask")??;
             let patch = json_patch::Patch::deserialize(json!(verdict.patch)).map_err(|error| error.to_string())?;
             json_patch::patch(&mut created, &patch).map_err(|_| "it has no spec".to_owned())?;

@@ -8,11 +8,12 @@ use crate::{
     admission::{Heading, Message, Outcome, Route, review::Type},
     api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native},
     engine::planner::{Planner, RETRY_REFUSED, RETRY_SPARED},
+    frameworks::owner::{Ancestor, OwnerId},
     index::{
         event::Event,
         fleet::Poll,
         object::{Decoder, Object},
-        view::{Fresh, Source, View},
+        view::{Fresh, Lookup, Reading, Source, View},
     },
     pressure::summary,
     writes::action::{Action, Release, Write},
@@ -23,6 +24,8 @@ use crate::{
 pub struct Core {
     pub(crate) planner: Planner,
     decoder: Decoder,
+    /// The objects that the webhooks would read live, as owners.
+    pub(super) owners: Fresh,
     pub(super) admitted: u64,
 }
 
@@ -30,7 +33,7 @@ impl Default for Core {
     fn default() -> Self {
         let mut planner = Planner::default();
         planner.lead(Moment::default());
-        Self { planner, decoder: Decoder::default(), admitted: 0 }
+        Self { planner, decoder: Decoder::default(), owners: Fresh::default(), admitted: 0 }
     }
 }
 
@@ -59,18 +62,28 @@ impl Core {
         Some(self.decoder.decode_value(Kind::find(&group, &kind)?, object))
     }
 
-    /// Adds or changes an object, as a watch would. Kinds that stallgate does not watch are ignored.
+    /// Adds or changes an object, as a watch would. Kinds that stallgate does not watch count only as owners.
     pub fn apply(&mut self, object: &Value, now: Duration) -> Result<(), String> {
-        let Some(object) = self.read(object) else { return Ok(()) };
+        let Some(object) = self.read(object) else {
+            self.set_owner(object, true);
+            return Ok(());
+        };
         let fault = object.fault().map(ToString::to_string);
         self.planner.observe(Event::Put(object), moment(now));
         fault.map_or(Ok(()), Err)
     }
 
     pub fn delete(&mut self, object: &Value, now: Duration) {
-        if let Some(object) = self.read(object) {
-            self.planner.observe(Event::Deleted(object), moment(now));
+        match self.read(object) {
+            Some(object) => self.planner.observe(Event::Deleted(object), moment(now)),
+            None => self.set_owner(object, false),
         }
+    }
+
+    fn set_owner(&mut self, object: &Value, exists: bool) {
+        let Some(ancestor) = Ancestor::new(object) else { return };
+        let owner = OwnerId { kind: (*type_of(object).kind).into(), id: ancestor.meta.id(), ..OwnerId::default() };
+        self.owners.add(Lookup::Owner(owner), if exists { Reading::Owner(ancestor.into()) } else { Reading::NoOwner });
     }
 
     /// Swaps in a complete list of one kind.
@@ -170,7 +183,7 @@ impl Core {
     pub fn respond(&self, route: &str, body: &[u8], now: Duration) -> (u16, Vec<u8>) {
         let Some(route) = Route::at(route) else { return (404, Vec::new()) };
         let index = self.planner.index().read();
-        let view = View { index: &index, fresh: &Fresh::default(), source: Source::Snapshot, now: moment(now) };
+        let view = View { index: &index, fresh: &self.owners, source: Source::Snapshot, now: moment(now) };
         match Message::read(route, body).map(|message| message.answer(view)) {
             Ok(Ok(reply)) | Err(reply) if reply.outcome == Outcome::Invalid => {
                 let refusal = Heading::read(body).refusal(&index, &String::from_utf8_lossy(&reply.body));

@@ -15,6 +15,9 @@ use super::{limits::Quota, quantity::Quantity};
 /// Ends the quota key of a class of devices.
 pub const CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 
+/// Begins the key of a driver's devices on a node. No resource's name has a space.
+const DRIVER_PREFIX: &str = "devices of ";
+
 /// A quota key. The common ones need no allocation.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Key {
@@ -50,6 +53,15 @@ impl Key {
         Self::Other(format!("{class}{CLASS_SUFFIX}").into())
     }
 
+    /// The key under which a node offers the devices of a DRA driver.
+    pub fn of_driver(driver: &str) -> Self {
+        Self::Other(format!("{DRIVER_PREFIX}{driver}").into())
+    }
+
+    pub fn is_of_driver(&self) -> bool {
+        matches!(self, Self::Other(name) if name.starts_with(DRIVER_PREFIX))
+    }
+
     /// The DeviceClass, if this is the resource name that Kubernetes gives every class.
     pub fn implicit_class(&self) -> Option<&str> {
         self.as_str().strip_prefix("deviceclass.resource.kubernetes.io/")
@@ -57,7 +69,7 @@ impl Key {
 
     /// Whether it counts devices, such as `nvidia.com/gpu`. Only those names have a domain.
     pub fn is_device(&self) -> bool {
-        matches!(self, Self::Other(name) if name.contains('/'))
+        matches!(self, Self::Other(name) if name.contains('/') || self.is_of_driver())
     }
 
     /// The key under which a limit on this resource is charged.
@@ -192,6 +204,11 @@ impl Amounts {
 
     pub fn without_zeros(&self) -> Self {
         Self(self.0.iter().filter(|(_, quantity)| *quantity != Quantity::ZERO).cloned().collect())
+    }
+
+    /// The amounts whose keys are `wanted`.
+    pub fn only(&self, wanted: impl Fn(&Key) -> bool) -> Self {
+        Self(self.0.iter().filter(|(key, _)| wanted(key)).cloned().collect())
     }
 
     pub fn times(&self, n: u32) -> Self {

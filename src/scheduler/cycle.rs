@@ -134,6 +134,13 @@ impl Scheduler {
             return None;
         };
         trial.steps.spend(unit.len() * steps::PER_RELEASE);
+        if let Some(gang) =
+            unit.first(index).and_then(|first| first.standing.gang.as_deref()).filter(|_| unit.is_staged())
+        {
+            let unmade = unit.member_shapes().zip(&placement.nodes).filter(|(shape, _)| shape.is_unmade());
+            let nodes = unmade.map(|(shape, node)| (*node, shape.requests.clone())).collect();
+            self.decided.push_back(Decision::Await(gang.clone(), nodes));
+        }
         Some(Decision::Release(release(&mut trial, &unit, placement)))
     }
 
@@ -175,7 +182,8 @@ impl Scheduler {
 
 fn release(trial: &mut Trial<'_>, unit: &Unit, placement: Placement) -> Release {
     let index = trial.index;
-    let shapes = unit.shapes.iter().enumerate().flat_map(|(at, shape)| shape.pods.iter().map(move |pod| (*pod, at)));
+    let made = unit.shapes.iter().enumerate().filter(|(_, shape)| !shape.is_unmade());
+    let shapes = made.flat_map(|(at, shape)| shape.pods.iter().map(move |pod| (*pod, at)));
     let member = |(at, (pod, shape))| Member { pod, shape, expected: placement.nodes.get(at).copied() };
     let mut members: Vec<_> = shapes.enumerate().map(member).collect();
     let arrival = |member: &Member| index.pod(member.pod).map(|entry| entry.pod.arrival);

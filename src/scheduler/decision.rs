@@ -1,11 +1,11 @@
 //! What the scheduler decides. `writes` turns each into requests, and the index hears of it before they are sent.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::{accounts::budget::Balance, trial::Steering};
 use crate::{
     api::{Name, marks::Requeue, meta::Id, pressure_policy, time::Moment},
-    index::{event::Event, fleet::NodeKey, pods::PodKey, records::Released},
+    index::{event::Event, fleet::NodeKey, gangs::GangKey, pods::PodKey, records::Released},
     resources::amounts::Amounts,
 };
 
@@ -19,6 +19,8 @@ pub enum Decision {
     Ungate(PodKey),
     /// A released pod takes room before it is bound, so it is given a node to be expected on.
     Expect(PodKey, NodeKey),
+    /// The same for the members of a gang's later stages, which have yet to be made.
+    Await(GangKey, Vec<(NodeKey, Arc<Amounts>)>),
     TakeBack(TakeBack),
     /// Cuts short the grace period of a pod that is being deleted.
     CutGrace(PodKey, Duration),
@@ -70,8 +72,8 @@ pub struct Release {
     /// In the order of their arrival.
     pub members: Vec<Member>,
     pub steering: Vec<Steering>,
-    /// The topology key and value that the members are confined to.
-    pub domain: Option<(Name, Name)>,
+    /// The topology labels that the members are confined to.
+    pub domain: Vec<(Name, Name)>,
 }
 
 #[derive(Debug)]
@@ -128,6 +130,7 @@ impl Decision {
             }
             Self::Ungate(pod) => Some(Event::Releasing(vec![(*pod, None)], Released { at: now, with: Moment::NEVER })),
             Self::Expect(pod, node) => Some(Event::Expected(*pod, *node)),
+            Self::Await(gang, nodes) => Some(Event::Awaited(gang.clone(), nodes.clone())),
             Self::TakeBack(take_back) => {
                 let pods = take_back.victims.iter().flat_map(|victim| &victim.pods);
                 Some(Event::Stopping(pods.copied().collect(), now + STOPPING_PATIENCE))

@@ -175,6 +175,8 @@ impl QueueHarm {
 pub(super) struct PodHarm {
     /// A pod that is being deleted anyway only loses part of its grace period.
     is_running: bool,
+    /// A gang goes on without its elastic members.
+    is_needed: bool,
     is_service: bool,
     priority: i32,
     /// How many pods must stop with it.
@@ -185,22 +187,27 @@ pub(super) struct PodHarm {
 
 impl PodHarm {
     pub(super) fn of(index: &Index, entry: &Entry) -> Self {
-        let pod = &entry.pod;
+        let (pod, gang) = (&entry.pod, index.gang_of(entry).filter(|gang| gang.is_real()));
+        let is_needed = !gang.is_some_and(|gang| gang.can_spare(entry));
         Self {
             is_running: entry.standing.role == Role::Running,
+            is_needed,
             is_service: pod.profile.is_service,
             priority: pod.profile.priority,
-            pods: index.gang_of(entry).filter(|gang| gang.is_real()).map_or(1, |gang| gang.running.len()),
+            pods: gang.filter(|_| is_needed).map_or(1, |gang| gang.running.len()),
             started: Reverse((entry.released().map(|released| released.at).unwrap_or_default(), pod.arrival)),
         }
     }
 }
 
+/// The first four fields of a [`PodHarm`].
+type PodClass = (bool, bool, bool, i32);
+
 /// Which node is cleared for a claim: by the worst of the victims that it takes, then by their number and age.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct NodeHarm {
     /// `None` if it takes no victim. The first field says that one straddles its queue's guarantee.
-    worst: Option<(bool, QueueHarm, (bool, bool, i32))>,
+    worst: Option<(bool, QueueHarm, PodClass)>,
     pods: usize,
     oldest: Option<Reverse<(Moment, Moment)>>,
 }
@@ -208,7 +215,11 @@ pub(super) struct NodeHarm {
 impl NodeHarm {
     pub(super) fn with_victim(self, straddles: bool, queue: QueueHarm, pod: PodHarm) -> Self {
         Self {
-            worst: self.worst.max(Some((straddles, queue, (pod.is_running, pod.is_service, pod.priority)))),
+            worst: self.worst.max(Some((
+                straddles,
+                queue,
+                (pod.is_running, pod.is_needed, pod.is_service, pod.priority),
+            ))),
             pods: self.pods + pod.pods,
             oldest: self.oldest.max(Some(pod.started)),
         }

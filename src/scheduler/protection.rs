@@ -6,6 +6,7 @@ use crate::{
     api::meta::Id,
     index::{
         Index,
+        gangs::Gang,
         pods::{Entry, PodKey, Role},
         records::{DisruptionBudget, Enablement},
         timers::Timers,
@@ -25,12 +26,14 @@ pub enum Protection {
     Temporary,
 }
 
-/// The pods that must go if this one does: its whole gang.
+/// The gang that cannot go on without this pod.
+pub(super) fn gang_that_needs<'a>(index: &'a Index, entry: &Entry) -> Option<&'a Gang> {
+    index.gang_of(entry).filter(|gang| gang.is_real() && entry.standing.role == Role::Running && !gang.can_spare(entry))
+}
+
+/// The pods that must go if this one does: its whole gang, unless it is an elastic member.
 pub(super) fn stopped_with(index: &Index, entry: &Entry) -> Vec<PodKey> {
-    match index.gang_of(entry).filter(|gang| gang.is_real() && entry.standing.role == Role::Running) {
-        Some(gang) => gang.running.iter().copied().collect(),
-        None => vec![entry.key],
-    }
+    gang_that_needs(index, entry).map_or_else(|| vec![entry.key], |gang| gang.running.iter().copied().collect())
 }
 
 /// Judges victims, and counts what they spend of PodDisruptionBudgets. Suspending a Job goes around those, and evicting a gang

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use slotmap::Key as _;
+
 use crate::{
     api::{
-        Name, fingerprint, names,
+        Name, fingerprint,
+        gang_plan::RolePlan,
+        names,
         pod::{NodeTerm, NodeTerms},
     },
     index::{
@@ -60,17 +64,47 @@ pub(super) fn has_room(index: &Index, node: &Node, load: &Amounts, requests: &Am
 
 impl Shape {
     pub fn of(index: &Index, Entry { key, pod, .. }: &Entry) -> Self {
-        let volumes = index.catalog().volume_nodes(pod);
         let constraints = pod.constraints.clone().unwrap_or_default();
+        Self::new(pod.requests.clone(), constraints, index.catalog().volume_nodes(pod), vec![*key])
+    }
+
+    /// So many members of a later stage, which have yet to be made. Their keys are null.
+    pub(super) fn unmade(index: &Index, role: &RolePlan, pods: usize) -> Self {
+        let constraints = Constraints {
+            selector: role.node_selector.clone(),
+            affinity: role.affinity.clone(),
+            tolerations: role.tolerations.to_vec(),
+        };
+        Self::new(index.requests_of_role(role).into(), constraints.into(), Box::default(), vec![PodKey::null(); pods])
+    }
+
+    fn new(
+        requests: Arc<Amounts>,
+        constraints: Arc<Constraints>,
+        volumes: Box<[Arc<NodeTerms>]>,
+        pods: Vec<PodKey>,
+    ) -> Self {
         let terms = constraints.terms().iter().map(|term| 1 + term.match_expressions.len() + term.match_fields.len());
         Self {
             has_too_many_rules: terms.sum::<usize>() + constraints.tolerations.len() > MOST_RULES,
-            id: fingerprint((&pod.requests, &pod.constraints, &volumes)),
-            requests: pod.requests.clone(),
+            id: fingerprint((&requests, &constraints, &volumes)),
+            requests,
             constraints,
             volumes,
-            pods: vec![*key],
+            pods,
         }
+    }
+
+    pub(super) fn is_unmade(&self) -> bool {
+        self.pods.first().is_some_and(PodKey::is_null)
+    }
+
+    /// Whether such a pod could go to a node that has this value for the label, as far as that label tells.
+    pub(super) fn allows(&self, key: &str, value: &Name) -> bool {
+        let (wants, terms) = (&self.constraints, self.constraints.terms());
+        let allows = |term: &NodeTerm| term.match_expressions.iter().all(|it| it.key != key || it.holds(Some(value)));
+        wants.selector.as_ref().and_then(|selector| selector.get(key)).is_none_or(|wanted| wanted == value)
+            && (terms.is_empty() || self.has_too_many_rules || terms.iter().any(allows))
     }
 
     /// Whether the node would take such a pod if it were empty: by size, taints, required node affinity and volumes.

@@ -13,6 +13,7 @@ use crate::{
     index::{
         Index,
         pods::{Entry, PodKey},
+        records::Job,
     },
 };
 
@@ -23,6 +24,11 @@ const UNTIL_SEEN: Duration = Duration::from_secs(2);
 pub(super) fn most_grace(index: &Index, queue: &Id) -> Duration {
     let pool = index.catalog().pool_of(rules_of(index, queue));
     pool.and_then(|pool| pool.spec.max_victim_grace).unwrap_or(MAX_VICTIM_GRACE).0
+}
+
+/// Whether the pod is of a Job that we may suspend.
+pub(super) fn goes_by_suspension(index: &Index, entry: &Entry) -> bool {
+    entry.pod.job().is_some() && index.catalog().job_of(&entry.pod).is_none_or(Job::can_be_suspended)
 }
 
 /// Pods that must stop together.
@@ -43,7 +49,7 @@ impl Scheduler {
     ) -> Vec<Victim> {
         let mut by_job: BTreeMap<Id, Vec<&Entry>> = BTreeMap::new();
         for entry in index.pods(chosen.iter().flat_map(|chosen| &chosen.pods)) {
-            if let Some(workload) = entry.pod.workload().filter(|_| entry.pod.job().is_some()) {
+            if let Some(workload) = entry.pod.workload().filter(|_| goes_by_suspension(index, entry)) {
                 by_job.entry(workload).or_default().push(entry);
             }
         }

@@ -6,9 +6,9 @@ use super::{
     Scheduler,
     backlog::obstacles::Obstacle,
     decision::{Cause, Decision, Overdue, TakeBack},
-    protection::{Guard, Protection, stopped_with},
+    protection::{Guard, Protection},
     scope::{is_paused, rules_of},
-    take_back::{Chosen, most_grace},
+    take_back::{Chosen, goes_by_suspension, most_grace},
     unit::Topology,
 };
 use crate::{
@@ -63,10 +63,10 @@ fn is_overdue(entry: &Entry) -> bool {
 fn expiry(index: &Index, entry: &Entry) -> Option<Moment> {
     let can_expire = entry.standing.role == Role::Waiting && !entry.pod.profile.is_service;
     let most = can_expire.then(|| rules_of(index, &entry.standing.queue).spec.max_wait)??;
-    if index.dependency_of(entry).is_some() {
+    if index.dependency_of(entry).is_some() || entry.pod.details().has_unread_owners {
         return None;
     }
-    let is_missed = index.gang_of(entry).is_some_and(|gang| gang.vacant > 0 && !gang.running.is_empty());
+    let is_missed = index.gang_of(entry).is_some_and(|gang| gang.missed_since().is_some() && !gang.running.is_empty());
     let last_ran = match index.workload_of(entry).filter(|_| !is_missed) {
         Some(workload) if workload.is_charged() => index.now(),
         workload => workload.map(|workload| workload.last_ran).unwrap_or_default(),
@@ -76,8 +76,7 @@ fn expiry(index: &Index, entry: &Entry) -> Option<Moment> {
 
 /// When a gang that runs in part must be whole again. With no member waiting, none may ever come, and the rest are left to run.
 fn whole_by(index: &Index, key: &GangKey, gang: &Gang) -> Option<Moment> {
-    let (waiting_since, _) = gang.waiting.first().filter(|_| gang.vacant > 0)?;
-    Some(gang.started_at?.max(*waiting_since) + index.start_timeout(&key.queue_id()))
+    Some(gang.started_at?.max(gang.missed_since()?) + index.start_timeout(&key.queue_id()))
 }
 
 impl Timeouts {
@@ -170,7 +169,7 @@ impl Scheduler {
 
     fn check_pod(&mut self, index: &Index, entry: &Entry) -> Option<Decision> {
         // A member that its gang cannot do without is judged with the gang.
-        let is_needed = index.gang_of(entry).is_some_and(lacks_placed_members);
+        let is_needed = index.gang_of(entry).is_some_and(|gang| needs_placed(gang, entry));
         if let Some(gang) = entry.standing.gang.as_deref().filter(|_| is_needed) {
             self.timeouts.check_soon(Check::Gang(gang.clone()), index.now());
             return None;
@@ -186,7 +185,7 @@ impl Scheduler {
     fn check_gang(&mut self, index: &Index, key: &GangKey, gang: &Gang) -> Option<Decision> {
         let (name, timeout) = (key.id.name.clone(), index.start_timeout(&key.queue_id()));
         let (check, mut running) = (Check::Gang(key.clone()), index.pods(&gang.running));
-        let (first, overdue) = match running.find(|entry| is_overdue(entry)).filter(|_| lacks_placed_members(gang)) {
+        let (first, overdue) = match running.find(|entry| is_overdue(entry) && needs_placed(gang, entry)) {
             Some(first) => (
                 first,
                 Overdue::GangUnplaced { gang: name, unplaced: gang.unplaced, running: gang.running.len(), timeout },
@@ -205,7 +204,7 @@ impl Scheduler {
                 )
             }
         };
-        self.take_back_overdue(index, check, first, stopped_with(index, first), overdue)
+        self.take_back_overdue(index, check, first, gang.running.iter().copied().collect(), overdue)
     }
 
     fn take_back_overdue(
@@ -231,11 +230,14 @@ impl Scheduler {
         let first_backoff = index.start_timeout(queue).min(FIRST_BACKOFF);
         let backoff = first_backoff.saturating_mul(2u32.saturating_pow(terms.attempts)).min(LONGEST_BACKOFF);
         terms.avoid.extend(Topology::of(index, first).and_then(|topology| topology.domain_of(index, first)).cloned());
+        // What we cannot see may keep it from so tight a domain, so the next attempt has more nodes.
+        let tightest = Topology::preferred(first, &terms.avoid).first().map(|level| level.key.clone());
+        terms.avoid.extend(tightest);
         terms.avoid.drain(..terms.avoid.len().saturating_sub(REMEMBERED_DOMAINS));
         let (attempts, place) = (terms.attempts.saturating_add(1), obstacles.waiting_since(index, first));
         let terms = Requeue { attempts, not_before: now + backoff, at: now, place, ..terms };
         if let Check::Gang(gang) = check
-            && first.pod.job().is_none()
+            && !goes_by_suspension(index, first)
         {
             obstacles.back_off(gang, terms.clone());
             let waiting = index.gang_of(first).into_iter().flat_map(|gang| &gang.waiting);
@@ -247,7 +249,10 @@ impl Scheduler {
     }
 }
 
-/// Whether the gang would fall short without its members that have no node.
-fn lacks_placed_members(gang: &Gang) -> bool {
-    gang.is_real() && gang.unplaced > gang.beyond_size
+/// Whether the gang would fall short without this member, which has no node, and the others that have none.
+fn needs_placed(gang: &Gang, member: &Entry) -> bool {
+    match gang.roster.plan {
+        Some(_) => !gang.can_spare(member),
+        None => gang.is_real() && gang.unplaced > gang.beyond_size,
+    }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{backlog::shares::share_of, order::Order, shape::Shape, timing::Length};
 use crate::{
-    api::{Name, fingerprint, meta::Id, time::Moment},
+    api::{Name, fingerprint, gang_plan::RolePlan, meta::Id, time::Moment},
     index::{
         Index,
         pods::{Entry, PodKey},
@@ -23,7 +23,7 @@ pub struct Unit {
     pub precedence: Precedence,
     /// It takes over from a pod that still runs, and may use its queue's `surge`.
     pub surges: bool,
-    /// Topology domains in which it did not start, the latest last.
+    /// Topology domains in which it did not start, the latest last, and the keys of the preferred levels that it has given up.
     pub failed_domains: Vec<Name>,
     /// Equal for units that fit in just the same cases.
     pub class: u64,
@@ -33,9 +33,10 @@ pub struct Unit {
 }
 
 /// Work that has started goes on before new work begins.
-#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, PartialEq)]
 pub enum Precedence {
     /// It waits its turn.
+    #[default]
     None,
     /// Members of a gang that runs in part. What its queue holds is held for them.
     RestOfGang,
@@ -63,6 +64,12 @@ impl<'a> Topology<'a> {
         }
     }
 
+    /// The levels that the pod's gang would like to share, the tightest first, but for those that it has given up.
+    pub(super) fn preferred(entry: &'a Entry, failed: &[Name]) -> Vec<Self> {
+        let keys = entry.pod.membership().preferred_keys.iter().filter(|_| entry.standing.gang.is_some());
+        keys.filter(|key| !failed.contains(key)).map(|key| Self { key, ours: true }).collect()
+    }
+
     /// The domain that the pod's gang already runs in.
     pub(super) fn domain_of(self, index: &'a Index, entry: &Entry) -> Option<&'a Name> {
         index.pods(&index.gang_of(entry)?.running).find_map(|member| {
@@ -84,9 +91,23 @@ pub(super) struct Terms {
 impl Unit {
     /// `None` without members.
     pub(super) fn new(index: &Index, members: &[&Entry], terms: Terms) -> Option<Self> {
+        Self::with_unmade(index, members, &[], terms)
+    }
+
+    /// A gang that starts with `members`, and needs room for so many more of each later role.
+    pub(super) fn with_unmade(
+        index: &Index,
+        members: &[&Entry],
+        unmade: &[(&RolePlan, usize)],
+        terms: Terms,
+    ) -> Option<Self> {
         let (first, Terms { order, since, precedence, surges, failed_domains }) = (members.first()?, terms);
-        let shapes = shapes_of(index, members);
-        let sizes: Vec<_> = shapes.iter().map(|shape| (shape.id, shape.pods.len())).collect();
+        let (mut shapes, mut cost) = (shapes_of(index, members), index.cost(members));
+        for (role, pods) in unmade {
+            shapes.push(Shape::unmade(index, role, *pods));
+            Arc::make_mut(&mut cost).add(&role.charge.times(*pods as u32));
+        }
+        let sizes: Vec<_> = shapes.iter().map(|shape| (shape.id, shape.pods.len(), shape.is_unmade())).collect();
         // A gang that is in a domain, or has failed in one, is like no other.
         let has_history =
             index.gang_of(first).is_some_and(|gang| !gang.running.is_empty()) || !failed_domains.is_empty();
@@ -98,7 +119,7 @@ impl Unit {
             order,
             queue: first.standing.queue.clone(),
             since,
-            cost: index.cost(members),
+            cost,
             class: fingerprint((sizes, topology, kind)),
             length: Length::of(index, members),
             share: share_of(index, first).filter(|_| precedence == Precedence::None),
@@ -117,11 +138,17 @@ impl Unit {
         Self::new(index, &[entry], terms)
     }
 
-    /// Shape by shape. A placement lists its nodes in this order.
+    /// Shape by shape. A placement lists its nodes in this order, and then those of the members that have yet to be made.
     pub fn members(&self) -> impl Iterator<Item = &PodKey> {
-        self.shapes.iter().flat_map(|shape| &shape.pods)
+        self.shapes.iter().filter(|shape| !shape.is_unmade()).flat_map(|shape| &shape.pods)
     }
 
+    /// Whether more of its pods are made only once these run.
+    pub(super) fn is_staged(&self) -> bool {
+        self.shapes.last().is_some_and(Shape::is_unmade)
+    }
+
+    /// With the members that have yet to be made.
     pub fn len(&self) -> usize {
         self.shapes.iter().map(|shape| shape.pods.len()).sum()
     }

@@ -35,7 +35,7 @@ use super::{
 use crate::{
     admission::{self, Heading, Message, Outcome, Route},
     cluster::{hub::Hub, lookup::Lookups, now},
-    index::view::{Fresh, Source, View},
+    index::view::{Fresh, Reading, Source, View},
 };
 
 /// For the handshake, and again for the first request's headers.
@@ -246,8 +246,8 @@ impl Webhook {
                 Err(lookup) => lookup,
             };
             // Boxed, since few requests come this way and every one would carry its size.
-            let found = timeout_at(deadline(), Box::pin(self.lookups.read(&self.hub, &lookup))).await.ok().flatten();
-            fresh.add(lookup, found.as_deref());
+            let found = timeout_at(deadline(), Box::pin(self.lookups.read(&self.hub, &lookup))).await;
+            fresh.add(lookup, found.unwrap_or(Reading::Failed));
         }
     }
 }

@@ -20,9 +20,10 @@ use crate::{
         names,
         pod::Pod,
     },
+    frameworks::owner::Ancestor,
     index::{
-        object::{Decoder, Object},
-        view::{Fresh, Lookup, Source, View},
+        object::Decoder,
+        view::{Fresh, Lookup, Reading, Source, View},
     },
     resources::amounts::Amounts,
 };
@@ -112,7 +113,7 @@ impl Cluster {
                 Ok(verdict) => break verdict?,
                 Err(lookup) => {
                     let found = self.read_live(&lookup);
-                    fresh.add(lookup, Some(&found));
+                    fresh.add(lookup, found);
                 }
             }
         };
@@ -124,12 +125,20 @@ impl Cluster {
         json_patch::patch(object, &patch).map_err(|error| format!("the webhook's patch does not apply: {error}"))
     }
 
-    fn read_live(&self, Lookup { kind, id }: &Lookup) -> Vec<Object> {
-        let found = if id.name.is_empty() {
-            self.list(*kind, &id.namespace)
-        } else {
-            Vec::from_iter(self.get(*kind, id).cloned())
+    fn read_live(&self, lookup: &Lookup) -> Reading {
+        let (kind, id) = match lookup {
+            Lookup::Object(kind, id) => (*kind, id),
+            Lookup::Owner(owner) => {
+                let kind = Kind::all().find(|kind| kind.name() == owner.kind);
+                let object = kind.and_then(|kind| Ancestor::new(self.get(kind, &owner.id)?));
+                return object.map_or(Reading::NoOwner, |object| Reading::Owner(object.into()));
+            }
         };
-        found.iter().map(|object| Decoder::default().decode_value(*kind, object)).collect()
+        let found = if id.name.is_empty() {
+            self.list(kind, &id.namespace)
+        } else {
+            Vec::from_iter(self.get(kind, id).cloned())
+        };
+        Reading::Objects(found.iter().map(|object| Decoder::default().decode_value(kind, object)).collect())
     }
 }

@@ -6,10 +6,12 @@ pub mod action;
 mod causes;
 pub mod default_queues;
 pub mod expiry;
+pub mod gang_groups;
 pub mod jobs;
 mod narrow;
 pub mod nodes;
 pub mod notes;
+pub mod owners;
 pub mod release;
 pub mod stalls;
 pub mod status;
@@ -34,7 +36,7 @@ pub fn action_for(index: &Index, decision: &Decision) -> Option<Action> {
             let pods = vec![release::out_of_turn(index, index.pod(*pod)?, None)?];
             Action::Release { pods, unmetered: Some(Unmetered::OptedOut) }
         }
-        Decision::Expect(..) => return None,
+        Decision::Expect(..) | Decision::Await(..) => return None,
         Decision::TakeBack(decision) => Action::TakeBack(take_back::take_back(index, decision)),
         Decision::CutGrace(pod, grace) => Action::Write(take_back::cut_grace(index, index.pod(*pod)?, *grace)),
         Decision::Unmark(pod) => Action::Write(take_back::unmark(index.pod(*pod)?)),

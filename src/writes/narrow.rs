@@ -22,7 +22,7 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 #[derive(Default)]
 pub(super) struct Narrowing<'a> {
     pub(super) pool: Option<&'a Selector>,
-    pub(super) domain: Option<&'a (Name, Name)>,
+    pub(super) domain: &'a [(Name, Name)],
     /// Nodes whose room is meant for other pods.
     pub(super) avoid: Vec<&'a Name>,
     /// Nodes that take no batch work, for their pressure.
@@ -82,7 +82,8 @@ impl Narrowing<'_> {
 
     fn select(&self, wants: &Constraints, patch: &mut Patch) {
         let of_pool = self.pool.iter().flat_map(|pool| &pool.match_labels).map(|(key, value)| (&**key, &**value));
-        let labels: BTreeMap<&str, &str> = of_pool.chain(self.domain.map(|(key, value)| (&**key, &**value))).collect();
+        let labels: BTreeMap<&str, &str> =
+            of_pool.chain(self.domain.iter().map(|(key, value)| (&**key, &**value))).collect();
         let is_new = |(key, _): &(&str, &str)| wants.selector.as_ref().is_none_or(|known| known.get(key).is_none());
         patch.set_keys("/spec/nodeSelector", wants.selector.is_some(), labels.into_iter().filter(is_new));
     }

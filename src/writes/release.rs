@@ -28,7 +28,7 @@ pub(super) fn of_unit(index: &Index, unit: &decision::Release) -> Vec<Release> {
         let expected = member.expected.as_ref().filter(|_| steering.prefer.is_some());
         let narrowing = Narrowing {
             pool: nodes,
-            domain: unit.domain.as_ref(),
+            domain: &unit.domain,
             avoid: steering.avoid.iter().filter_map(name).collect(),
             pressured: steering.pressured.iter().filter_map(entry).collect(),
             confine: steering.confine.iter().filter_map(entry).collect(),

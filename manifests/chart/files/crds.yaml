@@ -443,6 +443,23 @@ spec:
                 default: {}
                 description: What becomes a gang.
                 properties:
+                  frameworks:
+                    description: >-
+                      The frameworks whose pods become gangs. RayCluster covers RayJobs and
+                      RayServices too.
+                    items:
+                      enum:
+                      - All
+                      - JobSet
+                      - LeaderWorkerSet
+                      - PyTorchJob
+                      - MPIJob
+                      - TrainJob
+                      - RayCluster
+                      type: string
+                    maxItems: 16
+                    nullable: true
+                    type: array
                   jobs:
                     description: >-
                       Indexed makes a gang of each Indexed Job with parallelism == completions > 1
@@ -506,6 +523,16 @@ spec:
                     description: Labels that must all be present, with these values.
                     type: object
                 type: object
+              preferredTopologyKeys:
+                description: >-
+                  Node labels, the tightest first. A gang goes to one domain of the first in
+                  which it fits now, and else anywhere that topologyKey allows.
+                items:
+                  maxLength: 317
+                  type: string
+                maxItems: 8
+                nullable: true
+                type: array
               priorityClassName:
                 description: For work that names no PriorityClass, or the global default.
                 maxLength: 253
@@ -557,7 +584,8 @@ spec:
                 default: {}
                 description: >-
                   Selects on the Job, Pod, Workload or PodGroup. A group made for a Job goes by
-                  the Job.
+                  the Job, and a framework's gang by the labels of its objects and their pod
+                  templates together.
                 properties:
                   matchExpressions:
                     description: Requirements that must all hold.
@@ -1463,8 +1491,8 @@ spec:
                 type: object
               elastic:
                 description: >-
-                  An autoscaler adds nodes, so a pod of high priority is released even if no node
-                  has room for it.
+                  An autoscaler adds nodes, so a pod of high priority, or a gang with a topology,
+                  is released even if no node has room for it.
                 type: boolean
               headroom:
                 additionalProperties:

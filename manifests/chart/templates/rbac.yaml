@@ -25,12 +25,25 @@ rules:
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices]
+  verbs: [list, watch]
 - apiGroups: [apps]
   resources: [daemonsets, deployments, statefulsets]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
 - apiGroups: [batch]
   resources: [cronjobs]
-  verbs: [list, watch]
+  verbs: [get, list, watch]
+# Owners, each read by name when a pod names it, for its queue label and its gang.
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [get]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
+- {apiGroups: [tekton.dev], resources: [pipelineruns, taskruns], verbs: [get]}
 - apiGroups: [stallgate.dev]
   resources: [pressurepolicies/status, workloadpolicies/status, queues/status, pools/status]
   verbs: [patch]

@@ -35,6 +35,19 @@ webhooks:
   # A later webhook may add a container, or drop the gate.
   reinvocationPolicy: IfNeeded
 {{- end }}
+# The leader updates a waiting pod to have its owners read again. If this call fails, the pod waits for the next.
+- name: owners.mutate.stallgate.dev
+  {{- include "stallgate.webhook" (list $ "/mutate") | nindent 2 }}
+  failurePolicy: Ignore
+  timeoutSeconds: 5
+  {{- include "stallgate.namespaces" (list $ "true" "best-effort") | nindent 2 }}
+  objectSelector:
+    matchLabels: {stallgate.dev/owners: unread}
+  matchConditions:
+  - name: stallgate-asks
+    expression: {{ include "cel.serverAsks" . }}
+  rules:
+  - {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -77,8 +90,10 @@ webhooks:
   timeoutSeconds: 2
   {{- include "stallgate.namespaces" (list $ "true" "best-effort" "audit") | nindent 2 }}
   matchConditions:
-  - name: changes-the-spec
-    expression: object == null || oldObject == null || object.?spec != oldObject.?spec
+  - name: changes-the-spec-or-the-queue
+    expression: >-
+      object == null || oldObject == null || object.?spec != oldObject.?spec
+      || object.metadata.?labels[?'stallgate.dev/queue'] != oldObject.metadata.?labels[?'stallgate.dev/queue']
   rules:
   - {operations: [CREATE, UPDATE], apiGroups: [apps], apiVersions: [v1], resources: [deployments, statefulsets]}
   - {operations: [CREATE, UPDATE], apiGroups: [batch], apiVersions: [v1], resources: [cronjobs]}

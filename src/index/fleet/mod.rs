@@ -279,6 +279,14 @@ impl Fleet {
         self.stale.insert(key);
     }
 
+    /// The same for a gang's member that has yet to be made.
+    pub(super) fn count_awaited(&mut self, key: NodeKey, requests: &Amounts, sign: Sign) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        entry.load.count(requests, sign);
+        entry.expected.count(requests, sign);
+        self.stale.insert(key);
+    }
+
     /// Tells the groups of each node whose load has changed.
     pub(super) fn refresh(&mut self, changes: &mut Vec<Change>) {
         while let Some(key) = self.stale.pop_first() {

@@ -5,16 +5,20 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::api::{
     Name,
     job::JobSpec,
-    meta::{Parts, Specified, nullable},
+    meta::{Owner, Parts, Specified, nullable},
     names,
     pod::{Pod, PodSpec},
 };
 
 #[derive(Clone, Debug)]
 pub struct App {
-    /// Its uid and generation, which move with all the rest.
+    /// Its uid and generation, which move with its spec.
     version: (Name, i64),
     pub template: Pod,
+    /// The queue that its own labels name.
+    pub queue: Option<Name>,
+    pub controller: Option<Box<Owner>>,
+    pub replicas: u32,
     /// It is scaled to zero, suspended or being deleted.
     pub is_idle: bool,
     /// It is a CronJob that counts on `startingDeadlineSeconds`, and lets its runs overlap.
@@ -23,7 +27,9 @@ pub struct App {
 
 impl PartialEq for App {
     fn eq(&self, other: &Self) -> bool {
-        (&self.version, self.is_idle) == (&other.version, other.is_idle) && self.version.1 > 0
+        (&self.version, self.is_idle, &self.queue, &self.controller)
+            == (&other.version, other.is_idle, &other.queue, &other.controller)
+            && self.version.1 > 0
     }
 }
 
@@ -42,9 +48,10 @@ pub struct AppSpec {
 impl App {
     pub fn new(Parts { metadata, spec, .. }: &Parts<AppSpec, IgnoredAny>) -> Self {
         let mut template = spec.job_template.as_ref().map_or(&spec.template, |job| &job.spec.template).clone();
-        // A Job's queue passes to its pods.
+        // A pod that names no queue gets that of its nearest owner.
+        let own = metadata.labels().get(names::QUEUE);
         let of_job = spec.job_template.as_ref().and_then(|job| job.metadata.labels().get(names::QUEUE));
-        if let Some(queue) = of_job.filter(|_| template.meta().labels().get(names::QUEUE).is_none()) {
+        if let Some(queue) = of_job.or(own).filter(|_| template.meta().labels().get(names::QUEUE).is_none()) {
             let labels =
                 template.meta().labels().iter().cloned().chain([(names::QUEUE.into(), queue.clone())]).collect();
             template.metadata.get_or_insert_default().labels = Some(labels);
@@ -55,10 +62,17 @@ impl App {
         Self {
             version: (metadata.uid.clone(), metadata.generation),
             template,
+            queue: own.cloned(),
+            controller: metadata.controller().cloned().map(Box::new),
+            replicas: spec.replicas.unwrap_or(1),
             is_idle: spec.replicas == Some(0) || spec.suspend == Some(true) || metadata.deletion_timestamp.is_some(),
             piles_up: spec.starting_deadline_seconds.is_some()
                 && matches!(spec.concurrency_policy.as_deref(), None | Some("Allow")),
         }
+    }
+
+    pub fn uid(&self) -> &Name {
+        &self.version.0
     }
 
     pub fn pile_up_warning(&self) -> Option<String> {

@@ -7,16 +7,18 @@ use crate::api::{
     job::{JobSpec, names_in},
     labels::Labels,
     marks::{self, GroupPlan, Requeue},
-    meta::{Condition, List, Parts, Specified},
+    meta::{Condition, List, Owner, Parts, Specified},
     names,
     time::Moment,
 };
+use crate::frameworks;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub uid: Name,
     pub generation: i64,
     pub labels: Labels,
+    pub controller: Option<Box<Owner>>,
     pub annotated: bool,
     pub opted_out: bool,
     pub priority_class: Option<String>,
@@ -81,6 +83,7 @@ impl Job {
             uid: metadata.uid.clone(),
             generation: metadata.generation,
             labels: metadata.labels().clone(),
+            controller: metadata.controller().cloned().map(Box::new),
             annotated: metadata.annotations.is_some(),
             opted_out: metadata.opted_out(),
             priority_class: spec.template.as_ref().and_then(|template| template.spec.priority_class_name.clone()),
@@ -103,6 +106,11 @@ impl Job {
 
     pub fn waits_for(&self) -> &[Name] {
         self.after.as_ref().map_or(&[], |after| &after.jobs)
+    }
+
+    /// A framework's controller resumes at once a Job of its own that someone else suspends.
+    pub fn can_be_suspended(&self) -> bool {
+        self.controller.as_ref().is_none_or(|owner| frameworks::of_kind(&owner.api_version, &owner.kind).is_none())
     }
 
     /// The terms on which it returns, if it has been taken back.

@@ -7,6 +7,7 @@ mod node;
 mod ours;
 mod pod;
 mod recorder;
+mod slice;
 mod volume;
 
 use serde::{Deserialize, de::IgnoredAny};
@@ -20,6 +21,7 @@ pub use self::{
     ours::{Custom, Pool, Queue, WorkloadPolicy},
     pod::{Constraints, DEFAULT_GRACE, Phase, PodRecord, Profile, Released, Wanted},
     recorder::Recorder,
+    slice::{DeviceClass, Slice},
     volume::{Volume, VolumeClaim},
 };
 use crate::{
@@ -105,6 +107,8 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub devices: Amounts,
+    /// See [`ClaimSpec::fewest_devices`].
+    pub fewest_devices: Amounts,
     pub allocated: bool,
     pub provenance: Provenance,
 }
@@ -120,6 +124,7 @@ impl Claim {
         let mirrors_a_request = metadata.annotation("resource.kubernetes.io/extended-resource-claim").is_some();
         Self {
             devices: spec.devices(),
+            fewest_devices: spec.fewest_devices(),
             allocated: status.allocation.is_some() && !mirrors_a_request,
             provenance: Provenance::new(metadata),
         }
@@ -129,14 +134,9 @@ impl Claim {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimTemplate {
     pub devices: Amounts,
+    pub fewest_devices: Amounts,
     /// Its `spec`, from which the leader makes a gang's shared claim.
     pub body: Value,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
-#[serde(default, rename_all = "camelCase")]
-pub struct DeviceClass {
-    pub extended_resource_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, PartialEq)]

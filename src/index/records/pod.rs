@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use crate::{
     api::{
         Name,
+        gang_plan::GangPlan,
         labels::{Labelled, Labels},
         meta::{Id, Owner},
         names,
@@ -74,6 +75,8 @@ pub struct Details {
     /// When its last container ended, once the pod has.
     pub finished: Option<Moment>,
     pub unjudged: Option<Box<Unjudged>>,
+    /// It is gated, and its owners may yet give it a queue or a gang.
+    pub has_unread_owners: bool,
 }
 
 /// What the leader needs to judge a gated pod that no webhook has seen, as one that was held during an outage.
@@ -134,14 +137,17 @@ pub struct Profile {
     pub pool: Option<Name>,
     /// With a size, a gang by label; without, a PodGroup.
     pub gang: Option<(Name, Option<u32>)>,
+    pub membership: Option<Box<Membership>>,
     pub topology_key: Option<Name>,
+    /// See [`names::OWNED_BY`].
+    pub owned_by: Option<Name>,
     pub owner: Option<Owner>,
     /// See [`crate::frameworks::workload`].
     pub workload: Option<Name>,
     pub priority: i32,
     /// kube-scheduler may preempt pods of lower priority for it.
     pub preempts: bool,
-    /// Its `restartPolicy` is Always.
+    /// Its `restartPolicy` is Always, and no framework will end it.
     pub is_service: bool,
     pub is_launcher: bool,
     /// Its owner makes another if it is stopped.
@@ -156,6 +162,17 @@ pub struct Profile {
     /// Of a service: the requests and limits of CPU and memory that it leaves open.
     pub unstated: Vec<Key>,
     pub framework: Option<&'static Framework>,
+}
+
+/// What only some members of gangs have.
+#[derive(Debug, Default, Eq, Hash, PartialEq)]
+pub struct Membership {
+    /// See [`names::GANG_OF`].
+    pub of: Option<Name>,
+    pub plan: Option<Arc<GangPlan>>,
+    /// Empty without a plan.
+    pub role: Name,
+    pub preferred_keys: Vec<Name>,
 }
 
 #[derive(Debug, Default, Eq, Hash, PartialEq)]
@@ -183,8 +200,15 @@ impl PodRecord {
             ends_by: None,
             finished: None,
             unjudged: None,
+            has_unread_owners: false,
         };
         self.details.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn membership(&self) -> &Membership {
+        static NONE: Membership =
+            Membership { of: None, plan: None, role: arcstr::literal!(""), preferred_keys: Vec::new() };
+        self.profile.membership.as_deref().unwrap_or(&NONE)
     }
 
     /// When its grace period ends, if it is being deleted.
@@ -216,8 +240,16 @@ impl PodRecord {
         Some(Id::new(&self.id.namespace, self.profile.workload.clone()?))
     }
 
-    /// "job/train", "gang/render" or "pod/web".
+    /// The top one of the frameworks' objects that it belongs to, such as "rayjob/tune".
+    pub fn top_owner(&self) -> Option<&str> {
+        self.profile.owned_by.as_ref()?.rsplit(',').next()
+    }
+
+    /// "job/train", "rayjob/tune", "gang/render" or "pod/web".
     pub fn work_name(&self) -> String {
+        if let Some(top) = self.top_owner() {
+            return top.to_owned();
+        }
         match (self.job(), &self.profile.gang) {
             (Some(job), _) => format!("job/{}", job.name),
             (None, Some((gang, _))) => format!("gang/{gang}"),

@@ -8,16 +8,19 @@ use std::{
 };
 
 use super::pod::{
-    Constraints, DEFAULT_GRACE, Deletion, Details, Phase, PodRecord, Profile, Progress, Released, Unjudged, Wanted,
+    Constraints, DEFAULT_GRACE, Deletion, Details, Membership, Phase, PodRecord, Profile, Progress, Released, Unjudged,
+    Wanted,
 };
 use crate::{
     api::{
         Name, charge,
+        gang_plan::GangPlan,
         labels::Labels,
         meta::{Id, Meta},
         names,
         pod::{Pod, PreemptionPolicy},
         time::Moment,
+        workload_policy::MOST_LEVELS,
     },
     frameworks,
     resources::amounts::Amounts,
@@ -184,24 +187,29 @@ fn profile(pod: &Pod, labels: Arc<Labels>, requests: &Amounts) -> Profile {
     // The label comes first: a JobSet's gang spans Jobs that may each have a PodGroup.
     let by_label = pod.gang().ok().flatten().map(|(name, size)| (name.clone(), Some(size)));
     let grace = spec.termination_grace_period_seconds.map(|seconds| u64::try_from(seconds).unwrap_or(0));
+    let (gang, workload) = (by_label.or_else(|| Some((pod.group_name()?.clone(), None))), frameworks::workload(meta));
+    let membership = gang.as_ref().map(|(_, size)| membership(meta, size.is_some()));
+    let will_be_ended = membership.as_ref().and_then(|it| it.plan.as_ref()).is_some_and(|plan| plan.ends);
     Profile {
         assigned: time(meta, names::ARRIVAL).is_some()
             && meta.annotation(names::UNQUEUED).is_none()
             && labels.get(names::QUEUE).is_some(),
         restored: meta.annotation(names::RESTORED).is_some() && labels.get(names::QUEUE).is_some(),
         pool: meta.annotation(names::RELEASED_POOL).filter(|name| name.len() <= LONGEST_NAME).map(Name::from),
-        gang: by_label.or_else(|| Some((pod.group_name()?.clone(), None))),
+        gang,
+        membership: membership.filter(|it| *it != Membership::default()).map(Box::new),
+        owned_by: meta.annotation(names::OWNED_BY).filter(|owners| owners.len() <= 4 * LONGEST_NAME).map(Name::from),
         topology_key: meta
             .annotation(names::TOPOLOGY_KEY)
             .filter(|key| (1..=LONGEST_LABEL_KEY).contains(&key.len()))
             .map(Name::from),
         owner: meta.controller().cloned(),
-        workload: frameworks::workload(meta),
+        workload,
         priority: spec.priority.unwrap_or(0),
         preempts: spec.preemption_policy != Some(PreemptionPolicy::Never),
-        is_service: pod.runs_for_ever(),
+        is_service: pod.runs_for_ever() && !will_be_ended,
         is_launcher: frameworks::is_launcher(meta),
-        is_remade: frameworks::is_remade(meta, pod.runs_for_ever()),
+        is_remade: frameworks::is_remade(pod),
         refuses_relief: meta.annotation(names::RELIEF).is_some_and(|value| value.trim().eq_ignore_ascii_case("off")),
         deadline: spec.active_deadline_seconds.map(Duration::from_secs),
         grace: grace.map_or(DEFAULT_GRACE, Duration::from_secs),
@@ -210,6 +218,19 @@ fn profile(pod: &Pod, labels: Arc<Labels>, requests: &Amounts) -> Profile {
         unstated: if pod.runs_for_ever() { charge::unstated(spec, requests) } else { Vec::new() },
         framework: frameworks::of(&labels),
         labels,
+    }
+}
+
+fn membership(meta: &Meta, is_by_label: bool) -> Membership {
+    let mark = |key| meta.annotation(key).filter(|text| is_by_label && text.len() <= LONGEST_NAME);
+    let plan = GangPlan::of(meta).filter(|_| is_by_label).map(Arc::new);
+    let keys = meta.annotation(names::PREFERRED_TOPOLOGY_KEYS).unwrap_or_default().split(',').map(str::trim);
+    let keys = keys.filter(|key| (1..=LONGEST_LABEL_KEY).contains(&key.len()));
+    Membership {
+        of: frameworks::gang_of(meta).filter(|_| is_by_label),
+        role: mark(names::GANG_ROLE).filter(|_| plan.is_some()).map(Name::from).unwrap_or_default(),
+        plan,
+        preferred_keys: keys.take(MOST_LEVELS).map(Name::from).collect(),
     }
 }
 
@@ -223,6 +244,7 @@ fn details(pod: &Pod, may_need_a_node: bool) -> Details {
     let unjudged = || Unjudged { unstated: charge::unstated(spec, &charge::charge(pod)), bad_gang: pod.gang().err() };
     Details {
         unjudged: (pod.gate().is_some() && time(meta, names::ARRIVAL).is_none()).then(|| Box::new(unjudged())),
+        has_unread_owners: pod.gate().is_some() && meta.has_unread_owners(),
         other_gate: gates.find(|name| &***name != names::GATE).cloned(),
         claims: claims(pod),
         volume_claims: volumes.filter_map(|it| Some(it.persistent_volume_claim.as_ref()?.claim_name.clone())).collect(),

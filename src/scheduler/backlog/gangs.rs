@@ -1,4 +1,4 @@
-//! Chooses the members of a gang that form its unit.
+//! Keeps each gang's unit up to date.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +7,11 @@ use std::{
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Backlog, shares::share_of};
+use super::{
+    Backlog,
+    members::{Choice, choose},
+    shares::share_of,
+};
 use crate::{
     api::{fingerprint, time::Moment},
     index::{
@@ -19,7 +23,7 @@ use crate::{
         shape,
         steps::{self, Steps},
         timing::Length,
-        unit::{Precedence, Terms, Topology, Unit},
+        unit::{Terms, Topology, Unit},
     },
 };
 
@@ -51,7 +55,7 @@ struct Plan {
     formed_on: Option<(Basis, (Moment, PodKey))>,
 }
 
-/// The shape of a gang that has not started, how many members it needs, and a digest of its topology.
+/// The shape of a gang that has not started, how many members it needs, and a digest of its topology and its plan.
 type Basis = (Shape, usize, u64);
 
 impl Gangs {
@@ -92,6 +96,7 @@ impl Gangs {
                 cost,
                 shape::Shape::of(index, entry).id,
                 time_and_turn,
+                &record.membership().role,
             ));
             Some(Member { gang, arrival: record.arrival, digest })
         });
@@ -120,15 +125,15 @@ impl Backlog {
         let Some(mut plan) = self.gangs.plans.remove(key) else { return };
         let known = index.gang(key).and_then(|gang| Some((gang, gang.shape?)));
         let first = plan.ready.first().and_then(|(_, pod)| index.pod(*pod));
-        let topology = fingerprint(first.and_then(|first| Topology::of(index, first)));
+        let roles = known.map(|(gang, _)| &gang.roster.plan);
+        let digest = fingerprint((first.and_then(|first| Topology::of(index, first)), roles));
         let basis = known.filter(|(gang, shape)| gang.started_with.is_none() && !shape.all_at_once);
-        let basis = basis.map(|(gang, shape)| (shape, gang.vacant, topology));
+        let basis = basis.map(|(gang, shape)| (shape, gang.vacant, digest));
 
         if basis.is_none() || plan.formed_on.map(|(before, _)| before) != basis {
-            let (members, precedence) = match known {
-                Some((gang, shape)) => choose_members(index, &plan.ready, gang, shape),
-                None => (Vec::new(), Precedence::None),
-            };
+            let choice = known.map(|(gang, shape)| choose(index, &plan.ready, gang, shape)).unwrap_or_default();
+            let members = &choice.members;
+            plan.lacks = choice.lacks;
             steps.spend(members.len() * steps::PER_POD / 4);
             plan.formed_on = basis.zip(members.last().map(|last| last.arrival_key()));
             let in_unit: FxHashSet<_> = members.iter().map(|entry| entry.key).collect();
@@ -137,7 +142,7 @@ impl Backlog {
                 self.stale_pods.extend(plan.in_unit.symmetric_difference(&in_unit));
             }
             plan.in_unit = in_unit;
-            let new = self.unit_of_gang(index, &members, precedence);
+            let new = self.unit_of_gang(index, &choice);
             if plan.unit.as_deref() != new.as_ref() {
                 let new = new.map(Arc::new);
                 self.swap(index, std::mem::replace(&mut plan.unit, new.clone()), new);
@@ -145,8 +150,6 @@ impl Backlog {
         }
 
         let has_started = |gang: &Gang| gang.started_with.is_some();
-        let waiting_to_start = known.filter(|(gang, _)| !has_started(gang));
-        plan.lacks = waiting_to_start.map_or(0, |(gang, _)| gang.vacant.saturating_sub(plan.ready.len()));
         let is_open = known.is_some_and(|(gang, shape)| !shape.all_at_once && (has_started(gang) || gang.vacant == 0));
         if std::mem::replace(&mut plan.is_open, is_open) != is_open {
             self.stale_pods.extend(plan.ready.iter().map(|(_, pod)| *pod));
@@ -156,39 +159,12 @@ impl Backlog {
         }
     }
 
-    fn unit_of_gang(&self, index: &Index, members: &[&Entry], precedence: Precedence) -> Option<Unit> {
+    fn unit_of_gang(&self, index: &Index, Choice { members, unmade, precedence, .. }: &Choice<'_>) -> Option<Unit> {
         let terms = members.iter().map(|entry| self.terms_of(index, entry)).reduce(|gang, member| Terms {
             order: gang.order.with_member(member.order),
             since: gang.since.max(member.since),
             ..gang
         })?;
-        Unit::new(index, members, Terms { precedence, surges: false, ..terms })
+        Unit::with_unmade(index, members, unmade, Terms { precedence: *precedence, surges: false, ..terms })
     }
-}
-
-/// The members that go together now, if any do, and whether they go before the line.
-fn choose_members<'a>(
-    index: &'a Index,
-    ready: &BTreeSet<(Moment, PodKey)>,
-    gang: &Gang,
-    shape: Shape,
-) -> (Vec<&'a Entry>, Precedence) {
-    let wanted = if shape.all_at_once { usize::MAX } else { gang.vacant };
-    let first = || index.pods(ready.iter().map(|(_, pod)| pod)).take(wanted).collect::<Vec<_>>();
-    let Some(started_with) = gang.started_with else {
-        return (if ready.len() < gang.vacant { Vec::new() } else { first() }, Precedence::None);
-    };
-    let mut members = first();
-    let mut lost: Vec<_> = if members.is_empty() { Vec::new() } else { gang.lost_charges().collect() };
-    // A replacement goes first only if it is no larger than a member that was lost.
-    let mut is_owed = |entry: &&Entry| {
-        let replaced = lost.iter().rposition(|lost| entry.standing.charge.is_within(lost));
-        (entry.pod.arrival <= started_with && !gang.was_whole) || replaced.map(|it| lost.swap_remove(it)).is_some()
-    };
-    if !shape.all_at_once {
-        members.retain(is_owed);
-    } else if !members.iter().all(&mut is_owed) {
-        return (members, Precedence::None);
-    }
-    (members, Precedence::RestOfGang)
 }

@@ -3,6 +3,7 @@
 mod gangs;
 mod heads;
 pub mod line;
+mod members;
 pub mod obstacles;
 pub mod shares;
 

@@ -27,6 +27,8 @@ const BACKOFF_MEMORY: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     OtherGate(Name),
+    /// Its owners could not be read, and may give it a queue or a gang.
+    UnreadOwners,
     Claim(Wanted),
     Volume(Name),
     Dependency(Dependency),
@@ -125,6 +127,8 @@ impl Obstacles {
         let held = self.held.get(&entry.key).filter(|(_, until)| *until > index.now()).map(|(why, _)| why);
         if held == Some(&Obstacle::Leaving) || index.is_being_taken_back(entry) {
             Some(Obstacle::Leaving)
+        } else if details.has_unread_owners {
+            Some(Obstacle::UnreadOwners)
         } else if let Some(why) = rules::broken_by(index, entry) {
             Some(Obstacle::Inadmissible(why))
         } else if let Some(gate) = &details.other_gate {

@@ -31,7 +31,7 @@ impl Scheduler {
     pub fn wait_within(&mut self, index: &Index, entry: &Entry, scope: &Scope) -> Wait {
         let id = &entry.standing.queue;
         let queue = rules_of(index, id);
-        if index.catalog().queues.get(id).is_none() && !id.name.is_empty() {
+        if index.catalog().queues.get(id).is_none() && !id.name.is_empty() && !entry.pod.details().has_unread_owners {
             return Wait::QueueMissing;
         }
         if let Some(obstacle) =
@@ -96,10 +96,11 @@ impl Scheduler {
 
     fn out_of_line(&self, index: &Index, entry: &Entry) -> Wait {
         let gang = entry.pod.profile.gang.as_ref().map(|(name, _)| name.clone()).unwrap_or_default();
-        match (index.gang_of(entry).and_then(|gang| gang.shape), self.backlog.gang_lacks(entry)) {
+        let size = index.gang_of(entry).and_then(|gang| gang.roster.size_of_next_stage().or(Some(gang.shape?.size)));
+        match (size, self.backlog.gang_lacks(entry)) {
             (None, _) => Wait::GroupMissing(gang),
             (Some(_), 0) => Wait::BehindGang(gang),
-            (Some(shape), lacks) => Wait::GangIncomplete { gang, size: shape.size, lacks },
+            (Some(size), lacks) => Wait::GangIncomplete { gang, size, lacks },
         }
     }
 }

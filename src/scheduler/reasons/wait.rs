@@ -123,6 +123,7 @@ impl Wait {
     pub fn reason(&self) -> &'static str {
         match self {
             Self::Obstacle(Obstacle::OtherGate(_)) => "OtherGate",
+            Self::Obstacle(Obstacle::UnreadOwners) => "OwnerUnread",
             Self::Obstacle(Obstacle::Claim(_)) => "ClaimMissing",
             Self::Obstacle(Obstacle::Volume(_)) => "VolumeMissing",
             Self::Obstacle(Obstacle::Refused(_)) => RELEASE_REFUSED,
@@ -285,7 +286,7 @@ impl fmt::Display for Wait {
             }
             Self::NoDomain { key, never: None } => write!(f, "no {key} has room for the whole gang now; it starts when one has"),
             Self::NoDomain { key, never: Some(nodes) } => {
-                write!(f, "no {key} has room for the whole gang, even without this queue's pods ({nodes}); correct or shrink the gang, or add nodes")
+                write!(f, "no {key} has room for the whole gang, even without this queue's pods ({nodes}); correct or shrink the gang, add nodes, or set elastic on the Pool if an autoscaler adds them")
             }
             Self::Pressure { is_easing: false } => f.write_str(
                 "every node with room for it is stalled, or is under pressure and runs a service; it starts when one has calmed down, and if it is guaranteed, the Pool's maxPressureWait bounds that",
@@ -325,6 +326,9 @@ fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result
         Obstacle::OtherGate(gate) => {
             write!(f, "another controller still gates it with {gate}; it holds nothing until that is lifted")
         }
+        Obstacle::UnreadOwners => f.write_str(
+            "its owner has not been read yet, and may give it a queue or a gang; it waits uncharged while that is tried again",
+        ),
         Obstacle::Claim(Wanted::Claim(name)) => {
             write!(f, "ResourceClaim {name} does not exist yet; it waits uncharged until that is created")
         }

@@ -57,7 +57,7 @@ impl<'a> Search<'a> {
         }
         let first = unit.first(index)?;
         let Some(topology) = Topology::of(index, first) else {
-            return Some(Placement { nodes: self.clear_for_all(unit, &scored)?.1, domain: None });
+            return Some(Placement { nodes: self.clear_for_all(unit, &scored)?.1, ..Placement::default() });
         };
 
         let pinned = topology.domain_of(index, first);
@@ -79,7 +79,7 @@ impl<'a> Search<'a> {
         };
         let harms = domains.iter().map(try_domain).enumerate().filter_map(|(at, harm)| Some((harm?, at)));
         let (value, scored) = &domains[harms.take(MOST_DOMAINS).min()?.1];
-        let domain = topology.ours.then(|| (topology.key.clone(), (*value).clone()));
+        let domain = Vec::from_iter(topology.ours.then(|| (topology.key.clone(), (*value).clone())));
         Some(Placement { nodes: self.clear_for_all(unit, scored)?.1, domain })
     }
 

@@ -9,7 +9,7 @@ use crate::{
     resources::{amounts::Amounts, limits::Limits},
     scheduler::{
         order::{NodeHarm, PodHarm, QueueHarm, is_guaranteed},
-        protection::{Guard, Protection, Spending, stopped_with},
+        protection::{Guard, Protection, Spending, gang_that_needs, stopped_with},
         scope::{rules_of, usage_of},
         steps,
         take_back::Chosen,
@@ -120,6 +120,9 @@ impl<'a> Search<'a> {
         for position in (0..self.victims.len()).rev() {
             if self.trial.steps.are_spent() {
                 return;
+            }
+            if self.goes_with_its_gang(position) {
+                continue;
             }
             let stopped = self.trial.checkpoint();
             self.victims[position].pods.iter().for_each(|pod| self.trial.keep(*pod));
@@ -239,14 +242,15 @@ impl<'a> Search<'a> {
             if self.trial.is_stopped(entry.key) || is_stuck || is_of_rejected {
                 continue;
             }
-            let gang = index.gang_of(entry).filter(|gang| gang.is_real() && gang.running.contains(&entry.key));
+            let gang = gang_that_needs(index, entry);
             let own = self.trial.refund(entry);
             let refund = gang.map_or(&*own, |gang| &gang.running_charge);
             let used = if entry.pod.deleting().is_some() { &used } else { &used_for_good };
             let crosses = |(key, most)| used.get(key) > most && used.get(key).minus(refund.get(key)) < most;
             // One that is going anyway loses only grace, so it comes first.
             let straddles = entry.pod.deleting().is_none() && guarantee.0.iter().any(crosses);
-            if !own.overlaps(missing) || is_guaranteed(guarantee, used, refund) || (straddles && !straddlers) {
+            let helps = own.overlaps(missing) || entry.pod.requests.overlaps(missing);
+            if !helps || is_guaranteed(guarantee, used, refund) || (straddles && !straddlers) {
                 continue;
             }
             if self.try_to_stop(entry, straddles, queue_harm) {
@@ -268,7 +272,8 @@ impl<'a> Search<'a> {
 
     fn try_to_stop(&mut self, entry: &Entry, straddles: bool, queue_harm: QueueHarm) -> bool {
         let index = self.trial.index;
-        let pods = stopped_with(index, entry);
+        let mut pods = stopped_with(index, entry);
+        pods.retain(|pod| !self.trial.is_stopped(*pod));
         self.trial.steps.spend(pods.len() * steps::PER_VICTIM);
         if let Some(protected) = self.guard.protected(&pods) {
             self.name(protected);
@@ -295,10 +300,22 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Whether the victim is an elastic member of a gang that a later victim stops whole.
+    fn goes_with_its_gang(&self, position: usize) -> bool {
+        let index = self.trial.index;
+        let first = index.pods(&self.victims[position].pods).next();
+        let gang = first.and_then(|entry| index.gang_of(entry).filter(|gang| gang.is_real() && gang.can_spare(entry)));
+        self.victims[position].pods.len() == 1
+            && gang.is_some_and(|gang| gang.running.iter().all(|pod| self.trial.is_stopped(*pod)))
+    }
+
     /// Keeps each victim since the mark that the trial can do without, the most harmful first.
     pub(super) fn spare_needless(&mut self, since: Mark) {
         let index = self.trial.index;
         for position in (since.victims..self.victims.len()).rev() {
+            if self.goes_with_its_gang(position) {
+                continue;
+            }
             let (start, pods) = (self.trial.checkpoint(), &self.victims[position].pods);
             pods.iter().for_each(|pod| self.trial.keep(*pod));
             self.trial.steps.spend(pods.len() * steps::PER_VICTIM);

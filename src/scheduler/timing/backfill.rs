@@ -133,8 +133,9 @@ impl Timing {
             Backfill::Deadlines => basis == Basis::Deadlines,
             Backfill::None => false,
         };
-        // A launcher's pods would wait for the very room that it has borrowed.
-        (may_borrow && !unit.first(index)?.pod.profile.is_launcher).then(|| (index.now() + length, basis))
+        // A launcher's pods would wait for the very room that it has borrowed, and nothing tells when a later stage ends.
+        (may_borrow && !unit.is_staged() && !unit.first(index)?.pod.profile.is_launcher)
+            .then(|| (index.now() + length, basis))
     }
 
     /// Whether the unit could borrow room that is lent for so long.

@@ -3,6 +3,7 @@
 //! Release, reservation, preemption, reasons and forecasts all ask here, so they cannot disagree.
 
 mod assign;
+mod domains;
 mod nodes;
 mod placement;
 mod pressure;

@@ -33,6 +33,16 @@ impl Loaded<'_> {
         has_room(self.index, self.node, &self.load, requests)
     }
 
+    /// No more pods with these requests than this fit on it.
+    pub(super) fn most_pods(&self, requests: &Amounts) -> f64 {
+        let of_resource = |(key, need): (&_, Quantity)| {
+            let free = self.node.allocatable.stated(key).filter(|_| need > Quantity::ZERO)?.minus(self.load.get(key));
+            // Rounding must never make it too few.
+            Some((free.as_f64() / need.as_f64() + 1e-6).floor())
+        };
+        requests.iter().filter_map(of_resource).fold(f64::INFINITY, f64::min)
+    }
+
     /// By how much it falls short of these requests.
     pub(super) fn deficit(&self, requests: &Amounts) -> Amounts {
         let short = |key: &_, need: Quantity| match self.node.allocatable.stated(key) {

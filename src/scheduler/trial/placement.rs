@@ -1,12 +1,12 @@
-//! Finds nodes for a whole unit, in one topology domain if it has a topology.
+//! Finds nodes for a whole unit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{Heeds, Horizon, Trial, assign::assign, nodes::Loaded, reservation::Reservation, shortlists::Strategy};
 use crate::{
     api::{Name, pool::Pack},
     index::fleet::NodeKey,
-    resources::{amounts::Key, quantity::Quantity},
+    resources::quantity::Quantity,
     scheduler::{
         shape::Shape,
         unit::{Topology, Unit},
@@ -20,8 +20,8 @@ const QUICK_LOOK: usize = 32;
 pub struct Placement {
     /// A node for each member, in their order. Empty if nodes do not matter to the unit.
     pub nodes: Vec<NodeKey>,
-    /// The topology key and value to add to the members' `nodeSelector`.
-    pub domain: Option<(Name, Name)>,
+    /// The topology labels to add to the members' `nodeSelector`.
+    pub domain: Vec<(Name, Name)>,
 }
 
 impl<'a> Trial<'a> {
@@ -61,11 +61,11 @@ impl<'a> Trial<'a> {
         let strategy = if horizon == Horizon::Now { self.strategy(unit) } else { Strategy::Spread };
         if self.needs_nodes(unit) {
             self.looked_at_nodes = true;
-            self.find_nodes(unit, horizon, strategy)
+            self.find_nodes(unit, horizon, strategy).or_else(|| self.domain_to_grow(unit))
         } else if self.meets_pressure(unit) {
             let found = self.find_nodes(unit, horizon, strategy);
             found.or_else(|| self.may_go_unplaced(unit, horizon).then(Placement::default))
-        } else if strategy == Strategy::Pack {
+        } else if strategy == Strategy::Pack || !self.preferred_levels(unit, horizon).is_empty() {
             Some(self.find_nodes(unit, horizon, strategy).unwrap_or_default())
         } else {
             Some(Placement::default())
@@ -86,7 +86,7 @@ impl<'a> Trial<'a> {
 
     /// A quick test that every unit passes which can be placed now.
     pub fn has_node_for_each_shape(&mut self, unit: &Unit) -> bool {
-        if !self.needs_nodes(unit) {
+        if !self.needs_nodes(unit) || self.growing_topology(unit).is_some() {
             return true;
         }
         self.looked_at_nodes = true;
@@ -111,67 +111,31 @@ impl<'a> Trial<'a> {
 
     fn find_nodes(&mut self, unit: &Unit, horizon: Horizon, strategy: Strategy) -> Option<Placement> {
         let first = unit.first(self.index)?;
-        let topology = Topology::of(self.index, first);
+        let (required, preferred) = (Topology::of(self.index, first), self.preferred_levels(unit, horizon));
         // With as many nodes as the unit has members, a shape is sure to find an untouched one.
-        let enough = if topology.is_some() { usize::MAX } else { unit.len() };
+        let enough = if required.is_some() || !preferred.is_empty() { usize::MAX } else { unit.len() };
         let (heeds, mut candidates) = (self.heeds(unit), Vec::new());
         for shape in &unit.shapes {
             candidates.push(
                 Some(self.candidates(shape, horizon, strategy, heeds, enough)).filter(|found| !found.is_empty())?,
             );
         }
-        let Some(topology) = topology else {
-            return Some(Placement { nodes: assign(&unit.shapes, candidates, strategy)?, domain: None });
-        };
-
-        let pinned = topology.domain_of(self.index, first);
-        // A member whose release is on its way has a domain, which the watch has yet to show.
-        let mut members = self.index.gang_of(first).into_iter().flat_map(|gang| self.index.pods(&gang.running));
-        if pinned.is_none() && topology.ours && horizon == Horizon::Now && members.any(|it| it.releasing.is_some()) {
-            return None;
-        }
-        let mut domains: BTreeMap<&Name, Vec<Vec<Loaded<'_>>>> = BTreeMap::new();
-        for (shape, nodes) in candidates.into_iter().enumerate() {
-            for loaded in nodes {
-                if let Some(value) =
-                    loaded.node.labels.get(topology.key).filter(|it| pinned.is_none_or(|one| one == *it))
-                {
-                    domains.entry(value).or_insert_with(|| vec![Vec::new(); unit.shapes.len()])[shape].push(loaded);
-                }
+        for tightest in 0..preferred.len() {
+            let found = self.in_one_domain(unit, &preferred[tightest..], required, &candidates, horizon, strategy);
+            if found.is_some() {
+                return found;
             }
         }
-        let in_domain = |(value, nodes)| Some((value, assign(&unit.shapes, nodes, strategy)?));
-        let mut fitting: BTreeMap<&Name, _> = domains.into_iter().filter_map(in_domain).collect();
-        let value = self.best_domain(unit, topology.key, fitting.keys().copied().collect(), horizon)?;
-        let domain = topology.ours.then(|| (topology.key.clone(), value.clone()));
-        Some(Placement { nodes: fitting.remove(value)?, domain })
+        match required {
+            Some(_) => self.in_one_domain(unit, &[], required, &candidates, horizon, strategy),
+            None => Some(Placement { nodes: assign(&unit.shapes, candidates, strategy)?, ..Placement::default() }),
+        }
     }
 
-    /// Of the domains that fit: not one in which the gang has failed, and then the calmest.
-    fn best_domain(&mut self, unit: &Unit, key: &str, fitting: Vec<&'a Name>, horizon: Horizon) -> Option<&'a Name> {
-        if fitting.len() <= 1 {
-            return fitting.first().copied();
-        }
-        let fleet = self.index.fleet();
-        let mut sums: BTreeMap<_, _> = fitting.into_iter().map(|value| (value, (0.0, 0.0, 0.0))).collect();
-        for entry in self.open_nodes().filter_map(|node| fleet.entry(node)) {
-            let value = entry.node.as_ref().and_then(|node| node.labels.get(key));
-            if let Some((nodes, calm, free)) = value.and_then(|value| sums.get_mut(value)) {
-                let cpus =
-                    entry.node.iter().map(|node| node.allocatable.get(&Key::Cpu).minus(entry.load.get(&Key::Cpu)));
-                *nodes += 1.0;
-                *calm += fleet.score(&entry.name, self.index.now());
-                *free += cpus.map(Quantity::as_f64).sum::<f64>();
-            }
-        }
-        self.steps.spend(2 * fleet.len());
-        let rank = |(value, (nodes, calm, free)): &(&Name, (f64, f64, f64))| {
-            let failed_there = unit.failed_domains.iter().rposition(|failed| failed == *value);
-            // The fuller leaves the other for a larger gang. But to wait for, the emptier is the better.
-            let free = if horizon == Horizon::Now { *free } else { -*free };
-            (failed_there, -(calm / nodes * 10.0).round() as i64, (free * 1000.0) as i64)
-        };
-        sums.into_iter().min_by_key(rank).map(|(value, _)| value)
+    /// A preference never makes a unit wait, so it counts only now.
+    fn preferred_levels(&self, unit: &Unit, horizon: Horizon) -> Vec<Topology<'a>> {
+        let first = unit.first(self.index).filter(|_| horizon == Horizon::Now);
+        first.map(|first| Topology::preferred(first, &unit.failed_domains)).unwrap_or_default()
     }
 
     /// Up to `enough` nodes that have room for one pod of the shape, the most preferred first.

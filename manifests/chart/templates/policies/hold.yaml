@@ -45,6 +45,14 @@ spec:
         : has(object.spec.schedulingGates)
         ? [JSONPatch{op: 'add', path: '/spec/schedulingGates/-', value: {'name': 'stallgate.dev/queue'}}]
         : [JSONPatch{op: 'add', path: '/spec/schedulingGates', value: [{'name': 'stallgate.dev/queue'}]}]
+  # Its owner may name a queue or a gang. A Job has put those in its pod template.
+  - patchType: JSONPatch
+    jsonPatch:
+      expression: >-
+        !object.metadata.?ownerReferences.orValue([]).exists(o, o.?controller.orValue(false) && o.kind != 'Job') ? []
+        : has(object.metadata.labels)
+        ? [JSONPatch{op: 'add', path: '/metadata/labels/stallgate.dev~1owners', value: 'unread'}]
+        : [JSONPatch{op: 'add', path: '/metadata/labels', value: {'stallgate.dev/owners': 'unread'}}]
   # A pod that has been in a queue before, as a restored one has, must wait for that Queue.
   - patchType: JSONPatch
     jsonPatch:
