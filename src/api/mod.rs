@@ -6,6 +6,7 @@ pub mod devices;
 pub mod failure;
 pub mod fence;
 pub mod flavor;
+pub mod gang_plan;
 pub mod history;
 pub mod job;
 pub mod json_stream;
