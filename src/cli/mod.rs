@@ -57,7 +57,7 @@ struct Cli {
     common: Common,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Common options")]
 struct Common {
     /// The kubeconfig file, in place of KUBECONFIG or ~/.kube/config
@@ -97,7 +97,7 @@ enum Command {
     Replay(replay::Args),
     /// Find what is wrong with this install, and give the fix
     Doctor(doctor::Args),
-    /// Serve a live, read-only page of the fleet and the queues on this machine
+    /// Serve live, read-only pages of the nodes, pools, queues and workloads on this machine
     Dashboard(dashboard::Args),
     /// Let one pod or gang through, whatever the quota says
     Release(release::Args),

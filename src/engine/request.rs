@@ -18,7 +18,7 @@ pub struct Now {
     pub steady: Duration,
 }
 
-#[derive(Clone, Copy, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub struct RequestId(pub(super) u64);
 
 /// One call to the API server. The driver sends it once, and always reports how it ended.

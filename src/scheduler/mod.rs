@@ -13,7 +13,7 @@ pub mod backlog;
 mod cycle;
 pub mod decision;
 mod failures;
-mod order;
+pub mod order;
 mod outsiders;
 mod pass;
 mod protection;
@@ -77,7 +77,7 @@ pub struct Scheduler {
     timeouts: Timeouts,
     failures: Failures,
     accounts: Accounts,
-    timing: Timing,
+    pub timing: Timing,
     forecasts: Published,
     /// The scopes in which something may fit now.
     due: Worklist<Scope>,

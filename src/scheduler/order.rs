@@ -83,7 +83,7 @@ impl Passer {
 /// Whether `work` is within the guarantee when the queue's usage, with it, is `used`.
 ///
 /// Claimants must be and victims must not be. One test for both is what rules out cycles.
-pub(super) fn is_guaranteed(guarantee: &Limits, used: &Amounts, work: &Amounts) -> bool {
+pub fn is_guaranteed(guarantee: &Limits, used: &Amounts, work: &Amounts) -> bool {
     let mut named = guarantee.0.iter().filter(|(key, _)| work.get(key) > Quantity::ZERO).peekable();
     named.peek().is_some() && named.all(|(key, most)| used.get(key) <= most)
 }

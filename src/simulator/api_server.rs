@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     api::{failure::Failure, kind::Kind, meta::Id, names, patch, verb::Verb},
-    engine::request::{Reply, Request},
+    engine::request::{Reply, Request, RequestId, TIMEOUT},
+    writes::action::Write,
 };
 
 /// What a request's path names.
@@ -121,6 +122,16 @@ impl Cluster {
             self.write_object(kind, object, verb, request)?;
         }
         Ok(Reply::default())
+    }
+
+    /// Serves a chain of writes, up to the first that fails.
+    pub(super) fn carry_out(&mut self, first: &Write) {
+        for Write { what, verb, path, body, .. } in std::iter::successors(Some(first), |write| write.then.as_deref()) {
+            let (verb, path, body) = (Some(*verb), path.clone(), body.to_string().into_bytes());
+            if self.serve(&Request { id: RequestId::default(), what, verb, path, body, timeout: TIMEOUT }).is_err() {
+                return;
+            }
+        }
     }
 
     fn create(&mut self, kind: Kind, mut object: Value) -> Result<(), Failure> {

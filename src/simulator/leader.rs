@@ -17,6 +17,7 @@ use crate::{
         shared::SharedIndex,
     },
     scheduler::timing::forecast::Forecast,
+    writes::action::Write,
 };
 
 /// The clock's resolution.
@@ -105,6 +106,12 @@ impl Leader {
 
     pub fn answer(&mut self, id: RequestId, answer: Answer, now: Moment) {
         self.engine.answer(id, answer, clocks(now));
+    }
+
+    /// The next statuses or reasons that it would write if it were reporting. `None` once they are all up to date.
+    pub(super) fn reports(&mut self, now: Moment) -> Option<Vec<Write>> {
+        let planner = self.engine.planner_mut();
+        planner.statuses(now).or_else(|| Some(planner.reasons(now)).filter(|writes| !writes.is_empty()))
     }
 
     pub(super) fn expected_start(&mut self, pod: &Id, now: Moment) -> Option<Moment> {

@@ -125,9 +125,7 @@ impl Cluster {
         Ok(key)
     }
 
-    /// `row` makes the pod's name, since a trace's own may repeat, or be no name at all.
-    pub(super) fn submit_trace_job(&mut self, row: usize, job: &TraceJob) -> WorkloadKey {
-        let id = job.pod(row);
+    pub(super) fn submit_trace_job(&mut self, id: Id, job: &TraceJob) -> WorkloadKey {
         let mut pod = json!({
             "apiVersion": "v1",
             "kind": "Pod",

@@ -26,6 +26,7 @@ mod leader;
 mod load;
 mod manifests;
 mod pods;
+mod recording;
 mod replicas;
 mod report;
 mod run;
@@ -40,6 +41,7 @@ pub use self::{
     scenario::{Error, JobRun, Outcome, Scenario, TraceJob},
     workloads::WorkloadKey,
 };
+pub(crate) use self::{recording::Recording, run::record};
 pub use crate::{
     api::{failure::Failure, kind::Kind, meta::Id, time::Moment},
     engine::request::{Answer, Request, RequestId},

@@ -1,12 +1,16 @@
 //! Runs a scenario to its end, with a leader that hears of everything at once.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{
     cluster::Cluster,
     json,
     leader::Leader,
     load::{Arrival, Loaded, load},
+    recording::{Recorder, Recording},
     scenario::{Error, Outcome, QueueRun, Scenario},
     workloads::{Stage, WorkloadKey},
 };
@@ -35,16 +39,37 @@ const EXPLAINING: (Duration, Duration, Duration) =
 struct Simulation {
     cluster: Cluster,
     leader: Leader,
+    recorder: Recorder,
 }
 
 /// It ends when nothing is left but services, work without a run time, and work that cannot start.
 ///
 /// `progress` is told how many workloads have ended, and of how many.
-pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result<Outcome, Error> {
+pub fn run(scenario: Scenario, progress: impl FnMut(usize, usize)) -> Result<Outcome, Error> {
+    play(scenario, &[], progress).map(|(outcome, _)| outcome)
+}
+
+/// Runs it the same way, and keeps the cluster as it is at each of `moments`, with the statuses and reasons that a leader writes.
+pub fn record(
+    scenario: Scenario,
+    moments: &[Duration],
+    progress: impl FnMut(usize, usize),
+) -> Result<Recording, Error> {
+    play(scenario, moments, progress).map(|(_, recording)| recording)
+}
+
+fn play(
+    scenario: Scenario,
+    moments: &[Duration],
+    mut progress: impl FnMut(usize, usize),
+) -> Result<(Outcome, Recording), Error> {
+    // Someone who looks at a recording knows a trace's jobs by their own names.
+    let uses_job_names = !moments.is_empty() && has_pod_names(&scenario);
     let (start, rows, forecasts) = (scenario.start, scenario.trace.len(), scenario.forecasts);
     let Loaded { cluster, arrivals, mut workloads, native } = load(scenario)?;
     let total = workloads.len() + rows;
-    let mut simulation = Simulation { cluster, leader: Leader::default() };
+    let recorder = Recorder::new(&cluster, moments);
+    let mut simulation = Simulation { cluster, leader: Leader::default(), recorder };
     simulation.leader.serve_workloads(native, start);
     simulation.leader.lead(&mut simulation.cluster);
     let pools = pool_capacities(&simulation.cluster);
@@ -61,8 +86,9 @@ pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result
                     cluster.report.progressed(cluster.now);
                 }
                 Arrival::Trace(row, job) => {
-                    let key = cluster.submit_trace_job(row, &job);
-                    to_tell.extend(forecasts.then(|| (key, job.pod(row))));
+                    let pod = if uses_job_names { Id::new(&job.queue.namespace, &*job.name) } else { job.pod(row) };
+                    let key = cluster.submit_trace_job(pod.clone(), &job);
+                    to_tell.extend(forecasts.then_some((key, pod)));
                     cluster.report.jobs[key.0].run.name = job.name;
                     trace.insert(row, key);
                 }
@@ -73,6 +99,7 @@ pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result
             let expected = simulation.leader.expected_start(&pod, simulation.cluster.now);
             simulation.cluster.report.jobs[key.0].run.expected = expected.map(|at| at.since(start));
         }
+        simulation.take_frame_if_due();
         if told != simulation.cluster.report.done {
             told = simulation.cluster.report.done;
             progress(told.min(total), total);
@@ -85,18 +112,45 @@ pub fn run(scenario: Scenario, mut progress: impl FnMut(usize, usize)) -> Result
                 simulation.next_event().filter(|at| *at <= give_up_at && *at < Moment::NEVER && has_settled)
             }
         };
-        let Some(next) = next else { break };
+        let Some(next) = next.into_iter().chain(simulation.recorder.next_frame()).min() else { break };
         simulation.cluster.advance(next.max(simulation.cluster.now + Duration::from_micros(1)));
     }
     workloads.extend(trace.into_values());
-    Ok(Outcome { pools, ..simulation.finish(&workloads) })
+    let recording = Recording { start, native, frames: std::mem::take(&mut simulation.recorder.frames) };
+    Ok((Outcome { pools, ..simulation.finish(&workloads) }, recording))
+}
+
+/// Whether every job of the trace has a name of its own that a pod could have.
+fn has_pod_names(scenario: &Scenario) -> bool {
+    let mut taken: BTreeSet<_> = scenario.objects.iter().chain(&scenario.existing).map(json::id_of).collect();
+    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    scenario.trace.iter().all(|job| {
+        let is_valid = (1..=63).contains(&job.name.len()) && job.name.bytes().all(is_plain);
+        is_valid && taken.insert(Id::new(&job.queue.namespace, &*job.name))
+    })
 }
 
 impl Simulation {
     fn deliver(&mut self) -> bool {
         let (now, any) = (self.cluster.now, !self.cluster.changes.is_empty());
-        self.cluster.take_changes().for_each(|change| self.leader.observe(&change, now));
+        for change in self.cluster.take_changes() {
+            self.leader.observe(&change, now);
+            self.recorder.observe(&change, now);
+        }
         any
+    }
+
+    /// Between frames the leader reports nothing, which would take most of the time.
+    fn take_frame_if_due(&mut self) {
+        if self.recorder.next_frame().is_none_or(|at| at > self.cluster.now) {
+            return;
+        }
+        while let Some(writes) = self.leader.reports(self.cluster.now) {
+            writes.iter().for_each(|write| self.cluster.carry_out(write));
+            self.deliver();
+        }
+        self.settle();
+        self.recorder.take_frame(&self.cluster);
     }
 
     /// Does all that needs no time to pass. The leader goes last, so it sees all that arrives at one moment together.

@@ -15,7 +15,7 @@ pub const SIMULATE_AT: &str = "stallgate.dev/simulate-at";
 /// this long after its first pod starts.
 pub const SIMULATE_FOR: &str = "stallgate.dev/simulate-for";
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Scenario {
     pub start: Moment,
     /// Nodes, Namespaces, Pools, Queues, policies and workloads, each with its namespace filled in. A namespace that
@@ -45,6 +45,7 @@ pub struct TraceJob {
 }
 
 impl TraceJob {
+    /// `row` makes the pod's name, since a trace's own may repeat, or be no name at all.
     pub(super) fn pod(&self, row: usize) -> Id {
         Id::new(&self.queue.namespace, format!("trace-{row}"))
     }

@@ -1,11 +1,14 @@
-//! The front of each queue, with the reasons.
+//! A queue's waiting work as rows, and the front of every queue for `/state`.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::Serialize;
 
 use crate::{
-    api::{Name, time::Moment},
+    api::{Name, meta::Id, time::Moment},
     cli::{
         queues::Queue,
         shared::{
@@ -14,12 +17,41 @@ use crate::{
         },
     },
     index::pods::Entry,
+    scheduler::unit::Unit,
 };
 
-/// Of each queue, so many units in line and so many that are not.
+/// Of each queue, so many rows in line and so many that are not.
 const FRONT: usize = 8;
-/// Each costs a list of its pods, so only those with the longest backlogs are read.
-const MOST_NAMESPACES: usize = 20;
+
+/// The pods of one Job that follow one another share a row.
+pub struct Row<'a> {
+    pub first: &'a Entry,
+    pub name: String,
+    pub pods: usize,
+    /// Its position from 1, and its first unit. `None` if it does not stand in line.
+    pub place: Option<(usize, Arc<Unit>)>,
+}
+
+/// Those in line first, in order.
+pub fn rows<'a>(snapshot: &'a Snapshot, queue: &Id) -> Vec<Row<'a>> {
+    let (index, mut rows) = (&snapshot.index, Vec::<Row<'_>>::new());
+    for (unit, position) in snapshot.line(queue).into_iter().zip(1..) {
+        let Some(first) = unit.first(index) else { continue };
+        let name = first.pod.work_name();
+        match rows.last_mut().filter(|last| last.name == name) {
+            Some(last) => last.pods += unit.len(),
+            None => rows.push(Row { first, name, pods: unit.len(), place: Some((position, unit)) }),
+        }
+    }
+    let waiting = index.usage(queue).into_iter().flat_map(|usage| &usage.waiting).map(|(_, pod)| pod);
+    let mut aside = BTreeMap::new();
+    for first in index.pods(waiting).filter(|entry| snapshot.unit_of(entry).is_none()) {
+        let name = first.pod.work_name();
+        aside.entry(name.clone()).or_insert(Row { first, name, pods: 0, place: None }).pods += 1;
+    }
+    rows.extend(aside.into_values());
+    rows
+}
 
 #[derive(Serialize)]
 pub struct Waiting {
@@ -34,14 +66,7 @@ pub struct Waiting {
 }
 
 pub async fn fetch(cluster: &Connection, queues: &[Queue]) -> Result<Vec<Waiting>, Failure> {
-    let mut backlogs: BTreeMap<_, u64> = BTreeMap::new();
-    for queue in queues.iter().filter(|queue| queue.status.waiting > 0) {
-        *backlogs.entry(&queue.namespace).or_default() += queue.status.waiting;
-    }
-    let mut namespaces: Vec<_> = backlogs.keys().collect();
-    namespaces.sort_by_key(|namespace| Reverse(backlogs[*namespace]));
-    namespaces.truncate(MOST_NAMESPACES);
-    namespaces.sort();
+    let namespaces: BTreeSet<_> = queues.iter().filter(|it| it.status.waiting > 0).map(|it| &it.namespace).collect();
     let mut all = Vec::new();
     for namespace in namespaces {
         all.extend(unless(&[403, 404], Snapshot::load(cluster, namespace).await)?.iter().flat_map(front));
@@ -50,36 +75,22 @@ pub async fn fetch(cluster: &Connection, queues: &[Queue]) -> Result<Vec<Waiting
 }
 
 fn front(snapshot: &Snapshot) -> Vec<Waiting> {
-    let index = &snapshot.index;
-    let row = |entry: &Entry, position, pods| {
-        let (cause, queue) = (snapshot.cause(entry, &snapshot.wait(entry)), entry.standing.queue.clone());
-        let (name, since) = (entry.pod.work_name(), entry.pod.arrival);
-        Waiting {
-            namespace: queue.namespace,
-            queue: queue.name,
-            position,
-            name,
-            pods,
-            since,
-            reason: cause.reason,
-            message: cause.message,
+    let mut front = Vec::new();
+    for (queue, _) in snapshot.index.usages() {
+        let (in_line, aside): (Vec<_>, Vec<_>) = rows(snapshot, queue).into_iter().partition(|row| row.place.is_some());
+        for Row { first, name, pods, place } in in_line.into_iter().take(FRONT).chain(aside.into_iter().take(FRONT)) {
+            let cause = snapshot.cause(first, &snapshot.wait(first));
+            front.push(Waiting {
+                namespace: queue.namespace.clone(),
+                queue: queue.name.clone(),
+                position: place.map(|(position, _)| position),
+                name,
+                pods,
+                since: first.pod.arrival,
+                reason: cause.reason,
+                message: cause.message,
+            });
         }
-    };
-    let mut rows = Vec::new();
-    for (queue, usage) in index.usages() {
-        // The pods of one Job that follow one another share a row.
-        let placed = snapshot.line(queue).into_iter().zip(1..);
-        let line: Vec<_> = placed.filter_map(|(unit, place)| Some((unit.first(index)?, place, unit))).collect();
-        for run in line.chunk_by(|a, b| a.0.pod.work_name() == b.0.pod.work_name()).take(FRONT) {
-            rows.push(row(run[0].0, Some(run[0].1), run.iter().map(|(.., unit)| unit.len()).sum()));
-        }
-        let mut aside: BTreeMap<_, (&Entry, usize)> = BTreeMap::new();
-        for entry in
-            index.pods(usage.waiting.iter().map(|(_, pod)| pod)).filter(|entry| snapshot.unit_of(entry).is_none())
-        {
-            aside.entry(entry.pod.work_name()).or_insert((entry, 0)).1 += 1;
-        }
-        rows.extend(aside.into_values().take(FRONT).map(|(entry, pods)| row(entry, None, pods)));
     }
-    rows
+    front
 }

@@ -1,30 +1,34 @@
-//! `stallgate dashboard`: one read-only page on loopback.
+//! `stallgate dashboard`: read-only pages on loopback, of a cluster or of a simulated run.
 //!
-//! The page shows what the user's credentials can read, so no other site may: the Host header is checked against DNS
-//! rebinding, and the page loads nothing from elsewhere.
+//! ```text
+//! watches, or a simulation's frames --> Mirror --> pages (JSON) --> server --> web/ (the browser)
+//!                 kubelets' readings --> Trends --/
+//! ```
+//!
+//! The mirror also stands in for the API server, so that `why` and the other commands' own code runs on it.
 
+mod ended;
 mod line;
+mod mirror;
+mod pages;
+mod playback;
+mod sampler;
+mod server;
 mod state;
+mod trends;
+mod watch;
 
-use std::{cell::RefCell, convert::Infallible, net::Ipv4Addr, time::Duration};
+use std::{cell::RefCell, rc::Rc};
 
-use anyhow::Context;
-use bytes::Bytes;
-use futures::{StreamExt, stream};
-use http::{Method, Request, Response, StatusCode, header};
-use http_body_util::Full;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpStream};
-
-use self::state::State;
+pub use self::server::listen;
+use self::{mirror::Mirror, pages::Snapshots, playback::Playback, sampler::Samples, trends::Trends};
 use super::{
     Common,
-    shared::{connection::Connection, output},
+    shared::connection::{Connection, Failure, path, unless},
 };
+use crate::{api::names, simulator::Recording};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
-const MOST_CONNECTIONS: usize = 64;
+pub const PORT: u16 = 8765;
 
 #[derive(clap::Args)]
 #[command(after_help = "It shows every namespace if you may list Queues in all of them; -n narrows it to one.
@@ -34,57 +38,51 @@ Examples:
   stallgate dashboard -n team-a --port 0")]
 pub struct Args {
     /// The port on 127.0.0.1. 0 takes a free one
-    #[arg(long, default_value_t = 8765)]
+    #[arg(long, default_value_t = PORT)]
     port: u16,
 }
 
-pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
+/// All that the pages are made from. Everything runs on one thread, and no borrow is held across an `await`.
+struct Dashboard {
+    /// Reads through the mirror.
+    cluster: Connection,
+    mirror: Rc<RefCell<Mirror>>,
+    trends: RefCell<Trends>,
+    samples: RefCell<Samples>,
+    snapshots: Snapshots,
+    playback: Option<Playback>,
+}
+
+impl Dashboard {
+    fn new(cluster: Connection, mirror: Rc<RefCell<Mirror>>, playback: Option<Playback>) -> Self {
+        let (trends, samples, snapshots) = Default::default();
+        Self { cluster, mirror, trends, samples, snapshots, playback }
+    }
+}
+
+pub(super) async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
     cluster.require_install().await?;
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, args.port))
-        .await
-        .with_context(|| format!("cannot listen on port {}; pick another with --port", args.port))?;
-    let state = RefCell::new(State::new(cluster, common).await?);
-    output::print(&format!("Serving http://{}/ until you press Ctrl-C\n", listener.local_addr()?))?;
-    let accepted = stream::repeat(()).then(async |()| listener.accept().await);
-    let serving = accepted.for_each_concurrent(MOST_CONNECTIONS, async |accepted| match accepted {
-        Ok((socket, _)) => converse(socket, &state).await,
-        Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-    });
-    tokio::join!(serving, state::follow_nodes(cluster, &state), state::follow_queues(cluster, &state));
-    Ok(())
+    let listener = listen(args.port)?;
+    let (namespace, native) = (only_namespace(cluster, common).await?, cluster.workload_api().await?);
+    let mirror = Rc::new(RefCell::new(Mirror::new(namespace, native)));
+    let dashboard = Dashboard::new(cluster.cached(mirror.clone()), mirror, None);
+    let following = futures::future::join(watch::all(cluster, &dashboard.mirror), sampler::run(&dashboard));
+    tokio::select! {
+        result = server::serve(listener, &dashboard) => result,
+        _ = following => Ok(()),
+    }
 }
 
-async fn converse(socket: TcpStream, state: &RefCell<State>) {
-    let service = service_fn(async |request| Ok::<_, Infallible>(answer(&request, &state.borrow())));
-    // A browser that goes away is no error.
-    let _ = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(socket), service).await;
+/// Serves a simulated run until the process is stopped.
+pub async fn show(listener: std::net::TcpListener, recording: Recording) -> anyhow::Result<()> {
+    let mirror = Rc::new(RefCell::new(Mirror::simulated(recording.native)));
+    let dashboard = Dashboard::new(Connection::simulated(mirror.clone()), mirror, Some(Playback::new(recording)));
+    server::serve(listener, &dashboard).await
 }
 
-fn answer(request: &Request<Incoming>, state: &State) -> Response<Full<Bytes>> {
-    let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    // Any port will do, so that an SSH tunnel works.
-    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
-    let is_local = ["127.0.0.1", "localhost", "[::1]"].iter().any(|local| name.eq_ignore_ascii_case(local));
-    let refusal = |status, text: &'static str| (status, "text/plain", Bytes::from(text));
-    let (status, kind, body) = match request.uri().path() {
-        _ if !is_local => refusal(StatusCode::FORBIDDEN, "Open this page as 127.0.0.1 or localhost.\n"),
-        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-            refusal(StatusCode::METHOD_NOT_ALLOWED, "This page is read-only.\n")
-        }
-        "/" => (StatusCode::OK, "text/html; charset=utf-8", include_str!("page.html").into()),
-        "/page.css" => (StatusCode::OK, "text/css", include_str!("page.css").into()),
-        "/page.js" => (StatusCode::OK, "text/javascript", include_str!("page.js").into()),
-        "/state" => (StatusCode::OK, "application/json", serde_json::to_vec(state).unwrap_or_default().into()),
-        _ => refusal(StatusCode::NOT_FOUND, "There is no such page.\n"),
-    };
-    let mut response = Response::new(Full::new(body));
-    *response.status_mut() = status;
-    let headers = [
-        (header::CONTENT_TYPE, kind),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
-    response
+/// `None` for all of them.
+async fn only_namespace(cluster: &Connection, common: &Common) -> Result<Option<String>, Failure> {
+    let everywhere = format!("{}?limit=1", path(names::API_VERSION, None, "queues"));
+    let sees_all = common.namespace.is_none() && unless(&[403], cluster.get(&everywhere).await)?.is_some();
+    Ok((!sees_all && !common.all_namespaces).then(|| cluster.namespace.clone()))
 }

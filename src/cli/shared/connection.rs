@@ -1,10 +1,13 @@
 //! The cluster, with the user's own credentials. Each way of failing gives one line that names the fix.
 
-use std::time::Duration;
+use std::{rc::Rc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use http::StatusCode;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{
+    client::Body,
+    config::{KubeConfigOptions, Kubeconfig},
+};
 use serde_json::Value;
 
 use crate::{
@@ -85,9 +88,19 @@ pub struct Reply {
     pub warnings: Vec<String>,
 }
 
+/// A copy of a cluster's objects, which answers reads in the API server's place.
+pub trait Cache {
+    /// The object at `path`, or an array of those in a collection. `None` if only the API server can tell.
+    fn read(&self, path: &str) -> Option<Result<Value, Failure>>;
+
+    fn workload_api(&self) -> Option<Native>;
+}
+
 #[derive(Clone)]
 pub struct Connection {
-    api: Api,
+    /// A simulated cluster has none.
+    api: Option<Api>,
+    cache: Option<Rc<dyn Cache>>,
     pub server: String,
     /// From `-n`, or else the context.
     pub namespace: String,
@@ -110,7 +123,31 @@ impl Connection {
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let namespace = common.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let api = Api::new(config, CONNECT_TIMEOUT).context("cannot use the kubeconfig's credentials")?;
-        Ok(Self { api, server, namespace })
+        Ok(Self { api: Some(api), cache: None, server, namespace })
+    }
+
+    /// To a cluster that exists only in `cache`.
+    pub fn simulated(cache: Rc<dyn Cache>) -> Self {
+        Self { api: None, cache: Some(cache), server: "simulation".into(), namespace: String::new() }
+    }
+
+    /// The same cluster, read through `cache`.
+    pub fn cached(&self, cache: Rc<dyn Cache>) -> Self {
+        Self { cache: Some(cache), ..self.clone() }
+    }
+
+    pub fn within(&self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self.clone() }
+    }
+
+    fn api(&self) -> Result<&Api, Failure> {
+        self.api
+            .as_ref()
+            .ok_or_else(|| Failure::Refused { code: 404, message: "a simulation does not have that".into() })
+    }
+
+    fn read_cache(&self, path: &str) -> Option<Result<Value, Failure>> {
+        self.cache.as_ref()?.read(path)
     }
 
     /// A null body is none.
@@ -119,8 +156,11 @@ impl Connection {
     }
 
     async fn call(&self, verb: Option<Verb>, path: &str, body: String) -> Result<Reply, Failure> {
-        let reply =
-            self.api.call(verb, path, body.into_bytes(), TIMEOUT).await.map_err(|error| self.explain(path, error))?;
+        let reply = self
+            .api()?
+            .call(verb, path, body.into_bytes(), TIMEOUT)
+            .await
+            .map_err(|error| self.explain(path, error))?;
         Ok(Reply { body: String::from_utf8_lossy(&reply.body).into_owned(), warnings: reply.warnings })
     }
 
@@ -140,6 +180,9 @@ impl Connection {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, Failure> {
+        if let Some(cached) = self.read_cache(path) {
+            return cached;
+        }
         serde_json::from_str(&self.text(path).await?).map_err(|error| self.explain(path, CallError::Unreadable(error)))
     }
 
@@ -150,6 +193,10 @@ impl Connection {
 
     /// Only the objects to `keep` stay in memory.
     pub async fn list_where(&self, path: &str, keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>, Failure> {
+        if let Some(cached) = self.read_cache(path) {
+            let Value::Array(items) = cached? else { return Ok(Vec::new()) };
+            return Ok(items.into_iter().filter(keep).collect());
+        }
         let mut all = Vec::new();
         let each = |json: &str| {
             if let Some(mut item) = serde_json::from_str::<Value>(json).ok().filter(|it| it.is_object() && keep(it)) {
@@ -157,13 +204,24 @@ impl Connection {
                 all.push(item);
             }
         };
-        let list = self.api.items(path, TIMEOUT, each).await.map_err(|error| self.explain(path, error))?;
+        let list = self.api()?.items(path, TIMEOUT, each).await.map_err(|error| self.explain(path, error))?;
         for item in &mut all {
             // The items of a built-in list do not say what they are.
             item["kind"] = list.kind.trim_end_matches("List").into();
             item["apiVersion"] = list.api_version.as_str().into();
         }
         Ok(all)
+    }
+
+    /// Shows `each` the JSON of every item of a collection, and gives the resourceVersion from which to watch it.
+    pub async fn list_each(&self, path: &str, each: impl FnMut(&str)) -> Result<String, Failure> {
+        let list = self.api()?.items(path, TIMEOUT, each).await.map_err(|error| self.explain(path, error))?;
+        Ok(list.position.resource_version)
+    }
+
+    /// An answer that is still to be read, such as a watch. The caller sets the deadline.
+    pub async fn stream(&self, path: &str) -> Result<Body, Failure> {
+        Ok(self.api()?.open(None, path, Vec::new()).await.map_err(|error| self.explain(path, error))?.into_body())
     }
 
     /// Empty if the user may not list it, or the cluster does not serve it.
@@ -178,6 +236,9 @@ impl Connection {
 
     /// The version in which the cluster serves PodGroups.
     pub async fn workload_api(&self) -> Result<Option<Native>, Failure> {
+        if let Some(cache) = &self.cache {
+            return Ok(cache.workload_api());
+        }
         discovery::served(|path| async move { unless(&[404], self.get(&path).await) }).await
     }
 }

@@ -1,5 +1,6 @@
 //! What more than one command uses. Nothing here knows of any command.
 
+pub mod clock;
 pub mod connection;
 pub mod files;
 pub mod fleet;

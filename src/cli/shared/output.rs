@@ -3,6 +3,7 @@
 //! Names and messages come from other people, so text reaches a terminal only through [`clean`].
 
 use std::{
+    cell::RefCell,
     io::{self, IsTerminal, Write},
     time::Duration,
 };
@@ -10,12 +11,10 @@ use std::{
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{
-    api::{
-        is_unsafe_to_show, one_line,
-        time::{Moment, Span},
-    },
-    cluster::now,
+use super::clock::now;
+use crate::api::{
+    is_unsafe_to_show, one_line,
+    time::{Moment, Span},
 };
 
 const GAP: usize = 2;
@@ -40,8 +39,24 @@ pub enum Tone {
     Strong,
 }
 
+tokio::task_local! {
+    static CAPTURED: RefCell<String>;
+}
+
+/// Gives what `command` prints, without colour and with nothing cut to fit, in place of printing it.
+pub async fn capture(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<String> {
+    CAPTURED.scope(RefCell::default(), async { command.await.map(|()| CAPTURED.with(RefCell::take)) }).await
+}
+
+fn is_captured() -> bool {
+    CAPTURED.try_with(|_| ()).is_ok()
+}
+
 /// Unlike `print!`, gives an error on a closed pipe.
 pub fn print(text: &str) -> io::Result<()> {
+    if CAPTURED.try_with(|captured| captured.borrow_mut().push_str(text)).is_ok() {
+        return Ok(());
+    }
     let mut out = io::stdout().lock();
     out.write_all(text.as_bytes())?;
     out.flush()
@@ -58,7 +73,8 @@ pub fn clean(text: &str) -> String {
 
 pub fn paint(text: &str, tone: Tone) -> String {
     let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-    let colour = io::stdout().is_terminal() && set("NO_COLOR").is_none() && set("TERM").is_none_or(|t| t != "dumb");
+    let is_terminal = io::stdout().is_terminal() && !is_captured();
+    let colour = is_terminal && set("NO_COLOR").is_none() && set("TERM").is_none_or(|t| t != "dumb");
     let code = match tone {
         Tone::Good if colour => 32,
         Tone::Wary if colour => 33,
@@ -238,7 +254,9 @@ impl Table {
     pub fn render(&self) -> String {
         let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
         let terminal = || terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| usize::from(width.0));
-        self.within(asked.or_else(terminal).filter(|room| *room > 0 && !self.wide).unwrap_or(usize::MAX))
+        self.within(
+            asked.or_else(terminal).filter(|room| *room > 0 && !self.wide && !is_captured()).unwrap_or(usize::MAX),
+        )
     }
 
     fn within(&self, room: usize) -> String {

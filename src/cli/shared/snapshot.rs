@@ -7,19 +7,20 @@ use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::bail;
 use serde_json::Value;
 
 use super::{
+    clock::now,
     connection::{Connection, Failure, escape, unless},
     json::{meta, read},
     target::Target,
 };
 use crate::{
-    api::{Name, kind::Kind, meta::Id, names, pod::Pod},
-    cluster::now,
+    api::{Name, kind::Kind, meta::Id, names, pod::Pod, queue::Basis, time::Moment},
     index::{
         Index,
         event::Event,
@@ -142,6 +143,16 @@ impl Snapshot {
     /// When the unit will have its quota.
     pub fn forecast(&self, unit: &Unit) -> Forecast {
         self.scheduler.borrow_mut().forecast_within(&self.index, unit, &Scope::Queue(unit.queue.clone()), false)
+    }
+
+    /// When a charged pod is expected to have ended.
+    pub fn end_of(&self, entry: &Entry) -> Option<(Moment, Basis)> {
+        self.scheduler.borrow_mut().timing.end_of(&self.index, entry)
+    }
+
+    /// How long a unit that waits is expected to run.
+    pub fn length_of(&self, unit: &Unit) -> Option<Duration> {
+        self.scheduler.borrow_mut().timing.length_of(&self.index, unit).map(|(length, _)| length)
     }
 
     /// Whether the pod also needs room in a pool or a topology domain, which a snapshot does not have.

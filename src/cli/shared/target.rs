@@ -54,6 +54,11 @@ impl NodeArgs {
 }
 
 impl Args {
+    /// `what` is `KIND/NAME`.
+    pub fn new(what: &str) -> Self {
+        Self { what: what.into(), name: None }
+    }
+
     pub fn target(&self) -> anyhow::Result<Target> {
         let (kind, name) = kind_and_name(&self.what, self.name.as_deref(), "pod");
         Target::new(kind, name)

@@ -1,6 +1,7 @@
 //! `stallgate simulate`: queues and work in, waits out, through the leader's own scheduler on virtual time.
 
 mod chart;
+mod moments;
 mod report;
 mod text;
 mod trace;
@@ -17,7 +18,7 @@ use serde_json::Value;
 
 use self::{report::Report, trace::Queues};
 use super::{
-    Common, connected,
+    Common, block_on, connected, dashboard,
     shared::{
         connection::{Connection, unless},
         files::{Document, Source, objects},
@@ -46,6 +47,7 @@ run time. Exits 2 on bad input.
 Examples:
   stallgate simulate -f examples/simulate/queues.yaml --trace examples/simulate/jobs.csv
   stallgate simulate -f queue.yaml --trace log.swf.gz --chart usage.svg
+  stallgate simulate -f examples/simulate/platform.yaml --trace examples/simulate/platform.csv --dashboard
   stallgate simulate --from-cluster -f larger-quota.yaml"
 )]
 pub struct Args {
@@ -70,6 +72,12 @@ pub struct Args {
     /// Also draw usage and backlog over time, as SVG
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
+    /// Then serve the run in the dashboard's pages, with a slider for its time
+    #[arg(long)]
+    dashboard: bool,
+    /// The dashboard's port on 127.0.0.1. 0 takes a free one
+    #[arg(long, requires = "dashboard", default_value_t = dashboard::PORT)]
+    port: u16,
 }
 
 /// What a simulation starts from.
@@ -111,13 +119,22 @@ pub(super) fn run(args: &Args, common: &Common) -> anyhow::Result<ExitCode> {
     let existing_titles: Vec<_> = initial.existing.iter().map(title).collect();
     let scenario =
         Scenario { start: initial.start, objects, existing: initial.existing, trace, forecasts: args.forecasts };
-    let outcome =
-        simulator::run(scenario, progress_on_stderr()).map_err(|error| locate(&error, &documents, &existing_titles))?;
+    // A port that is taken should not show only after a long run.
+    let listener = args.dashboard.then(|| dashboard::listen(args.port)).transpose()?;
+    let to_show = listener.map(|listener| (listener, scenario.clone()));
+    let located = |error| locate(&error, &documents, &existing_titles);
+    let outcome = simulator::run(scenario, progress_on_stderr()).map_err(located)?;
 
     let report = Report::new(&outcome, args.forecasts);
     output::show(common.output, &report, || text::render(&report, common.output))?;
     if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&outcome)?).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    if let Some((listener, scenario)) = to_show {
+        // Only the first run tells how long the run is, and so which moments to keep.
+        let moments = moments::choose(usage::period(&outcome), outcome.queues.len());
+        let recording = simulator::record(scenario, &moments, progress_on_stderr()).map_err(located)?;
+        block_on(dashboard::show(listener, recording))?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -200,6 +217,8 @@ mod tests {
                     ignore_limits,
                     forecasts: false,
                     chart: None,
+                    dashboard: false,
+                    port: 0,
                 };
                 let job = read_trace(&args, &initial, &queues).unwrap().remove(0);
                 assert_eq!((job.limit, job.user.as_deref()), (limit, Some("7")));

@@ -18,17 +18,17 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub(super) struct Start {
+pub struct Start {
     seconds: u64,
-    at: Moment,
-    basis: Basis,
+    pub at: Moment,
+    pub basis: Basis,
     /// It says when the quota is free, and nothing of a pool or of nodes.
     #[serde(skip)]
     is_of_quota: bool,
 }
 
 /// The expected start, or why there is none.
-pub(super) fn estimate(snapshot: &Snapshot, entry: &Entry, wait: &Wait, cause: &Cause) -> Result<Start, String> {
+pub fn estimate(snapshot: &Snapshot, entry: &Entry, wait: &Wait, cause: &Cause) -> Result<Start, String> {
     let (index, id) = (&snapshot.index, &entry.standing.queue);
     let start = |at: Moment, basis, is_of_quota| Start {
         seconds: at.since(index.now()).as_secs_f64().ceil() as u64,

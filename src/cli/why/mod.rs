@@ -1,7 +1,7 @@
 //! `stallgate why`.
 
 mod apps;
-mod estimate;
+pub(super) mod estimate;
 mod node;
 mod work;
 
@@ -22,7 +22,7 @@ Examples:
   stallgate why node/n1")]
 pub struct Args {
     #[command(flatten)]
-    target: target::Args,
+    pub(super) target: target::Args,
 }
 
 pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {

@@ -91,7 +91,7 @@ impl Timing {
     }
 
     /// How long a unit that waits will run.
-    fn length_of(&mut self, index: &Index, unit: &Unit) -> Option<(Duration, Basis)> {
+    pub fn length_of(&mut self, index: &Index, unit: &Unit) -> Option<(Duration, Basis)> {
         match &unit.length {
             Length::AtMost(length) => Some((*length, Basis::Deadlines)),
             Length::Like(likes) => Some((self.run_times.guess(index, &unit.queue, likes)?, Basis::History)),
@@ -100,7 +100,7 @@ impl Timing {
     }
 
     /// When a charged pod will have ended. An end by history is always in the future.
-    fn end_of(&mut self, index: &Index, entry: &Entry) -> Option<(Moment, Basis)> {
+    pub fn end_of(&mut self, index: &Index, entry: &Entry) -> Option<(Moment, Basis)> {
         let (pod, now, began) = (&entry.pod, index.now(), entry.charged_since());
         if entry.standing.lasts {
             return None;

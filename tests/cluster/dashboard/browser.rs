@@ -2,12 +2,13 @@
 
 use std::{
     io::{BufRead, BufReader, Write},
-    path::Path,
     process::{Child, ChildStdout, Command, Stdio},
+    time::{Duration, Instant},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use lab::{Value, json};
+use tempfile::TempDir;
 
 /// Chromium's own sandbox cannot start as root or in most containers, and it opens only the page under test.
 const FLAGS: [&str; 9] = [
@@ -21,6 +22,7 @@ const FLAGS: [&str; 9] = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Browser {
     process: Child,
@@ -28,20 +30,32 @@ pub struct Browser {
     session: Option<Value>,
     calls: u64,
     /// Every event so far.
-    pub events: Vec<Value>,
+    events: Vec<Value>,
+    /// The address of the server under test, which ends in a slash.
+    site: String,
+    _profile: TempDir,
 }
 
 impl Browser {
-    /// `None` if there is no Chromium on PATH.
-    pub fn open(url: &str, profile: &Path) -> Option<Self> {
-        let program = ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(lab::programs::find)?;
-        let mut command = Command::new("sh");
+    /// `None`, with a notice, if there is no Chromium on PATH.
+    pub fn open(port: u16) -> Option<Self> {
+        let Some(program) = ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(lab::programs::find)
+        else {
+            lab::notice("SKIPPED: no Chromium on PATH, so the dashboard's pages were not run");
+            return None;
+        };
+        let (mut command, profile) = (Command::new("sh"), TempDir::new().unwrap());
         // The protocol is spoken on descriptors 3 and 4. Chromium exits when they close.
         command.args(["-c", "exec \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1", "sh"]).arg(program).args(FLAGS);
-        command.arg(format!("--user-data-dir={}", profile.display())).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command
+            .arg(format!("--user-data-dir={}", profile.path().display()))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let replies = BufReader::new(process.stdout.take().unwrap());
-        let mut browser = Self { process, replies, session: None, calls: 0, events: Vec::new() };
+        let site = format!("http://127.0.0.1:{port}/");
+        let mut browser =
+            Self { process, replies, session: None, calls: 0, events: Vec::new(), site, _profile: profile };
         let target = browser.call("Target.createTarget", json!({"url": "about:blank"}))["targetId"].take();
         browser.session = Some(
             browser.call("Target.attachToTarget", json!({"targetId": target, "flatten": true}))["sessionId"].take(),
@@ -49,7 +63,7 @@ impl Browser {
         for domain in ["Runtime", "Log", "Network"] {
             browser.call(&format!("{domain}.enable"), json!({}));
         }
-        browser.call("Page.navigate", json!({"url": url}));
+        browser.resize(1280, 900);
         Some(browser)
     }
 
@@ -71,27 +85,98 @@ impl Browser {
         }
     }
 
+    #[track_caller]
     pub fn evaluate(&mut self, script: &str) -> Value {
-        self.call("Runtime.evaluate", json!({"expression": script, "returnByValue": true}))["result"]["value"].take()
+        let question = json!({"expression": script, "returnByValue": true, "awaitPromise": true});
+        let mut answer = self.call("Runtime.evaluate", question);
+        assert!(answer["exceptionDetails"].is_null(), "{script}: {answer}");
+        answer["result"]["value"].take()
     }
 
-    pub fn shows(&mut self, parts: &[&str]) -> bool {
-        let text = self.evaluate("document.body.innerText");
-        parts.iter().all(|part| text.as_str().is_some_and(|text| text.contains(part)))
+    pub fn text(&mut self) -> String {
+        lab::text(&self.evaluate("document.body?.innerText")).to_owned()
     }
 
-    /// Switches to `scheme`, and gives the whole page as a PNG.
-    pub fn screenshot(&mut self, scheme: &str) -> Vec<u8> {
-        self.call(
-            "Emulation.setEmulatedMedia",
-            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
-        );
-        for _ in 0..2 {
-            let height = self.evaluate("document.body.offsetHeight");
-            let size = json!({"width": 1280, "height": height, "deviceScaleFactor": 1, "mobile": false});
-            self.call("Emulation.setDeviceMetricsOverride", size);
+    /// Loads `#/fragment` afresh, as a link from someone else would.
+    pub fn visit(&mut self, fragment: &str) {
+        self.call("Page.navigate", json!({"url": "about:blank"}));
+        self.call("Page.navigate", json!({"url": format!("{}#/{fragment}", self.site)}));
+    }
+
+    #[track_caller]
+    fn wait(&mut self, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
+        let began = Instant::now();
+        while !holds(self) {
+            assert!(began.elapsed() < PATIENCE, "the page never had {what}. It shows:\n{}", self.text());
+            std::thread::sleep(Duration::from_millis(100));
         }
+    }
+
+    #[track_caller]
+    pub fn wait_until(&mut self, script: &str) {
+        self.wait(script, |page| page.evaluate(&format!("Boolean({script})")) == true);
+    }
+
+    #[track_caller]
+    pub fn wait_for_text(&mut self, parts: &[&str]) {
+        self.wait(&format!("{parts:?}"), |page| {
+            let text = page.text();
+            parts.iter().all(|part| text.contains(part))
+        });
+    }
+
+    /// Presses the key of each character. A line break is Enter.
+    pub fn type_keys(&mut self, keys: &str) {
+        for key in keys.chars() {
+            let mut event = match key {
+                '\n' => json!({"key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13}),
+                _ => json!({"key": key, "text": key}),
+            };
+            for stage in ["keyDown", "keyUp"] {
+                event["type"] = stage.into();
+                self.call("Input.dispatchKeyEvent", event.clone());
+            }
+        }
+    }
+
+    /// Clicks the first link or button with just that text.
+    #[track_caller]
+    pub fn click(&mut self, text: &str) {
+        let found = format!("[...document.querySelectorAll('a, button')].find((it) => it.innerText === {text:?})");
+        self.wait_until(&found);
+        self.evaluate(&format!("{found}.click()"));
+    }
+
+    /// Sets the system's theme: `light` or `dark`.
+    pub fn prefer(&mut self, scheme: &str) {
+        let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+        self.call("Emulation.setEmulatedMedia", json!({"features": features}));
+    }
+
+    /// Returns once the page has been drawn in that size.
+    pub fn resize(&mut self, width: u64, height: u64) {
+        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("Emulation.setDeviceMetricsOverride", size);
+        self.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))");
+    }
+
+    /// The window as a PNG.
+    pub fn screenshot(&mut self) -> Vec<u8> {
         BASE64_STANDARD.decode(self.call("Page.captureScreenshot", json!({}))["data"].as_str().unwrap()).unwrap()
+    }
+
+    /// No script has failed, nothing was logged, and nothing was asked of another site.
+    #[track_caller]
+    pub fn assert_quiet(&self) {
+        let mut requests = 0;
+        for event in &self.events {
+            assert!(!["Runtime.exceptionThrown", "Log.entryAdded"].contains(&lab::text(&event["method"])), "{event}");
+            if let Some(asked) = event["params"]["request"]["url"].as_str() {
+                assert!(asked.starts_with(&self.site) || asked.starts_with("data:"), "{event}");
+                requests += 1;
+            }
+        }
+        assert!(requests > 0, "the browser reported no request");
     }
 }
 

@@ -148,8 +148,13 @@ impl Lab {
 
     /// The same through a [`Relay`], for what reads a kubelet through `nodes/proxy`, as `stallgate nodes` does.
     pub fn relayed_kubeconfig(&self) -> String {
-        let (_, port) = Relay::start(self);
-        self.plane.kubeconfig(&format!("admin-{port}"), port, &self.plane.token("admin"))
+        self.relay_for_admin().1
+    }
+
+    /// Such a kubeconfig's path, with its relay.
+    pub fn relay_for_admin(&self) -> (Relay, String) {
+        let (relay, port) = Relay::start(self);
+        (relay, self.plane.kubeconfig(&format!("admin-{port}"), port, &self.plane.token("admin")))
     }
 
     /// Writes a kubeconfig that holds `token`, and gives its path.

@@ -1,0 +1,40 @@
+//! Usage against a cap and a guarantee. The page is given numbers, so that it need not parse a quantity.
+
+use serde::Serialize;
+
+use crate::resources::amounts::{Amounts, Key};
+
+/// One resource.
+#[derive(Serialize)]
+pub struct Bar {
+    resource: String,
+    label: String,
+    used: f64,
+    cap: Option<f64>,
+    guaranteed: Option<f64>,
+}
+
+pub fn bar(key: &Key, used: &Amounts, caps: &Amounts, guaranteed: &Amounts) -> Bar {
+    let (cap, floor) = (caps.stated(key), guaranteed.stated(key));
+    let of = cap.map(|cap| format!(" of {cap}")).unwrap_or_default();
+    let kept = floor.map(|floor| format!(", {floor} guaranteed")).unwrap_or_default();
+    Bar {
+        resource: key.to_string(),
+        label: format!("{}{of}{kept}", used.get(key)),
+        used: used.get(key).as_f64(),
+        cap: cap.map(|cap| cap.as_f64()),
+        guaranteed: floor.map(|floor| floor.as_f64()),
+    }
+}
+
+/// One for each resource that is capped or guaranteed; if none is, one for CPU.
+pub fn bars(used: &Amounts, caps: &Amounts, guaranteed: &Amounts) -> Vec<Bar> {
+    let (named, bar) = (caps.clone().plus(guaranteed), |key| bar(key, used, caps, guaranteed));
+    if named.is_empty() { vec![bar(&Key::Cpu)] } else { named.iter().map(|(key, _)| bar(key)).collect() }
+}
+
+/// Amounts for a table: without the count of pods, and without the limits that stand beside each request.
+pub fn requests(amounts: &Amounts) -> Amounts {
+    let is_request = |key: &Key| *key != Key::Pods && !key.as_str().starts_with("limits.");
+    amounts.without_zeros().iter().filter(|(key, _)| is_request(key)).map(|(key, n)| (key.clone(), n)).collect()
+}

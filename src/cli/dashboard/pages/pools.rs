@@ -1,0 +1,236 @@
+//! The tree of pools and their queues, with usage against guarantee and quota for each flavor.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{
+    Link, Query,
+    bars::{Bar, bar, bars, requests},
+    hours,
+};
+use crate::{
+    api::{
+        Name,
+        kind::Kind,
+        meta::{Id, Parts},
+    },
+    cli::{
+        dashboard::{Dashboard, mirror::Mirror, trends::Subject},
+        shared::clock::now,
+    },
+    index::catalog::global,
+    resources::{
+        amounts::Amounts,
+        limits::{Limits, Quota},
+    },
+};
+
+/// Of each pool, the busiest queues are listed. Its own page lists more of them.
+const MOST_QUEUES: usize = 12;
+const MOST_QUEUES_OF_ONE: usize = 100;
+
+/// What a Pool or a Queue says of its place in the tree and of its flavors. Its spec and its status both read as this.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Layout {
+    parent: Option<Name>,
+    guaranteed: Quota,
+    flavors: Vec<Flavor>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Flavor {
+    name: String,
+    #[serde(alias = "capacity")]
+    quota: Option<Quota>,
+    guaranteed: Quota,
+    used: Amounts,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Row {
+    about: Link,
+    depth: usize,
+    running: u64,
+    waiting: u64,
+    bars: Vec<Bar>,
+    flavors: BTreeMap<String, Vec<Bar>>,
+    /// Of a pool: how many of its own queues have no row.
+    more_queues: usize,
+}
+
+fn layout(mirror: &Mirror, kind: Kind, id: &Id) -> Parts<Layout, Layout> {
+    mirror.object(kind, id).unwrap_or_default()
+}
+
+/// One for each resource that is capped, guaranteed or in use.
+fn all_bars(used: &Amounts, caps: &Amounts, guaranteed: &Amounts) -> Vec<Bar> {
+    let named = requests(used).plus(caps).plus(guaranteed);
+    named.iter().map(|(key, _)| bar(key, used, caps, guaranteed)).collect()
+}
+
+/// The bars of each flavor that the object names or uses.
+pub(super) fn flavors(mirror: &Mirror, kind: Kind, id: &Id) -> BTreeMap<String, Vec<Bar>> {
+    let Parts { spec, status, .. } = layout(mirror, kind, id);
+    let (mut flavors, unnamed) = (BTreeMap::new(), Flavor::default());
+    for name in spec.flavors.iter().chain(&status.flavors).map(|flavor| &flavor.name) {
+        let [rules, usage] =
+            [&spec, &status].map(|it| it.flavors.iter().find(|it| it.name == *name).unwrap_or(&unnamed));
+        let caps = rules.quota.as_ref().map(Limits::from_quota).unwrap_or_default();
+        flavors.insert(name.clone(), all_bars(&usage.used, &caps.0, &Limits::from_quota(&rules.guaranteed).0));
+    }
+    flavors
+}
+
+struct Tree<'a> {
+    mirror: &'a Mirror,
+    /// The pools beneath each pool. Those at the top are under `None`.
+    children: BTreeMap<Option<Name>, Vec<Name>>,
+    most_queues: usize,
+    /// Parents may form a cycle.
+    visited: BTreeSet<Name>,
+    rows: Vec<Row>,
+}
+
+impl<'a> Tree<'a> {
+    fn new(mirror: &'a Mirror, most_queues: usize) -> Self {
+        let (pools, mut children) = (&mirror.index.catalog().pools, BTreeMap::<_, Vec<_>>::new());
+        for (id, _) in pools.iter() {
+            let parent = layout(mirror, Kind::Pool, id).spec.parent.filter(|parent| pools.named(parent).is_some());
+            children.entry(parent).or_default().push(id.name.clone());
+        }
+        Self { mirror, children, most_queues, visited: BTreeSet::new(), rows: Vec::new() }
+    }
+
+    fn whole(mut self) -> Vec<Row> {
+        // A pool in a cycle has no root above it, and is reached only after them.
+        for pool in self.children.values().flatten().cloned().collect::<Vec<_>>() {
+            self.add_branch(pool);
+        }
+        self.rows
+    }
+
+    /// Each pool is followed by its own queues, and then by the pools beneath it.
+    fn add_branch(&mut self, top: Name) {
+        let mut pending = vec![(top, 0)];
+        while let Some((pool, depth)) = pending.pop() {
+            if self.visited.insert(pool.clone()) {
+                self.add_pool(&pool, depth);
+                let beneath = self.children.get(&Some(pool)).into_iter().flatten().rev();
+                pending.extend(beneath.map(|child| (child.clone(), depth + 1)));
+            }
+        }
+    }
+
+    fn add_pool(&mut self, name: &Name, depth: usize) {
+        let (mirror, id, catalog) = (self.mirror, global(name), self.mirror.index.catalog());
+        let Some(status) = catalog.pools.get(&id).map(|pool| &pool.status) else { return };
+        let members = mirror.index.pool_usage(name).into_iter().flat_map(|usage| &usage.queues);
+        let mut queues: Vec<_> = members.filter_map(|id| Some((id, catalog.queues.get(id)?))).collect();
+        queues.retain(|(_, queue)| queue.spec.pool.as_ref() == Some(name));
+        queues.sort_by_key(|(_, queue)| Reverse((queue.status.share, queue.status.waiting)));
+        let more_queues = queues.drain(self.most_queues.min(queues.len())..).count();
+        queues.sort_by_key(|(id, _)| *id);
+
+        let guaranteed = Limits::from_quota(&layout(mirror, Kind::Pool, &id).spec.guaranteed).0;
+        self.rows.push(Row {
+            about: Link::new("pool", &id),
+            depth,
+            running: status.running,
+            waiting: status.waiting,
+            bars: bars(&status.used, &status.capacity, &guaranteed),
+            flavors: flavors(mirror, Kind::Pool, &id),
+            more_queues,
+        });
+        self.rows.extend(queues.into_iter().map(|(id, queue)| Row {
+            about: Link::new("queue", id),
+            depth: depth + 1,
+            running: queue.status.running,
+            waiting: queue.status.waiting,
+            bars: all_bars(&queue.status.used, &queue.quota.0, &queue.guarantee.0),
+            flavors: flavors(mirror, Kind::Queue, id),
+            more_queues: 0,
+        }));
+    }
+}
+
+pub(super) fn roots(mirror: &Mirror) -> Vec<Row> {
+    Tree::new(mirror, 0).whole().into_iter().filter(|row| row.depth == 0).collect()
+}
+
+pub(super) fn list(dashboard: &Dashboard) -> Value {
+    let mirror = dashboard.mirror.borrow();
+    let outside = mirror.index.catalog().queues.iter().filter(|(_, queue)| queue.spec.pool.is_none()).count();
+    json!({"tree": Tree::new(&mirror, MOST_QUEUES).whole(), "queuesOutside": outside})
+}
+
+pub(super) fn one(dashboard: &Dashboard, query: &Query) -> anyhow::Result<Value> {
+    let (mirror, id) = (dashboard.mirror.borrow(), query.id());
+    let pool = mirror.index.catalog().pools.get(&id).with_context(|| format!("there is no Pool {}", id.name))?;
+    let mut tree = Tree::new(&mirror, MOST_QUEUES_OF_ONE);
+    tree.add_branch(id.name.clone());
+    Ok(json!({
+        "tree": tree.rows,
+        "parent": layout(&mirror, Kind::Pool, &id).spec.parent,
+        "reclaimAfter": pool.spec.reclaim_after,
+        "openNodes": pool.status.open_nodes,
+        "closedNodes": pool.status.closed_nodes,
+        "outside": pool.status.outside.iter().map(ToString::to_string).collect::<Value>(),
+        "warnings": pool.status.warnings,
+        "trend": dashboard.trends.borrow().chart(&mirror.index, &Subject::Pool(id.name.clone()), now()),
+        "budget": hours::balances(pool.spec.budget.as_ref(), pool.status.budget.as_ref()),
+        "byDay": hours::by_day(pool.status.history.as_ref(), now()),
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows(pools: &[Value], queues: &[Value]) -> Value {
+        let mut mirror = Mirror::new(None, None);
+        mirror.replace(Kind::Pool, pools.iter().map(Value::to_string).collect());
+        mirror.replace(Kind::Queue, queues.iter().map(Value::to_string).collect());
+        json!(Tree::new(&mirror, 1).whole())
+    }
+
+    fn pool(name: &str, parent: Option<&str>) -> Value {
+        json!({"metadata": {"name": name}, "spec": {"capacity": {"cpu": 8}, "parent": parent}})
+    }
+
+    #[test]
+    fn every_pool_is_listed_once_beneath_its_parent() {
+        let parents = [("a", Some("top")), ("top", None), ("b", Some("a")), ("lost", Some("gone"))];
+        let cycle = [("x", Some("y")), ("y", Some("x"))];
+        let pools: Vec<_> = parents.into_iter().chain(cycle).map(|(name, parent)| pool(name, parent)).collect();
+        let queue = |name: &str, share: u32| json!({"metadata": {"namespace": "n", "name": name}, "spec": {"pool": "a"}, "status": {"share": share}});
+        let rows = rows(&pools, &[queue("idle", 0), queue("busy", 50)]);
+        let outline =
+            |row: &Value| format!("{}:{}+{}", row["depth"], row["about"]["name"].as_str().unwrap(), row["moreQueues"]);
+        let outline: Vec<_> = rows.as_array().unwrap().iter().map(outline).collect();
+        assert_eq!(outline, ["0:lost+0", "0:top+0", "1:a+1", "2:busy+0", "2:b+0", "0:y+0", "1:x+0"]);
+    }
+
+    #[test]
+    fn each_flavor_has_its_own_usage_guarantee_and_cap() {
+        let gpus = |n: u32| json!({"nvidia.com/gpu": n});
+        let mut pool = pool("p", None);
+        pool["spec"]["flavors"] = json!([{"name": "h100", "nodeLabels": {"gpu": "h100"}, "capacity": gpus(32)}]);
+        pool["status"] = json!({"flavors": [{"name": "h100", "used": gpus(20)}]});
+        let queue = json!({"metadata": {"namespace": "n", "name": "q"},
+            "spec": {"pool": "p", "flavors": [{"name": "h100", "quota": gpus(16), "guaranteed": gpus(8)}]},
+            "status": {"flavors": [{"name": "h100", "used": gpus(12)}, {"name": "a100", "used": gpus(2)}]}});
+        let rows = rows(&[pool], &[queue]);
+        assert_eq!(rows[0]["flavors"]["h100"][0]["label"], "20 of 32");
+        assert_eq!(rows[1]["flavors"]["h100"][0]["label"], "12 of 16, 8 guaranteed");
+        assert_eq!(rows[1]["flavors"]["a100"][0]["label"], "2");
+    }
+}
