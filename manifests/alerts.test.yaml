@@ -134,3 +134,59 @@ tests:
     eval_time: 40m
     exp_samples:
     - {labels: '{alertname="StallgateRefusing",namespace="shop"}', value: 1}
+
+- name: a budget warns and then alerts, and its queue is not also called stuck
+  interval: 1m
+  input_series:
+  - {series: stallgate_leader, values: 1x30}
+  - {series: 'stallgate_queue_budget_hours{namespace="a",queue="q",resource="cpu"}', values: 100x30}
+  - {series: 'stallgate_queue_budget_spent_hours{namespace="a",queue="q",resource="cpu"}', values: 79x9 80x9 100x10}
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a",queue="q"}', values: 0x19 9999x10}
+  - {series: 'stallgate_queue_running_pods{namespace="a",queue="q"}', values: 0x30}
+  - {series: 'stallgate_queue_head_reason{namespace="a",queue="q",reason="BudgetSpent"}', values: _x20 1x10}
+  - {series: 'stallgate_pool_budget_hours{pool="p",resource="cpu"}', values: 500x30}
+  - {series: 'stallgate_pool_budget_spent_hours{pool="p",resource="cpu"}', values: 499x19 501x10}
+  promql_expr_test:
+  - {expr: ALERTS, eval_time: 9m, exp_samples: []}
+  - expr: count by (alertname) (ALERTS{alertstate="firing"})
+    eval_time: 19m
+    exp_samples:
+    - {labels: '{alertname="StallgateQueueBudgetLow"}', value: 1}
+  - expr: count by (alertname) (ALERTS{alertstate="firing"})
+    eval_time: 29m
+    exp_samples:
+    - {labels: '{alertname="StallgateQueueBudgetSpent"}', value: 1}
+    - {labels: '{alertname="StallgatePoolBudgetSpent"}', value: 1}
+
+- name: a guarantee is unmet only for a queue that is under it and lacks shared room
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a",queue="owed"}', values: 2000x10}
+  - {series: 'stallgate_queue_head_reason{namespace="a",queue="owed",reason="PoolFull"}', values: 1x10}
+  - {series: 'stallgate_queue_guaranteed{namespace="a",queue="owed",resource="cpu"}', values: 8x10}
+  - {series: 'stallgate_queue_used{namespace="a",queue="owed",resource="cpu"}', values: 2x10}
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a",queue="borrows"}', values: 2000x10}
+  - {series: 'stallgate_queue_head_reason{namespace="a",queue="borrows",reason="PoolFull"}', values: 1x10}
+  - {series: 'stallgate_queue_guaranteed{namespace="a",queue="borrows",resource="cpu"}', values: 8x10}
+  - {series: 'stallgate_queue_used{namespace="a",queue="borrows",resource="cpu"}', values: 8x10}
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a",queue="paused"}', values: 2000x10}
+  - {series: 'stallgate_queue_head_reason{namespace="a",queue="paused",reason="QueuePaused"}', values: 1x10}
+  - {series: 'stallgate_queue_guaranteed{namespace="a",queue="paused",resource="cpu"}', values: 8x10}
+  - {series: 'stallgate_queue_head_wait_seconds{namespace="a",queue="no-guarantee"}', values: 2000x10}
+  - {series: 'stallgate_queue_head_reason{namespace="a",queue="no-guarantee",reason="PoolFull"}', values: 1x10}
+  promql_expr_test:
+  - expr: count by (queue) (ALERTS{alertname="StallgateGuaranteeUnmet",alertstate="firing"})
+    eval_time: 6m
+    exp_samples:
+    - {labels: '{queue="owed"}', value: 1}
+
+- name: a watch that keeps failing is a fault, and one short outage is not
+  interval: 1m
+  input_series:
+  - {series: 'stallgate_watch_restarts_total{kind="Pod"}', values: 0+4x30}
+  - {series: 'stallgate_watch_restarts_total{kind="Node"}', values: 0 20x29}
+  promql_expr_test:
+  - expr: count by (kind) (max_over_time(ALERTS{alertname="StallgateWatchFailing",alertstate="firing"}[20m]))
+    eval_time: 20m
+    exp_samples:
+    - {labels: '{kind="Pod"}', value: 1}

@@ -29,10 +29,12 @@ groups:
       description: "`stallgate nodes` gives the reason for each."
 
   # A long backlog is normal. Stuck is a head that waits while nothing runs that could make room for it.
+  # A spent budget has an alert of its own.
   - alert: StallgateQueueStuck
     expr: >-
       max by (namespace, queue) (stallgate_queue_head_wait_seconds) > 900
       and max by (namespace, queue) (stallgate_queue_running_pods) == 0
+      unless on (namespace, queue) stallgate_queue_head_reason{reason="BudgetSpent"}
     for: 5m
     labels: {severity: warning}
     annotations:
@@ -59,6 +61,53 @@ groups:
     annotations:
       summary: Waiting will not help the head of queue {{ $labels.namespace }}/{{ $labels.queue }}, whose reason is {{ $labels.reason }}.
       description: "`stallgate queues -n {{ $labels.namespace }}` names the head, and `stallgate why` on it says what is in its way."
+
+  # The metrics do not have the head's size, so a head that is larger than the guarantee counts too.
+  # Raise the half hour if a Pool's reclaimAfter is longer.
+  - alert: StallgateGuaranteeUnmet
+    expr: >-
+      max by (namespace, queue) (stallgate_queue_head_wait_seconds) > 1800
+      and on (namespace, queue) stallgate_queue_head_reason{reason=~"PoolFull|NoNode|NoDomain|Reserved|Pressure"}
+      and on (namespace, queue) stallgate_queue_guaranteed > 0
+      unless on (namespace, queue) stallgate_queue_used >= (stallgate_queue_guaranteed > 0)
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Queue {{ $labels.namespace }}/{{ $labels.queue }} is under its guarantee, and its head has waited {{ $value | humanizeDuration }}.
+      description: "`stallgate why` on the head names what is in its way. A Pool takes borrowed room back only if it has `reclaimAfter`."
+
+  - alert: StallgateQueueBudgetLow
+    expr: >-
+      max by (namespace, queue, resource) (stallgate_queue_budget_spent_hours / stallgate_queue_budget_hours) >= 0.8 < 1
+    for: 5m
+    labels: {severity: info}
+    annotations:
+      summary: Queue {{ $labels.namespace }}/{{ $labels.queue }} has spent {{ $value | humanizePercentage }} of its budget of {{ $labels.resource }}.
+      description: "`stallgate usage -n {{ $labels.namespace }} --by day` shows when it was spent."
+
+  - alert: StallgateQueueBudgetSpent
+    expr: max by (namespace, queue, resource) (stallgate_queue_budget_spent_hours >= stallgate_queue_budget_hours)
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Queue {{ $labels.namespace }}/{{ $labels.queue }} has spent its budget of {{ $labels.resource }}.
+      description: New work waits for the next period, or until the Queue's `spec.budget` is raised.
+
+  - alert: StallgatePoolBudgetSpent
+    expr: max by (pool, resource) (stallgate_pool_budget_spent_hours >= stallgate_pool_budget_hours)
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: Pool {{ $labels.pool }} has spent its budget of {{ $labels.resource }}.
+      description: New work in all its queues waits for the next period, or until the Pool's `spec.budget` is raised.
+
+  - alert: StallgateWatchFailing
+    expr: sum by (kind) (increase(stallgate_watch_restarts_total[5m])) > 5
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: stallgate keeps failing to list or watch {{ $labels.kind }} objects, and a leader releases nothing meanwhile.
+      description: The replica's log has the API server's answer. If a right is missing, `stallgate install` restores it.
 
   - alert: StallgateReleasesSlow
     expr: max(stallgate_release_timeout_seconds) > 2
