@@ -70,6 +70,8 @@ pub async fn fetch(cluster: &Connection, queues: &[Queue]) -> Result<Vec<Waiting
     let mut all = Vec::new();
     for namespace in namespaces {
         all.extend(unless(&[403, 404], Snapshot::load(cluster, namespace).await)?.iter().flat_map(front));
+        // The mirror answers without a pause, so the pages and the watches would have to wait for every namespace.
+        tokio::task::yield_now().await;
     }
     Ok(all)
 }

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use lab::{Http, Interference, Lab, NodeSpec, Process, Relay, Replica, Stats, build, build::Edit, json};
+use lab::{Http, Interference, Lab, Node, NodeSpec, Process, Relay, Replica, Stats, build, build::Edit, json};
 
 use super::{browser::Browser, looks};
 use crate::cli::{User, expect};
@@ -34,7 +34,7 @@ fn the_dashboards_show_a_live_cluster() {
         page.wait_for_text(&["All clear", "node-d", "There are no Queues"]);
     }
 
-    stalling.play(Stats::memory_stall(12.0).faster(30.0));
+    start_a_leak(&lab, &stalling);
     set_up_tenants(&lab);
     lab.wait_until("the node closes", 120, || stalling.is_closed());
     grafana_finds_its_metrics(&lab, &replica);
@@ -52,6 +52,7 @@ fn the_dashboards_show_a_live_cluster() {
     assert_eq!(pod_lists.len(), 1, "pods are listed once, and then watched: {pod_lists:?}");
 
     a_lost_connection_is_told_and_made_up_for(&lab, &relay, &mut page);
+    a_kind_that_may_not_be_watched_is_still_shown(&relay, &mut page);
     page.assert_quiet();
     server.kill();
     page.wait_for_text(&["The stallgate command has stopped", "Out of date", "etl/late"]);
@@ -75,6 +76,15 @@ fn record_requests(relay: &Relay) -> Arc<Mutex<Vec<String>>> {
         Interference::Pass
     });
     requests
+}
+
+fn start_a_leak(lab: &Lab, node: &Node) {
+    lab.namespace("shop", json!({}));
+    lab.api.create(&build::pod("shop", "report", "1").pod_spec(json!({"nodeName": node.name}))).ok();
+    lab.wait_for_pod("shop", "report", "runs", |pod| pod.phase == "Running");
+    let memory = json!({"workingSetBytes": 960 << 20, "usageBytes": 960 << 20});
+    let pods = json!([{"podRef": {"namespace": "shop", "name": "report"}, "memory": memory}]);
+    node.play(Stats::memory_stall(12.0).edit(|summary| summary["pods"] = pods).faster(30.0));
 }
 
 fn set_up_tenants(lab: &Lab) {
@@ -136,7 +146,9 @@ fn every_page_shows_its_subject(page: &mut Browser) {
     looks::check(page, "overview", "", &["Stalled node", "node-d", "render/trial", "job/nightly"]);
     looks::check(page, "nodes", "nodes", &["1 stalled", "Pressured", "22.0%", "closed"]);
     page.wait_until("document.querySelector('.strip .stalled')");
-    looks::check(page, "node", "node/node-d", &["memory stall", "so far", "closed to new pods"]);
+    looks::check(page, "node", "node/node-d", &["memory stall", "so far", "shop/report used 960Mi", "closed to new pods"]);
+    page.click("shop/report");
+    page.wait_for_text(&["pod/report", "1 running"]);
     looks::check(page, "pools", "pools", &["30 of 32", "genomics/default", "20 of 24, 12 guaranteed"]);
     looks::check(page, "pool", "pool/fleet", &["30 of 32", "of 9,000 hours"]);
     looks::check(page, "queues", "queues", &["4 queues", "etl/default", "PoolFull"]);
@@ -179,6 +191,15 @@ fn a_lost_connection_is_told_and_made_up_for(lab: &Lab, relay: &Relay, page: &mu
     relay.restore();
     page.wait_for_text(&["Live", "etl/late"]);
     page.wait_until("!document.body.innerText.match(/etl.odd|is lost/)");
+}
+
+fn a_kind_that_may_not_be_watched_is_still_shown(relay: &Relay, page: &mut Browser) {
+    relay.interfere(|_, path| match path.contains("/queues?watch=true") {
+        true => Interference::Answer(403, "cannot watch".into()),
+        false => Interference::Pass,
+    });
+    relay.break_watches();
+    page.wait_for_text(&["You may not watch queues", "Live", "etl/late"]);
 }
 
 fn a_tenant_is_told_what_is_hidden(lab: &Lab) {

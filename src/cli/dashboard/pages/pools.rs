@@ -31,9 +31,9 @@ use crate::{
     },
 };
 
-/// Of each pool, the busiest queues are listed. Its own page lists more of them.
-const MOST_QUEUES: usize = 12;
-const MOST_QUEUES_OF_ONE: usize = 100;
+/// The pools of a page share so many rows of queues. Each lists its busiest, and at least a few.
+const QUEUE_ROWS: usize = 60;
+const FEWEST_QUEUES: usize = 3;
 
 /// What a Pool or a Queue says of its place in the tree and of its flavors. Its spec and its status both read as this.
 #[derive(Default, Deserialize)]
@@ -162,20 +162,25 @@ impl<'a> Tree<'a> {
     }
 }
 
+/// The busiest first.
 pub(super) fn roots(mirror: &Mirror) -> Vec<Row> {
-    Tree::new(mirror, 0).whole().into_iter().filter(|row| row.depth == 0).collect()
+    let mut roots = Tree::new(mirror, 0).whole();
+    roots.retain(|row| row.depth == 0);
+    roots.sort_by_key(|row| Reverse((row.waiting, row.running)));
+    roots
 }
 
 pub(super) fn list(dashboard: &Dashboard) -> Value {
     let mirror = dashboard.mirror.borrow();
     let outside = mirror.index.catalog().queues.iter().filter(|(_, queue)| queue.spec.pool.is_none()).count();
-    json!({"tree": Tree::new(&mirror, MOST_QUEUES).whole(), "queuesOutside": outside})
+    let most_queues = (QUEUE_ROWS / mirror.index.catalog().pools.len().max(1)).max(FEWEST_QUEUES);
+    json!({"tree": Tree::new(&mirror, most_queues).whole(), "queuesOutside": outside})
 }
 
 pub(super) fn one(dashboard: &Dashboard, query: &Query) -> anyhow::Result<Value> {
     let (mirror, id) = (dashboard.mirror.borrow(), query.id());
     let pool = mirror.index.catalog().pools.get(&id).with_context(|| format!("there is no Pool {}", id.name))?;
-    let mut tree = Tree::new(&mirror, MOST_QUEUES_OF_ONE);
+    let mut tree = Tree::new(&mirror, QUEUE_ROWS);
     tree.add_branch(id.name.clone());
     Ok(json!({
         "tree": tree.rows,

@@ -18,6 +18,9 @@ use crate::{
     index::records::Queue,
 };
 
+/// Each forecast plays out the whole line ahead of it.
+const MOST_FORECASTS: usize = 100;
+
 pub(super) async fn page(dashboard: &Dashboard, query: &Query) -> anyhow::Result<Value> {
     let (id, missing) = (query.id(), Queue::default());
     let exists = !id.name.is_empty() && dashboard.mirror.borrow().index.usage(&id).is_some();
@@ -54,7 +57,10 @@ pub(super) async fn page(dashboard: &Dashboard, query: &Query) -> anyhow::Result
 fn waiting(snapshot: &Snapshot, row: &Row<'_>) -> Value {
     let wait = snapshot.wait(row.first);
     let cause = snapshot.cause(row.first, &wait);
-    let start = estimate(snapshot, row.first, &wait, &cause);
+    let start = match &row.place {
+        Some((position, _)) if *position > MOST_FORECASTS => Err("this far back, only its own page tells a start".into()),
+        _ => estimate(snapshot, row.first, &wait, &cause),
+    };
     json!({
         "position": row.place.as_ref().map(|(position, _)| position),
         "name": row.name,

@@ -1,4 +1,4 @@
-// Asks the command for a page's data, again and again. The command answers from memory, so this costs the cluster nothing.
+// Asks the command for a page's data, again and again. The command answers from its copy of the cluster.
 
 const EVERY_MS = 2000;
 const WHILE_LOADING_MS = 250;

@@ -65,7 +65,13 @@ export function timeline(namespace, { spans, moreRunning }) {
     return el(
       "li",
       { key: `${span.stage} ${span.name} ${span.arrival}` },
-      el("span", { class: "name", title: words }, workloadLink(namespace, span.name), " ", dim(words)),
+      el(
+        "span",
+        { class: "name", title: `${span.name} ${words}` },
+        workloadLink(namespace, span.name),
+        " ",
+        dim(words),
+      ),
       el("span", { class: "lane", title: hint }, rules(), stretches(span), stretch("now", clock.now, clock.now)),
       el("span", "dim outcome", summary(span)),
     );
@@ -73,8 +79,10 @@ export function timeline(namespace, { spans, moreRunning }) {
 
   const labels = [el("b", { style: { left: `${place(clock.now)}%` } }, "now")];
   for (const at of ticks) {
-    const isClear = Math.abs(place(at) - place(clock.now)) > 7 && place(at) > 3 && place(at) < 97;
-    if (isClear) labels.push(el("span", { style: { left: `${place(at)}%` } }, tick(at, step / 1000)));
+    const fromNowMark = Math.abs(place(at) - place(clock.now));
+    if (fromNowMark < 7 || place(at) < 3 || place(at) > 97) continue;
+    const attributes = { class: fromNowMark < 15 ? "near-now" : undefined, style: { left: `${place(at)}%` } };
+    labels.push(el("span", attributes, tick(at, step / 1000)));
   }
   return [
     el("ul", "timeline", el("li", { "aria-hidden": true }, el("span", ""), el("span", "axis", labels)), spans.map(row)),

@@ -39,7 +39,9 @@ export function meter(bar, { name = bar.resource, whole } = {}) {
 /** @param {Bar[]} bars */
 export const meters = (bars) => bars.map((bar) => meter(bar));
 
-export function barLegend() {
+/** @param {Bar[]} bars */
+export function barLegend(bars) {
+  if (bars.every((bar) => bar.guaranteed === null)) return null;
   return legend([
     ["used", "in use"],
     ["borrowed", "borrowed beyond the guarantee"],

@@ -31,7 +31,10 @@ function fleet(view) {
   const { data, context } = view;
   const [total, measure] = [sum(data.states), measureOf(view)];
   const map = total ? [tiles(data.tiles, measure, total), heatLegend(measure)] : empty("There are no nodes.");
-  const all = link({ page: "nodes" }, total > data.tiles.length ? `The worst of ${number(total)} nodes` : "All nodes");
+  const all = link(
+    { page: "nodes" },
+    total > data.tiles.length ? `${data.tiles.length} of ${number(total)} nodes` : "All nodes",
+  );
   return card(
     measure === "pressure" ? "Pressure on nodes" : "Requests on nodes",
     all,
@@ -46,7 +49,7 @@ function pools({ data, context }) {
       "div",
       { class: "pool", key: about.name },
       el("div", "split", el("b", "", link(about)), dim(`${number(running)} running, ${number(waiting)} waiting`)),
-      meters(fullestFirst(bars).slice(0, 3)),
+      meters(fullestFirst(bars).slice(0, data.pools.length > 1 ? 1 : 3)),
     );
   const body = data.pools.length ? data.pools.map(pool) : empty("There are no Pools.");
   return card("Pools", link({ page: "pools" }, "The pool tree"), forbidden(context, "pools") ?? body);
@@ -75,7 +78,7 @@ function totals({ data, context }) {
     {
       name: "Longest wait",
       value: oldest?.head ? age(oldest.head.since) : "–",
-      note: oldestQueue ? title(oldestQueue) : "nothing waits",
+      note: oldestQueue ? `of the next in ${title(oldestQueue)}` : "nothing waits",
       to: oldestQueue && href(oldestQueue),
     },
     {

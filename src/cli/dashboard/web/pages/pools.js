@@ -62,7 +62,7 @@ function tree(route, rows) {
     column(flavors.length ? "All flavors" : resource, (row) => row.bars),
     ...flavors.map((flavor) => column(flavor, (row) => row.flavors[flavor])),
   ]);
-  return card("Usage against guarantee and quota", buttons ?? dim(resource), body, barLegend());
+  return card("Usage against guarantee and quota", buttons ?? dim(resource), body, barLegend(everyBar));
 }
 
 /** @param {View<PoolsPage>} view */

@@ -131,7 +131,12 @@ export function queue({ data, route, context }) {
     ),
     hasProblems && el("section", "card", attentionList(data.attention), warningList(data.warnings)),
     totals(data),
-    el("div", "columns", card("Usage now", barLegend(), meters(bars), flavors), budgetCard(data.budget)),
+    el(
+      "div",
+      "columns",
+      card("Usage now", barLegend([bars, ...Object.values(data.flavors)].flat()), meters(bars), flavors),
+      budgetCard(data.budget),
+    ),
     card("Timeline", null, data.timeline ? timeline(namespace, data.timeline) : denied),
     card("Line", null, data.line ? lineTable(namespace, data.line) : denied),
     history(route, data, bars),
