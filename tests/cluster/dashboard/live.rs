@@ -146,7 +146,12 @@ fn every_page_shows_its_subject(page: &mut Browser) {
     looks::check(page, "overview", "", &["Stalled node", "node-d", "render/trial", "job/nightly"]);
     looks::check(page, "nodes", "nodes", &["1 stalled", "Pressured", "22.0%", "closed"]);
     page.wait_until("document.querySelector('.strip .stalled')");
-    looks::check(page, "node", "node/node-d", &["memory stall", "so far", "shop/report used 960Mi", "closed to new pods"]);
+    looks::check(
+        page,
+        "node",
+        "node/node-d",
+        &["memory stall", "so far", "shop/report used 960Mi", "closed to new pods"],
+    );
     page.click("shop/report");
     page.wait_for_text(&["pod/report", "1 running"]);
     looks::check(page, "pools", "pools", &["30 of 32", "genomics/default", "20 of 24, 12 guaranteed"]);

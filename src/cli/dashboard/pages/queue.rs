@@ -58,7 +58,9 @@ fn waiting(snapshot: &Snapshot, row: &Row<'_>) -> Value {
     let wait = snapshot.wait(row.first);
     let cause = snapshot.cause(row.first, &wait);
     let start = match &row.place {
-        Some((position, _)) if *position > MOST_FORECASTS => Err("this far back, only its own page tells a start".into()),
+        Some((position, _)) if *position > MOST_FORECASTS => {
+            Err("this far back, only its own page tells a start".into())
+        }
         _ => estimate(snapshot, row.first, &wait, &cause),
     };
     json!({
