@@ -27,6 +27,7 @@ pub use cli::run;
 pub mod offline {
     mod admit;
     mod core;
+    mod framework;
     mod parse;
 
     pub use self::{

@@ -9,7 +9,7 @@ use super::{
     shared::{
         files::{
             Source,
-            objects::{Kinds, Objects, group_and_version, is_workload, kind, locate},
+            objects::{Kinds, Objects, group_and_version, is_of_framework, is_workload, kind, locate},
             schema,
         },
         json::{each, meta, read, text},
@@ -17,7 +17,8 @@ use super::{
     },
 };
 use crate::{
-    api::{kind::Kind, names, workload::Native},
+    api::{count, kind::Kind, names, workload::Native},
+    frameworks::trainer,
     index::records::Enablement,
     offline::Core,
     resources::amounts::Amounts,
@@ -46,21 +47,24 @@ pub struct Args {
 }
 
 /// What the files set up, against which their workloads are judged.
+#[derive(Default)]
 struct Settings {
     core: Core,
     policies: Vec<Value>,
+    /// Kubeflow Trainer's, which have the pod templates of TrainJobs.
+    runtimes: Vec<Value>,
     warnings: Vec<String>,
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> anyhow::Result<ExitCode> {
     let sources = Source::read_all(&args.filename)?;
     let objects = Objects::of(&sources, common.namespace.as_deref().unwrap_or("default"))?;
-    let Settings { mut core, policies, warnings } = Settings::read(&objects, args.workload_api.as_deref())?;
+    let Settings { mut core, policies, runtimes, warnings } = Settings::read(&objects, args.workload_api.as_deref())?;
     let warn = |warning: &str| output::tell(&format!("warning: {warning}"));
     warnings.iter().for_each(|warning| warn(warning));
 
     let (mut printer, mut all_allowed) = (ListPrinter::new(common.output), true);
-    judge(&objects, &mut core, |verdict, is_enabled| {
+    judge(&objects, &mut core, &runtimes, |verdict, is_enabled| {
         if !is_enabled {
             warn(&format!(
                 "{}: its Namespace lacks {}=true, so no queue or default applies",
@@ -80,7 +84,8 @@ pub(crate) fn bytes(input: &[u8]) -> Result<Value, String> {
     let check = || {
         let (sources, mut verdicts) = ([Source::new("<stdin>", input)?], Vec::new());
         let objects = Objects::of(&sources, "default")?;
-        judge(&objects, &mut Settings::read(&objects, None)?.core, |verdict, _| {
+        let Settings { mut core, runtimes, .. } = Settings::read(&objects, None)?;
+        judge(&objects, &mut core, &runtimes, |verdict, _| {
             verdicts.push(verdict);
             Ok(())
         })?;
@@ -92,7 +97,7 @@ pub(crate) fn bytes(input: &[u8]) -> Result<Value, String> {
 impl Settings {
     /// A pass of its own, since a Queue may come after its pods. It also finds bad input before any verdict is printed.
     fn read(objects: &Objects<'_>, workload_api: Option<&str>) -> anyhow::Result<Self> {
-        let mut settings = Self { core: Core::default(), policies: Vec::new(), warnings: Vec::new() };
+        let mut settings = Self::default();
         let (mut native, mut ours, mut unread) = (workload_api.map(str::to_owned), Vec::new(), Kinds::default());
         objects.each(|document| {
             if is_workload(&document) {
@@ -101,9 +106,18 @@ impl Settings {
                 }
                 return Core::can_read(&document.value).map_err(|error| locate(&document, &error));
             }
+            if Core::can_judge_framework(&document.value).map_err(|error| locate(&document, &error))? {
+                return Ok(());
+            }
             settings.core.apply(&document.value, NOW).map_err(|error| locate(&document, &error))?;
             if schema::is_ours(&document) {
                 ours.push(document);
+            } else if trainer::is_runtime(&document.value) {
+                settings.runtimes.push(document.value);
+            } else if is_of_framework(&document) {
+                let (kind, meta) = (document.kind(), meta(&document.value));
+                let why = "no pod template was found in it; check its pods instead";
+                settings.warnings.push(format!("{kind} {}/{} is not judged: {why}", meta.namespace, meta.name));
             } else if kind(&document).is_none() {
                 unread.add(&document);
             }
@@ -133,19 +147,28 @@ impl Settings {
 fn judge(
     objects: &Objects<'_>,
     core: &mut Core,
+    runtimes: &[Value],
     mut each: impl FnMut(Value, bool) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     objects.each(|document| {
-        if !is_workload(&document) {
+        let verdict = if is_workload(&document) {
+            core.admit(&document.value, NOW).map(with_defaults)
+        } else if Core::can_judge_framework(&document.value) == Ok(true) {
+            core.admit_framework(&document.value, runtimes, NOW)
+        } else {
             return Ok(());
-        }
-        let mut verdict = core.admit(&document.value, NOW).map_err(|error| locate(&document, &error))?;
-        let made = meta(&verdict["object"]);
-        let credits = made.annotation(names::DEFAULTED).unwrap_or_default().split(',');
-        verdict["defaults"] = credits.filter_map(|credit| credit.split_once('=')).collect();
+        };
+        let verdict = verdict.map_err(|error| locate(&document, &error))?;
         let enablement = core.planner.index().read().catalog().enablement(&meta(&document.value).namespace);
         each(verdict, enablement != Enablement::Off)
     })
+}
+
+fn with_defaults(mut verdict: Value) -> Value {
+    let made = meta(&verdict["object"]);
+    let credits = made.annotation(names::DEFAULTED).unwrap_or_default().split(',');
+    verdict["defaults"] = credits.filter_map(|credit| credit.split_once('=')).collect();
+    verdict
 }
 
 fn title(verdict: &Value) -> String {
@@ -158,6 +181,8 @@ fn describe(verdict: &Value, policies: &[Value]) -> String {
     let mut lines = vec![("reason", text(&verdict["message"]).to_owned())];
     let charge = read::<Amounts>(&verdict["charge"]).filter(|charge| !charge.is_empty());
     lines.extend(charge.map(|charge| ("charge", charge.to_string())));
+    lines.extend(each(&verdict["gangs"]).map(|gang| ("gang", describe_gang(gang))));
+    lines.extend(each(&verdict["singles"]).map(|pods| ("singly", format!("{} {}", role(pods), cost_of_each(pods)))));
     for (setting, by) in verdict["defaults"].as_object().into_iter().flatten() {
         let policy = policies.iter().find(|policy| policy["metadata"]["name"] == *by);
         let value = policy.and_then(|policy| policy["spec"][setting].as_str()).map(|value| format!(" {value}"));
@@ -167,4 +192,18 @@ fn describe(verdict: &Value, policies: &[Value]) -> String {
     lines.extend(each(&verdict["warnings"]).map(|warning| ("warning", text(warning).to_owned())));
     let lines = lines.iter().filter(|(_, line)| !line.is_empty()).map(|(label, line)| field(label, line));
     format!("{}: {outcome}\n{}", clean(&title(verdict)), lines.collect::<String>())
+}
+
+fn role(pods: &Value) -> String {
+    format!("{} {}", pods["pods"], text(&pods["name"]))
+}
+
+fn cost_of_each(unit: &Value) -> String {
+    format!("in queue {}, charged {} each", text(&unit["queue"]), read::<Amounts>(&unit["charge"]).unwrap_or_default())
+}
+
+fn describe_gang(gang: &Value) -> String {
+    let gangs = count(read(&gang["replicas"]).unwrap_or(1), "gang");
+    let roles: Vec<_> = each(&gang["roles"]).map(role).collect();
+    format!("{gangs} of {} ({}) {}", gang["size"], roles.join(", "), cost_of_each(gang))
 }

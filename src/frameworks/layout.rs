@@ -28,6 +28,8 @@ pub struct Group {
 pub struct Role {
     pub name: String,
     pub labels: Vec<(&'static str, String)>,
+    /// A label that its pods do not have.
+    pub without: Option<&'static str>,
     /// How many it has to begin with, and how many of those the group cannot do without.
     pub pods: u32,
     pub least: u32,
@@ -61,7 +63,8 @@ impl Group {
 
     pub fn role_of(&self, labels: &impl Labelled) -> Option<&Role> {
         let has = |(key, value): &(&str, String)| labels.label(key).is_some_and(|found| **found == **value);
-        self.roles.iter().find(|role| role.labels.iter().all(has))
+        let lacks = |key| labels.label(key).is_none();
+        self.roles.iter().find(|role| role.labels.iter().all(has) && role.without.is_none_or(lacks))
     }
 }
 

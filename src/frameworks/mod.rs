@@ -8,6 +8,7 @@ mod lws;
 pub mod owner;
 mod ray;
 mod table;
+pub mod trainer;
 
 pub use self::table::Framework;
 use self::table::{FRAMEWORKS, Remakes};

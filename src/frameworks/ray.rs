@@ -24,7 +24,8 @@ pub(super) fn job(object: &Value) -> Vec<Group> {
             json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
         let usual = json!({"spec": {"containers": [{"name": "ray-job-submitter", "resources": resources}]}});
         let template = spec.get("submitterPodTemplate").filter(|it| it.is_object()).unwrap_or(&usual);
-        group.roles.push(Role { stage: 1, ..Role::new("submitter", 1, template) });
+        // The pod that cleans up Redis after the cluster has a node type, and is no member.
+        group.roles.push(Role { stage: 1, without: Some(NODE_TYPE), ..Role::new("submitter", 1, template) });
     }
     vec![group]
 }

@@ -21,6 +21,8 @@ pub struct Framework {
     pub(super) owns_through: Option<&'static str>,
     /// The pods that one of its objects makes.
     pub(super) layout: Option<fn(&Value) -> Vec<Group>>,
+    /// Fields, at any depth of its spec, that change its pods in ways which the layout does not show.
+    pub unread_fields: &'static [&'static str],
     /// The entry of `gang.frameworks` that makes gangs of them.
     pub gangs: Option<GangFramework>,
     /// What tells a replica group or an attempt from the next. Of each list, the first label that the pod has counts.
@@ -59,6 +61,7 @@ const PLAIN: Framework = Framework {
     labels: &[],
     owns_through: None,
     layout: None,
+    unread_fields: &[],
     gangs: None,
     instance_labels: &[],
     launcher: None,
@@ -90,6 +93,7 @@ pub(super) static FRAMEWORKS: [Framework; 13] = [
         kind: "Workflow",
         labels: &["workflows.argoproj.io/workflow"],
         layout: Some(argo::workflow),
+        unread_fields: &["podSpecPatch", "templateDefaults", "templateRef", "workflowTemplateRef", "inline"],
         shown_reason: Some("Unschedulable"),
         ..PLAIN
     },
@@ -131,6 +135,7 @@ pub(super) static FRAMEWORKS: [Framework; 13] = [
         api_version: "trainer.kubeflow.org/v1alpha1",
         kind: "TrainJob",
         labels: &[jobset::NAME],
+        unread_fields: &["runtimePatches", "podTemplateOverrides", "podSpecOverrides"],
         gangs: Some(GangFramework::TrainJob),
         ..PLAIN
     },
@@ -171,6 +176,7 @@ pub(super) static FRAMEWORKS: [Framework; 13] = [
         kind: "RayCluster",
         labels: &[ray::CLUSTER],
         layout: Some(ray::cluster),
+        unread_fields: &["enableInTreeAutoscaling"],
         gangs: Some(GangFramework::RayCluster),
         remakes: Remakes::Always,
         ..PLAIN
@@ -179,6 +185,7 @@ pub(super) static FRAMEWORKS: [Framework; 13] = [
         api_version: "ray.io/v1",
         kind: "RayJob",
         layout: Some(ray::job),
+        unread_fields: &["enableInTreeAutoscaling"],
         gangs: Some(GangFramework::RayCluster),
         ..PLAIN
     },

@@ -32,6 +32,12 @@ use crate::{
     resources::amounts::Amounts,
 };
 
+#[derive(Default)]
+pub(super) struct Judged {
+    pub(super) refusal: Option<String>,
+    pub(super) warnings: Vec<String>,
+}
+
 impl Core {
     /// Takes an object, as written in a file, through both webhooks: one element of `check`'s JSON. What is allowed is then part
     /// of the cluster. A namespace that is not known counts as enabled.
@@ -41,33 +47,16 @@ impl Core {
             Kind::find(&type_of(object).group, &type_of(object).kind).is_some_and(|kind| !kind.is_namespaced());
         let namespace: Name =
             if meta.namespace.is_empty() && !cluster_scoped { "default".into() } else { meta.namespace.clone() };
-        self.planner.tick(moment(now));
-        self.assume_enabled(&namespace, now);
-        self.admitted += 1;
-
-        let mut created = what_it_creates(object);
-        let (mut warnings, mut refusal) = (Vec::new(), None);
-        for route in [Route::Mutate, Route::Validate] {
-            let raw = serde_json::value::to_raw_value(&self.as_stored(&created, &namespace, route)?)
-                .map_err(|error| error.to_string())?;
-            let (uid, kind, operation) = (self.admitted.to_string().into(), type_of(&created), "CREATE".into());
-            let request = Request {
-                uid,
-                kind,
-                operation,
-                namespace: namespace.clone(),
-                object: Some(Reviewed::Raw(&raw)),
-                ..Request::default()
-            };
-            let index = self.planner.index().read();
-            let view = View { index: &index, fresh: &self.owners, source: Source::Files, now: moment(now) };
-            let verdict = admission::judge(route, view, &request).map_err(|_| "no cluster to ask")??;
-            let patch = json_patch::Patch::deserialize(json!(verdict.patch)).map_err(|error| error.to_string())?;
-            json_patch::patch(&mut created, &patch).map_err(|_| "it has no spec".to_owned())?;
-            warnings.extend(verdict.warnings);
-            refusal = verdict.refusal;
-        }
-
+        let mut created = match what_it_creates(object) {
+            Some(created) => {
+                let mut owner = object.clone();
+                json_patch::merge(&mut owner, &json!({"metadata": {"namespace": namespace}}));
+                self.set_owner(&owner, true);
+                created
+            }
+            None => object.clone(),
+        };
+        let Judged { refusal, mut warnings } = self.call_webhooks(&mut created, &namespace, now)?;
         if object["kind"] == "CronJob" {
             warnings.extend(decode(&object.to_string()).ok().and_then(|parts| App::new(&parts).pile_up_warning()));
         }
@@ -90,9 +79,43 @@ impl Core {
         }))
     }
 
+    /// Leaves `created` as the mutating webhook would, and stores nothing.
+    pub(super) fn call_webhooks(
+        &mut self,
+        created: &mut Value,
+        namespace: &Name,
+        now: Duration,
+    ) -> Result<Judged, String> {
+        self.planner.tick(moment(now));
+        self.assume_enabled(namespace, now);
+        self.admitted += 1;
+        let mut judged = Judged::default();
+        for route in [Route::Mutate, Route::Validate] {
+            let raw = serde_json::value::to_raw_value(&self.as_stored(created, namespace, route)?)
+                .map_err(|error| error.to_string())?;
+            let (uid, kind, operation) = (self.admitted.to_string().into(), type_of(created), "CREATE".into());
+            let request = Request {
+                uid,
+                kind,
+                operation,
+                namespace: namespace.clone(),
+                object: Some(Reviewed::Raw(&raw)),
+                ..Request::default()
+            };
+            let index = self.planner.index().read();
+            let view = View { index: &index, fresh: &self.owners, source: Source::Files, now: moment(now) };
+            let verdict = admission::judge(route, view, &request).map_err(|_| "no cluster to ask")??;
+            let patch = json_patch::Patch::deserialize(json!(verdict.patch)).map_err(|error| error.to_string())?;
+            json_patch::patch(created, &patch).map_err(|_| "it has no spec".to_owned())?;
+            judged.warnings.extend(verdict.warnings);
+            judged.refusal = verdict.refusal;
+        }
+        Ok(judged)
+    }
+
     /// Whether the webhooks could read a workload, as far as that can be told without judging it.
     pub(crate) fn can_read(object: &Value) -> Result<(), String> {
-        let created = what_it_creates(object);
+        let created = what_it_creates(object).unwrap_or_else(|| object.clone());
         let Type { group, kind, .. } = type_of(&created);
         match Kind::find(&group, &kind) {
             Some(Kind::Pod) => decode::<Pod>(&created.to_string()).map(drop),
@@ -136,7 +159,7 @@ impl Core {
         Ok(object)
     }
 
-    fn filled(&self, mut pod: Pod, namespace: &Name) -> Pod {
+    pub(super) fn filled(&self, mut pod: Pod, namespace: &Name) -> Pod {
         limit_range::fill_like_api_server(
             &mut pod,
             self.planner.index().read().catalog().limit_ranges.within(namespace).map(|(_, range)| range),
@@ -166,11 +189,11 @@ impl Core {
 }
 
 /// The webhooks never see a CronJob or a Deployment, only the Job or the pod that it makes.
-fn what_it_creates(object: &Value) -> Value {
+fn what_it_creates(object: &Value) -> Option<Value> {
     let (api_version, kind, template) = match object["kind"].as_str() {
         Some("CronJob") => ("batch/v1", "Job", &object["spec"]["jobTemplate"]),
         Some("Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet") => ("v1", "Pod", &object["spec"]["template"]),
-        _ => return object.clone(),
+        _ => return None,
     };
     let (name, mut metadata) = (
         object["metadata"]["name"].as_str().unwrap_or_default(),
@@ -178,5 +201,5 @@ fn what_it_creates(object: &Value) -> Value {
     );
     metadata.insert("generateName".into(), json!(format!("{name}-")));
     metadata.insert("ownerReferences".into(), json!([{"apiVersion": object["apiVersion"].as_str().unwrap_or_default(), "kind": object["kind"], "name": name, "controller": true}]));
-    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": template["spec"]})
+    Some(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": template["spec"]}))
 }

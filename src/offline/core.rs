@@ -80,7 +80,7 @@ impl Core {
         }
     }
 
-    fn set_owner(&mut self, object: &Value, exists: bool) {
+    pub(super) fn set_owner(&mut self, object: &Value, exists: bool) {
         let Some(ancestor) = Ancestor::new(object) else { return };
         let owner = OwnerId { kind: (*type_of(object).kind).into(), id: ancestor.meta.id(), ..OwnerId::default() };
         self.owners.add(Lookup::Owner(owner), if exists { Reading::Owner(ancestor.into()) } else { Reading::NoOwner });

@@ -215,6 +215,7 @@ impl Cluster {
         if writes_under(patch, "/spec") {
             json::next_generation(object);
         }
+        self.admit_update(key);
         self.pod_written(key);
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
+    sync::Arc,
 };
 
 use rustc_hash::FxHashMap;
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::{
     api::{Name, kind::Kind, meta::Id, time::Moment},
+    frameworks::owner::Ancestor,
     index::shared::SharedIndex,
 };
 
@@ -48,6 +50,9 @@ pub struct Cluster {
     /// The source of uids and resourceVersions.
     serial: u64,
     objects: BTreeMap<(Kind, Id), Rc<Value>>,
+    /// Objects that no watch shows, and that the webhooks can read as a pod's owners. By kind and name.
+    pub(super) owners: BTreeMap<(Name, Id), Arc<Ancestor>>,
+    pub(super) fails_reads_of_owners: bool,
     pub(super) changes: Vec<Change>,
     /// What the webhooks answer from.
     pub(super) index: SharedIndex,
@@ -73,6 +78,18 @@ impl Cluster {
     /// Leaves finished pods in place, as a real cluster does.
     pub fn keep_finished_pods(&mut self) {
         self.keeps_finished_pods = true;
+    }
+
+    /// Adds or replaces an object, such as a JobSet, that counts only as the owner of others.
+    pub fn store_owner(&mut self, object: &Value) {
+        if let Some(owner) = Ancestor::new(object) {
+            self.owners.insert((text(&object["kind"]).into(), owner.meta.id()), owner.into());
+        }
+    }
+
+    /// Makes the webhooks' live reads of owners fail, as they do when the API server is overloaded.
+    pub fn fail_reads_of_owners(&mut self, fails: bool) {
+        self.fails_reads_of_owners = fails;
     }
 
     /// Gives the Lease to a replica, and sends the webhooks' calls there.

@@ -223,6 +223,7 @@ impl Cluster {
         let index = (job["spec"]["completionMode"] == "Indexed").then(|| self.job_state(key).free_index());
         if let Some(index) = index {
             json::set(&mut pod, &["metadata", "annotations", COMPLETION_INDEX], index.to_string());
+            json::set(&mut pod, &["metadata", "labels", COMPLETION_INDEX], index.to_string());
         }
         let name = format!("{name}-{}", self.next_serial());
         self.create_from_template(key, pod, name, index)

@@ -72,6 +72,10 @@ impl Replicas {
     }
 }
 
+fn uid_of(namespace: &str, kind: &str, name: &str) -> String {
+    format!("{namespace}-{kind}-{name}")
+}
+
 /// A number, or a percentage of `total`.
 pub fn scaled(value: &Value, total: u32, divide: fn(u64, u64) -> u64) -> Option<u32> {
     number(value).or_else(|| {
@@ -92,6 +96,9 @@ impl Cluster {
     pub(super) fn create_replicas(&mut self, key: WorkloadKey) {
         self.workloads.mark(key);
         let name = (self.replicas(key).kind, self.workloads[key].id.clone());
+        let mut owner = self.replicas(key).manifest.clone();
+        json::set(&mut owner, &["metadata", "uid"], uid_of(&name.1.namespace, name.0, &name.1.name));
+        self.store_owner(&owner);
         let Some(earlier) = self.workloads.named.insert(name, key) else { return };
         if self.workloads[earlier].stage == Stage::Ended {
             return;
@@ -179,13 +186,12 @@ impl Cluster {
         } else if replicas.kind == "StatefulSet" {
             let is_ordered = text(&replicas.manifest["spec"]["podManagementPolicy"]) != "Parallel";
             ordinal = Some(replicas.free_ordinal()).filter(|free| *free < wanted && (are_all_ready || !is_ordered));
-            if ordinal.is_none() {
-                return false;
-            }
+            let Some(ordinal) = ordinal else { return false };
+            json::set(&mut pod, &["metadata", "labels", "apps.kubernetes.io/pod-index"], ordinal.to_string());
         }
         // The template of a workload that a cluster already had names its real owner.
         if pod["metadata"]["ownerReferences"].is_null() {
-            let uid = format!("{}-{owner_kind}-{owner_name}", id.namespace);
+            let uid = uid_of(&id.namespace, owner_kind, &owner_name);
             let owner = json::controlled_by("apps/v1", owner_kind, &owner_name, &uid);
             json::set(&mut pod, &["metadata", "ownerReferences"], owner);
         }

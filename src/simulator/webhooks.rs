@@ -6,6 +6,7 @@ use serde_json::{Value, json, value::to_raw_value};
 use super::{
     cluster::Cluster,
     json::{self, text},
+    pods::PodKey,
 };
 use crate::{
     admission::{
@@ -28,20 +29,31 @@ use crate::{
     resources::amounts::Amounts,
 };
 
+const CREATE: &str = "CREATE";
+
 impl Cluster {
     /// Takes a new object through both webhooks. The error is their refusal.
     pub(super) fn admit(&mut self, object: &mut Value) -> Result<(), String> {
-        self.call_webhook(Route::Mutate, object)?;
-        self.call_webhook(Route::Validate, object)
+        self.call_webhook(Route::Mutate, CREATE, object)?;
+        self.call_webhook(Route::Validate, CREATE, object)
     }
 
     /// The same for a pod, with the defaults that the API server gives one. Gives what the pod takes on a node.
     pub(super) fn admit_pod(&mut self, object: &mut Value) -> Result<Amounts, String> {
-        self.call_webhook(Route::Mutate, object)?;
+        self.call_webhook(Route::Mutate, CREATE, object)?;
         self.resolve_priority(object)?;
         let requests = self.fill_resources(object)?;
-        self.call_webhook(Route::Validate, object)?;
+        self.call_webhook(Route::Validate, CREATE, object)?;
         Ok(requests)
+    }
+
+    /// The only update of a pod that a webhook sees is the leader's, of one whose owners are unread. A failure is ignored.
+    pub(super) fn admit_update(&mut self, key: PodKey) {
+        let pod = self.pods.get(&key).filter(|pod| pod.object["metadata"]["labels"][names::OWNERS] == names::UNREAD);
+        let Some(mut object) = pod.map(|pod| Value::clone(&pod.object)) else { return };
+        if self.call_webhook(Route::Mutate, "UPDATE", &mut object).is_ok() {
+            self.pods.entry(key).and_modify(|pod| pod.object = object.into());
+        }
     }
 
     fn resolve_priority(&self, pod: &mut Value) -> Result<(), String> {
@@ -87,7 +99,7 @@ impl Cluster {
         Ok(charge::requests(&pod))
     }
 
-    fn call_webhook(&mut self, route: Route, object: &mut Value) -> Result<(), String> {
+    fn call_webhook(&mut self, route: Route, operation: &str, object: &mut Value) -> Result<(), String> {
         let uid = self.next_serial().to_string();
         let namespace: Name = text(&object["metadata"]["namespace"]).into();
         // The webhooks' namespaceSelector.
@@ -100,7 +112,7 @@ impl Cluster {
         let request = review::Request {
             uid: uid.into(),
             kind: Type { group: group.into(), version: version.into(), kind: text(&object["kind"]).into() },
-            operation: "CREATE".into(),
+            operation: operation.into(),
             namespace,
             object: Some(review::Object::Raw(&raw)),
             ..review::Request::default()
@@ -128,10 +140,12 @@ impl Cluster {
     fn read_live(&self, lookup: &Lookup) -> Reading {
         let (kind, id) = match lookup {
             Lookup::Object(kind, id) => (*kind, id),
+            Lookup::Owner(_) if self.fails_reads_of_owners => return Reading::Failed,
             Lookup::Owner(owner) => {
                 let kind = Kind::all().find(|kind| kind.name() == owner.kind);
-                let object = kind.and_then(|kind| Ancestor::new(self.get(kind, &owner.id)?));
-                return object.map_or(Reading::NoOwner, |object| Reading::Owner(object.into()));
+                let watched = kind.and_then(|kind| Ancestor::new(self.get(kind, &owner.id)?)).map(Into::into);
+                let unwatched = || self.owners.get(&(owner.kind.clone(), owner.id.clone())).cloned();
+                return watched.or_else(unwatched).map_or(Reading::NoOwner, Reading::Owner);
             }
         };
         let found = if id.name.is_empty() {

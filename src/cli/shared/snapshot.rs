@@ -181,6 +181,11 @@ impl Snapshot {
             Target::PodGroup(_) | Target::Gang(_) => {
                 entry.pod.profile.gang.as_ref().is_some_and(|(gang, _)| *gang == id.name)
             }
+            Target::Framework(framework, name) => match &entry.pod.profile.owned_by {
+                Some(owners) => owners.split(',').any(|owner| owner == framework.title(name)),
+                // Its owners are unread, or it is from before its namespace was enabled.
+                None => framework.named_in(&entry.pod) == Some(name),
+            },
             Target::Node(_) => false,
         };
         let mut pods: Vec<_> = self.index.all_pods().filter(belongs).collect();
@@ -188,6 +193,7 @@ impl Snapshot {
         let exists = match target {
             Target::Job(_) => job.is_some(),
             Target::PodGroup(_) => self.index.catalog().groups.get(&id).is_some(),
+            Target::Framework(..) => true,
             _ => target.app_kind().is_some(),
         };
         if pods.is_empty() && !exists {

@@ -2,14 +2,17 @@
 
 use std::fmt;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 
-use crate::api::kind::Kind;
+use crate::{
+    api::kind::Kind,
+    frameworks::{self, Framework},
+};
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// The kind is pod, job, cronjob, deployment, statefulset, podgroup or gang; for why, also node. A bare name is a pod
+    /// The kind is pod, job, cronjob, deployment, statefulset, podgroup, gang, or a framework's, such as jobset or rayjob; for why, also node. A bare name is a pod
     #[arg(value_name = "KIND/NAME")]
     what: String,
     /// The name, if the kind stands alone before it
@@ -37,10 +40,27 @@ pub enum Target {
     /// By the label `stallgate.dev/gang`.
     Gang(String),
     Node(String),
+    Framework(&'static Framework, String),
 }
 
 fn kind_and_name<'a>(what: &'a str, name: Option<&'a str>, bare_kind: &'a str) -> (&'a str, &'a str) {
     name.map_or_else(|| what.split_once('/').unwrap_or((bare_kind, what)), |name| (what, name))
+}
+
+fn framework_called(singular: &str, written: &str) -> anyhow::Result<&'static Framework> {
+    let kind = match singular {
+        "lw" => "leaderworkerset",
+        "wf" => "workflow",
+        kind => kind,
+    };
+    frameworks::kinds().find(|framework| framework.kind.eq_ignore_ascii_case(kind)).with_context(|| {
+        let others: Vec<_> = frameworks::kinds().map(|framework| framework.kind.to_lowercase()).collect();
+        format!(
+            "the kind must be pod, job, cronjob, deployment, statefulset, podgroup, gang, {} or node; \
+             for a {written}, name one of its pods",
+            others.join(", ")
+        )
+    })
 }
 
 impl NodeArgs {
@@ -68,7 +88,8 @@ impl Args {
 impl Target {
     fn new(kind: &str, name: &str) -> anyhow::Result<Self> {
         // `kubectl get -o name` prints job.batch/NAME.
-        let make = match kind.split('.').next().unwrap_or_default().to_lowercase().trim_end_matches('s') {
+        let word = kind.split('.').next().unwrap_or_default().to_lowercase();
+        let make = match word.trim_end_matches('s') {
             _ if name.is_empty() || kind.contains('/') => bail!("give one object, such as job/train"),
             "pod" | "po" => Target::Pod,
             "job" => Target::Job,
@@ -79,9 +100,7 @@ impl Target {
             "podgroup" => Target::PodGroup,
             "gang" => Target::Gang,
             "node" | "no" => Target::Node,
-            _ => bail!(
-                "the kind must be pod, job, cronjob, deployment, statefulset, podgroup, gang or node; for a {kind}, name one of its pods"
-            ),
+            singular => return Ok(Self::Framework(framework_called(singular, kind)?, name.to_owned())),
         };
         Ok(make(name.to_owned()))
     }
@@ -96,6 +115,7 @@ impl Target {
             Self::PodGroup(name) => ("podgroup", name),
             Self::Gang(name) => ("gang", name),
             Self::Node(name) => ("node", name),
+            Self::Framework(framework, name) => (framework.kind, name),
         }
     }
 
@@ -116,6 +136,6 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.parts().0, self.name())
+        write!(f, "{}/{}", self.parts().0.to_lowercase(), self.name())
     }
 }

@@ -2,6 +2,7 @@
 
 mod apps;
 pub(super) mod estimate;
+mod frameworks;
 mod node;
 mod work;
 

@@ -102,6 +102,12 @@ pub async fn run(target: &Target, common: &Common, cluster: &Connection) -> anyh
     if let Target::Job(name) = target {
         notes.extend(job_note(cluster, &snapshot, name, &pods).await?);
     }
+    if let Target::Framework(framework, name) = target {
+        let is_short = pods.is_empty() || pods.iter().any(|entry| snapshot.is_in_incomplete_gang(entry));
+        if is_short {
+            notes.extend(super::frameworks::notes(cluster, framework, name, !pods.is_empty()).await?);
+        }
+    }
     if let Some(kind) = target.app_kind() {
         notes.extend(apps::notes(cluster, &snapshot, (kind, target), !pods.is_empty()).await?);
     }

@@ -9,6 +9,7 @@ use super::{Document, Source, join, outline::Outline, schema};
 use crate::{
     api::{kind::Kind, workload},
     cli::shared::json::{each, text},
+    frameworks,
 };
 
 /// Kinds that the webhooks meet only through the Jobs or pods that they make.
@@ -70,6 +71,11 @@ pub fn is_workload(document: &Document<'_>) -> bool {
         || MAKERS.contains(&(group_and_version(document).0, document.kind()))
 }
 
+/// Whether it is of another project's kind whose pods we know.
+pub fn is_of_framework(document: &Document<'_>) -> bool {
+    frameworks::of_kind(text(&document.value["apiVersion"]), document.kind()).is_some()
+}
+
 /// The kinds of some documents, for a warning.
 #[derive(Default)]
 pub struct Kinds(BTreeSet<String>);
@@ -100,7 +106,7 @@ fn prepare(document: &mut Document<'_>, namespace: &str) -> anyhow::Result<()> {
         _ if version.is_empty() => return Err(document.fault("apiVersion", "missing")),
         _ => {}
     }
-    let is_workload = is_workload(document);
+    let is_workload = is_workload(document) || is_of_framework(document);
     if let Some((field, problem)) =
         misspelling(&document.value["spec"], "spec").filter(|_| is_workload || schema::is_ours(document))
     {
