@@ -1,10 +1,16 @@
-# A JobSet as one gang: every pod template carries the same gang label, and the size of the whole set.
-# Needs the JobSet controller. Leave its startup order at AnyOrder, since a gang waits until all its members exist.
+# The leader and the three workers of a JobSet start together. Needs the JobSet controller.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: simulation
   labels: {stallgate.dev/enabled: "true"}
+---
+apiVersion: stallgate.dev/v1alpha1
+kind: WorkloadPolicy
+metadata: {name: simulation}
+spec:
+  namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: simulation}}
+  gang: {frameworks: [JobSet]}
 ---
 apiVersion: stallgate.dev/v1alpha1
 kind: Queue
@@ -18,16 +24,11 @@ metadata: {name: simulate, namespace: simulation}
 spec:
   replicatedJobs:
   - name: leader
-    replicas: 1
     template:
       spec:
-        completionMode: Indexed
         completions: 1
         parallelism: 1
         template:
-          metadata:
-            labels: {stallgate.dev/gang: simulate}
-            annotations: {stallgate.dev/gang-size: "4"}
           spec:
             restartPolicy: Never
             containers:
@@ -37,16 +38,11 @@ spec:
               resources:
                 requests: {cpu: 500m}
   - name: workers
-    replicas: 1
     template:
       spec:
-        completionMode: Indexed
         completions: 3
         parallelism: 3
         template:
-          metadata:
-            labels: {stallgate.dev/gang: simulate}
-            annotations: {stallgate.dev/gang-size: "4"}
           spec:
             restartPolicy: Never
             containers:

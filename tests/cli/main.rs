@@ -1,6 +1,7 @@
 //! The commands that need no cluster, run as the real binary.
 
 mod check;
+mod frameworks;
 mod import;
 mod packaging;
 mod released;

@@ -31,7 +31,11 @@ fn nothing_that_was_released_goes_away() {
 #[test]
 fn json_output_keeps_its_keys() {
     let json = |line: &str| run(&line.split(' ').chain(["-o", "json"]).collect::<Vec<_>>(), "").json();
-    assert_released_keys("check", &[json("check -f tests/cli/data/team.yaml")]);
+    assert_released_keys(
+        "check",
+        &["tests/cli/data/team.yaml", "manifests/examples/pytorchjob.yaml"]
+            .map(|file| json(&format!("check -f {file}"))),
+    );
     let replays = [
         json("replay tests/data/kubelet/series/node-shortage.jsonl"),
         json("replay tests/data/kubelet/series/node-shortage.jsonl --policy manifests/examples/often-quoted.yaml"),

@@ -6,6 +6,7 @@ mod cli;
 mod dashboard;
 mod defaults;
 mod fleet;
+mod frameworks;
 mod harness;
 mod installed;
 mod native;

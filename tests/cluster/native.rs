@@ -4,6 +4,7 @@ use lab::{Lab, Options, Value, assert_says, build, build::Edit, json, text};
 
 use crate::{
     defaults::{RACK, add_rack, examples, on_own_racks, rack_of},
+    frameworks::{a_gang_gets_a_pod_group, with_stand_ins},
     harness::{scenarios, start},
     team::{Team, add_devices, claim_spec, claiming, device_key, running, waiting},
 };
@@ -35,20 +36,23 @@ fn run(workload_with_job: bool) {
     }
     let lab = start(Options { workload_with_job, ..crate::options() }, []);
     examples::add_fleet(&lab);
-    scenarios!(
-        lab,
-        [
-            a_gang_job_gets_one_group_in_one_rack,
-            a_groups_claim_is_shared_and_charged_once,
-            a_group_without_a_policy_is_completed,
-            a_group_inherits_from_its_workload,
-            a_native_gang_waits_whole,
-            what_would_hang_is_warned_of,
-            a_workload_stamps_its_jobs_groups,
-            examples::training_in_one_rack,
-            examples::shared_fabric,
-        ]
-    );
+    with_stand_ins(&lab, || {
+        scenarios!(
+            lab,
+            [
+                a_gang_job_gets_one_group_in_one_rack,
+                a_groups_claim_is_shared_and_charged_once,
+                a_group_without_a_policy_is_completed,
+                a_group_inherits_from_its_workload,
+                a_native_gang_waits_whole,
+                what_would_hang_is_warned_of,
+                a_workload_stamps_its_jobs_groups,
+                a_gang_gets_a_pod_group,
+                examples::training_in_one_rack,
+                examples::shared_fabric,
+            ]
+        );
+    });
 }
 
 fn group(team: Team, name: &str, spec: Value) -> Value {

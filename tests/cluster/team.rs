@@ -89,6 +89,11 @@ impl<'a> Team<'a> {
     pub fn fire_cron_job(&self, name: &str, job: &Value) {
         let spec = json!({"schedule": "@daily", "suspend": true, "jobTemplate": {"spec": job["spec"]}});
         self.add(&self.object("batch/v1", "CronJob", name, spec));
+        self.fire(name);
+    }
+
+    /// Resumes a suspended daily CronJob, which then makes up for its last run.
+    pub fn fire(&self, name: &str) {
         let long_ago = json!({"status": {"lastScheduleTime": "2020-01-01T00:00:00Z"}});
         self.patch("CronJob", &format!("{name}/status"), long_ago);
         self.patch("CronJob", name, json!({"spec": {"suspend": false}}));
@@ -102,13 +107,18 @@ impl<'a> Team<'a> {
     #[track_caller]
     pub fn policy(&self, spec: Value) {
         let only = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.ns}}});
-        self.add(&build::workload_policy(self.ns, spec.merge(only)));
-        self.await_policy();
+        self.await_policy(&self.add(&build::workload_policy(self.ns, spec.merge(only))));
     }
 
     #[track_caller]
-    pub fn await_policy(&self) {
-        let probe = build::indexed_job(self.ns, "probe", 2, "1m");
+    pub fn await_policy(&self, policy: &Value) {
+        if policy["spec"]["gang"]["frameworks"].is_array() {
+            // A plain Job shows nothing of such a policy. It shows a later one, which comes through the same watch.
+            let only = json!({"matchLabels": {"kubernetes.io/metadata.name": self.ns}});
+            let spec = json!({"namespaceSelector": only, "selector": {"matchLabels": {"probe": "yes"}}, "gang": {"jobs": "Indexed"}});
+            self.add(&build::workload_policy(&format!("{}-probe", self.ns), spec));
+        }
+        let probe = build::indexed_job(self.ns, "probe", 2, "1m").label("probe", "yes");
         let defaulted = |reply: &Reply| reply.body["metadata"]["annotations"]["stallgate.dev/defaulted"].is_string();
         eventually(self.lab, "the policy applies", || self.lab.api.dry_run().create(&probe), defaulted);
     }

@@ -3,6 +3,7 @@
 mod accounting;
 mod claims;
 mod fixture;
+mod frameworks;
 mod gangs;
 mod layout;
 mod model;

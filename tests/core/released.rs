@@ -82,6 +82,7 @@ fn a_take_back_keeps_its_keys() {
 fn verdicts_and_summaries_keep_their_keys() {
     let verdict = Cluster::with_cpus(1).core.admit(&pod("a", 1), wire::START).unwrap();
     assert_released_keys("admit", &[verdict]);
-    assert_released_keys("check", &[offline::check(include_bytes!("../cli/data/team.yaml")).unwrap()]);
+    let files = [include_str!("../cli/data/team.yaml"), include_str!("../../manifests/examples/pytorchjob.yaml")];
+    assert_released_keys("check", &files.map(|file| offline::check(file.as_bytes()).unwrap()));
     assert_released_keys("summary", &[offline::summary(include_str!("../data/kubelet/summary.json")).unwrap()]);
 }

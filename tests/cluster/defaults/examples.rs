@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use lab::{Lab, NodeSpec, Stats, Value, build, build::Edit, documents, items, json, repository, text};
+use lab::{Lab, NodeSpec, Stats, Value, build::Edit, documents, items, json, repository, text};
 
 use super::{RACK, rack_of};
 use crate::team::{Team, add_devices, device_key, running, waiting};
@@ -26,11 +26,10 @@ pub fn apply<'a>(lab: &'a Lab, name: &str, ns: &'a str) -> Team<'a> {
         match text(&object["kind"]) {
             "Namespace" => lab.namespace(text(&metadata["name"]), metadata["labels"].clone()),
             "Queue" => lab.queue(text(&metadata["namespace"]), text(&metadata["name"]), object["spec"].clone()),
-            "JobSet" => {}
             kind => {
                 team.add(&object);
                 if kind == "WorkloadPolicy" {
-                    team.await_policy();
+                    team.await_policy(&object);
                 }
             }
         }
@@ -87,18 +86,6 @@ pub fn gpu_for_each_pod(lab: &Lab) {
     team.runs(&third.name);
 }
 
-/// The JobSet controller is not in the lab. This makes the Jobs that it would.
-pub fn jobset(lab: &Lab) {
-    let team = apply(lab, "jobset", "simulation");
-    let set = example("jobset").pop().unwrap();
-    let [leader, workers] = items(&set["spec"]["replicatedJobs"]) else { panic!("two replicated Jobs") };
-    let job = |of: &Value| build::object("batch/v1", "Job", team.ns, text(&of["name"])).merge(of["template"].clone());
-    team.add(&job(leader));
-    team.waits(&team.has(1, waiting)[0].name, "GangIncomplete");
-    team.add(&job(workers));
-    team.has(4, running);
-}
-
 pub fn pressure(lab: &Lab) {
     let stalled = |name, percent| NodeSpec::new(name).stats(Stats::memory_stall(percent).faster(60.0));
     let batch = lab.add_node(stalled("batch", 20.0).label("example.com/fleet", "batch"));
@@ -123,7 +110,7 @@ fn files(dir: &str, extension: &str) -> Vec<PathBuf> {
 pub fn every_one_is_applied_by_a_test() {
     for file in files("manifests/examples", "yaml") {
         let call = format!("lab, \"{}\"", file.file_stem().unwrap().display());
-        if !include_str!("examples.rs").contains(&call) {
+        if ![include_str!("examples.rs"), include_str!("../frameworks/examples.rs")].concat().contains(&call) {
             assert!(include_str!("../native.rs").contains(&call), "no test applies {}", file.display());
             crate::native::can_run(&format!("the example {}", file.file_name().unwrap().display()));
         }

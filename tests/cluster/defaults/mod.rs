@@ -44,7 +44,6 @@ fn the_examples_do_what_they_say() {
             examples::training_in_one_rack,
             examples::shared_fabric,
             examples::gpu_for_each_pod,
-            examples::jobset,
         ]
     );
     examples::pressure(&lab);

@@ -76,7 +76,9 @@ fn many_containers(lab: &Lab) {
     let team = Team::with_cpus(lab, "bystander", 1);
     for turn in 0..3 {
         lab.api.patch("Pod", "crowded", "pod", &json!({"metadata": {"labels": {"turn": turn.to_string()}}})).ok();
-        team.run(&team.pod(&format!("pod-{turn}"), "1m"));
+        // Only the release is ours. kube-scheduler itself can spend a minute on the crowded pod.
+        team.add(&team.pod(&format!("pod-{turn}"), "1m"));
+        team.has(turn + 1, |pod| !pod.gated);
     }
     lab.api.delete("Pod", "crowded", "pod").ok();
 }

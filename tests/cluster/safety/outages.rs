@@ -91,6 +91,10 @@ fn an_admission_policy_holds_pods_during_an_outage_and_the_leader_judges_them() 
     let team = Team::new(&lab, "team", json!({"quota": {"cpu": 2}, "maxRunTime": "1h"}));
     lab.queue(team.ns, "gpu", json!({"selector": {"matchLabels": {"kind": "gpu"}}, "quota": {"cpu": 1}}));
     let (tenant, restored) = (lab.tenant("ann", "edit", team.ns), Team::without_queue(&lab, "restored"));
+    let owned = Team::with_cpus(&lab, "owned", 4);
+    lab.queue(owned.ns, "serving", json!({}));
+    owned.add(&owned.app("Deployment", "before", json!({})));
+    owned.has(1, running);
     team.run(&team.pod("first", "1"));
     team.hold(&team.pod("early", "2"), "Quota");
     team.refuses(&team.pod("huge", "3"), &["can never fit"]);
@@ -121,8 +125,11 @@ fn an_admission_policy_holds_pods_during_an_outage_and_the_leader_judges_them() 
     tenant.create(&team.pod("pinned", "1").pod_spec(json!({"nodeName": "roomy"}))).refused(403);
     tenant.create(&build::job(team.ns, "job", 1, "1")).refused(500);
     finds(&lab, || lab.cli(&["doctor"]), ["webhooks", "problem", "are only held", ""]);
+    owned.add(&owned.app("Deployment", "web", json!({})).label(GATE, "serving"));
+    owned.has(1, |pod| pod.gated);
 
     lab.start_stallgate(&["--shutdown-delay=0s"]);
+    owned.has(1, |pod| running(pod) && pod.label(GATE) == Some("serving"));
     team.runs("selected");
     assert_eq!(team.get("Pod", "selected")["metadata"]["labels"][GATE], "gpu");
     assert_says(&team.waits("unstated", "Inadmissible"), &["requests.cpu"]);

@@ -31,6 +31,7 @@
 //! | Starting, restarting, waiting, running `kubectl` and the command line | [`Lab`], [`Options`] |
 //! | Requests, as anyone | [`Api`], [`Reply`] |
 //! | Pods, Jobs and our kinds; how long a pod runs | [`build`] |
+//! | JobSets, RayJobs and the like, and stand-ins for their controllers | [`frameworks`] |
 //! | Nodes, and what their kubelets answer | [`NodeSpec`], [`Node`], [`Stats`] |
 //! | What happened to every pod, and when | [`Pods`], [`PodEvent`] |
 //! | stallgate's processes: signals, metrics, losing the API server | [`Replica`], [`Launch`], [`Relay`] |
@@ -43,6 +44,7 @@ pub mod build;
 mod checks;
 mod control_plane;
 mod fixtures;
+pub mod frameworks;
 mod http;
 mod install;
 mod kubelet;
