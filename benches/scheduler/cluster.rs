@@ -14,6 +14,10 @@ use crate::simulated::PODS_A_NODE;
 
 const POOL_LABEL: &str = "example.com/pool";
 const POOL: &str = "fleet";
+pub const RACK: &str = "example.com/rack";
+pub const BLOCK: &str = "example.com/block";
+const NODES_A_RACK: usize = 20;
+const NODES_A_BLOCK: usize = 250;
 const PODS_AN_OWNER: usize = 10;
 const PATIENCE_SECONDS: f64 = 600.0;
 const START: Duration = Duration::from_secs(1_800_000_000);
@@ -55,7 +59,9 @@ impl Cluster {
             let room = json!({"cpu": cpu_a_node, "memory": "256Gi", "pods": "110"});
             let status =
                 json!({"allocatable": room, "capacity": room, "conditions": [{"type": "Ready", "status": "True"}]});
-            let labels = json!({POOL_LABEL: POOL, "kubernetes.io/hostname": node_name(index)});
+            let (rack, block) = ((index / NODES_A_RACK).to_string(), (index / NODES_A_BLOCK).to_string());
+            let labels =
+                json!({POOL_LABEL: POOL, "kubernetes.io/hostname": node_name(index), RACK: rack, BLOCK: block});
             let node = build::object("v1", "Node", "", &node_name(index));
             cluster.create(node.merge(json!({"metadata": {"labels": labels}, "status": status})))?;
         }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::{Result, ensure};
-use lab::{build, items, text};
+use anyhow::{Context, Result, ensure};
+use lab::{build, build::Edit, items, text};
 use serde_json::json;
 
-use super::cluster::{Cluster, Owner, Planned, releases_by_uid};
+use super::cluster::{BLOCK, Cluster, Owner, Planned, RACK, releases_by_uid};
 use crate::simulated::PODS_A_NODE;
 
 /// A backlog that fits all at once, as when a quota is raised or a new leader starts.
@@ -23,6 +23,37 @@ pub fn releases(nodes: usize, pods: usize, queues: usize) -> Result<Planned> {
 
     let (releases, distinct) = (planned.of_kind("release").count(), releases_by_uid(&planned.actions).len());
     ensure!([releases, distinct] == [pods; 2], "{pods} pods fit, and there were {releases} releases of {distinct}");
+    Ok(planned)
+}
+
+/// A gang that would like one rack, fits none, and so goes to one block. Counts every cycle from its arrival to its releases.
+pub fn gang_in_two_levels(nodes: usize, members: usize) -> Result<Planned> {
+    let mut cluster = Cluster::new(nodes, "32")?;
+    cluster.add_queue("team", json!({}))?;
+    // Unlike loads, so that no two neighbours rank the same.
+    cluster.start(
+        (0..nodes)
+            .map(|node| build::pod("team", &format!("load-{node}"), &format!("{}m", 100 + node % 1900)))
+            .collect(),
+    )?;
+    cluster.core.plan(cluster.now);
+
+    let mut pods = Vec::new();
+    for index in 0..members {
+        let pod = build::pod("team", &format!("member-{index}"), "7").gang("large", members);
+        pods.push(
+            cluster.submit(pod.pod_annotation("stallgate.dev/preferred-topology-keys", &format!("{RACK},{BLOCK}")))?,
+        );
+    }
+    let mut planned = Planned::default();
+    cluster.plan(&mut planned);
+
+    let (releases, mut blocks) = (releases_by_uid(&planned.actions), BTreeSet::new());
+    for pod in pods {
+        let release = releases.get(text(&pod["metadata"]["uid"])).context("a member was not released")?;
+        blocks.insert(cluster.released(pod, release)?["spec"]["nodeSelector"][BLOCK].as_str().map(str::to_owned));
+    }
+    ensure!(blocks.len() == 1 && !blocks.contains(&None), "the gang must go to one block, and went to {blocks:?}");
     Ok(planned)
 }
 

@@ -19,11 +19,12 @@ const LONGEST_CYCLE_MS: f64 = 20.0;
 type Part = fn(&Options, &mut Report) -> Result<()>;
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let parts: [(&str, Part); 6] = [
+    let parts: [(&str, Part); 7] = [
         ("releases", releases),
         ("unrelated events", unrelated_events),
         ("victims", victims),
         ("a gang's events", gang_events),
+        ("a gang's placement", gang_placement),
         ("a follower", follower),
         ("a simulation", simulation),
     ];
@@ -124,5 +125,13 @@ fn gang_events(options: &Options, report: &mut Report) -> Result<()> {
     let work = format!("The arrival, release, binding and success of each of a gang's {members} members");
     // Linear would be 4, and quadratic 16.
     report.row(work, &large).beside("a quarter", &small).target(Target::Within(5.0));
+    Ok(())
+}
+
+fn gang_placement(options: &Options, report: &mut Report) -> Result<()> {
+    let (nodes, members) = (options.nodes(), options.sized(1000, 100));
+    let rounds = repeat(options, || cycles::gang_in_two_levels(nodes, members))?;
+    let work = format!("Place a gang of {members} pods among {nodes} nodes, with two preferred levels");
+    report.row(work, &total(&rounds)).target(Target::AtMost(50.0));
     Ok(())
 }
