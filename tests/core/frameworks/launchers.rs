@@ -44,7 +44,8 @@ fn a_closed_queue_takes_the_next_pod_of_a_run_and_no_other() {
 
 #[test]
 fn only_a_spark_driver_counts_as_a_launcher_from_its_start() {
-    let cases: [(fn(&str) -> Value, usize); 5] = [
+    type Maker = fn(&str) -> Value;
+    let cases: [(Maker, usize); 5] = [
         (|name| spark(name, "driver"), 2),
         (|name| spark(name, "executor"), 4),
         (|name| argo(name, name), 4),
