@@ -27,7 +27,7 @@ const EVERYWHERE: [&str; 16] = [
     "roll out",
 ];
 
-fn seeds() -> Option<Range<u64>> {
+pub fn seeds() -> Option<Range<u64>> {
     let text = std::env::var("SEEDS").ok()?;
     let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     Some(range.expect("SEEDS is a range, such as 0..5000"))

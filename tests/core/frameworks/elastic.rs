@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each needs three pods, and has five.
-fn elastic() -> [Value; 4] {
+pub(super) fn elastic() -> [Value; 4] {
     let at_least = json!({"runPolicy": {"schedulingPolicy": {"minAvailable": 3}}});
     let mut ray = ray_cluster(ML, "work", 4);
     ray["spec"]["workerGroupSpecs"][0]["minReplicas"] = 2.into();

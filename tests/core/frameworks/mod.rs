@@ -1,5 +1,6 @@
 //! Other projects' workloads, on the simulated cluster, with stand-ins for their controllers.
 
+mod disorder;
 mod elastic;
 mod gangs;
 mod launchers;

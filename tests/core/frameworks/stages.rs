@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// Each has three pods in all, and the number in its first stage.
-fn staged() -> [(Value, usize); 5] {
+pub(super) fn staged() -> [(Value, usize); 5] {
     let mut depends = job_set(ML, "work", &[("server", 1), ("clients", 2)]);
     let in_order = depends.clone().spec(json!({"startupPolicy": {"startupPolicyOrder": "InOrder"}}));
     depends["spec"]["replicatedJobs"][1]["dependsOn"] = json!([{"name": "server", "status": "Ready"}]);
