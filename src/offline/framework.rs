@@ -25,6 +25,20 @@ use crate::{
 };
 
 const MOST_TEMPLATES: usize = 1000;
+/// The fields that count pods. The API server has checked those of a stored object, and nothing has checked a file's.
+const COUNTS: [&str; 9] = [
+    "replicas",
+    "minReplicas",
+    "maxReplicas",
+    "minAvailable",
+    "size",
+    "numNodes",
+    "numOfHosts",
+    "parallelism",
+    "completions",
+];
+/// Maps whose keys are the user's own, and so may have those names too.
+const FREE_MAPS: [&str; 5] = ["metadata", "labels", "annotations", "resources", "rayStartParams"];
 
 /// Pods that start together.
 #[derive(Default, Serialize)]
@@ -102,6 +116,18 @@ fn sets(value: &Value, field: &str) -> bool {
     }
 }
 
+/// The path of a count that is no whole number, outside the pods' own specs.
+fn bad_count(value: &Value, path: &str) -> Option<String> {
+    if let Some(items) = value.as_array() {
+        return items.iter().enumerate().find_map(|(index, item)| bad_count(item, &format!("{path}[{index}]")));
+    }
+    let fields = value.as_object().filter(|fields| !fields.contains_key("containers"))?;
+    fields.iter().filter(|(key, _)| !FREE_MAPS.contains(&key.as_str())).find_map(|(key, field)| {
+        let (path, is_count) = (format!("{path}.{key}"), COUNTS.contains(&key.as_str()));
+        if is_count && !field.is_u64() && !field.is_null() { Some(path) } else { bad_count(field, &path) }
+    })
+}
+
 /// What the verdict leaves out.
 fn caveats(object: &Value, runtimes: &[Value]) -> Vec<String> {
     let unread = framework_of(object).into_iter().flat_map(|framework| framework.unread_fields);
@@ -118,8 +144,9 @@ fn caveats(object: &Value, runtimes: &[Value]) -> Vec<String> {
 impl Core {
     /// Whether this is a framework's object with pod templates that we know how to find. It fails if one cannot be read.
     pub(crate) fn can_judge_framework(object: &Value) -> Result<bool, String> {
-        if framework_of(object).is_none() {
-            return Ok(false);
+        let Some(framework) = framework_of(object) else { return Ok(false) };
+        if let Some(field) = framework.gangs.and_then(|_| bad_count(&object["spec"], "spec")) {
+            return Err(format!("{field}: must be a whole number that is not negative, without quotes"));
         }
         let maker = maker_of(object, &[]);
         let groups = groups_of(&maker);

@@ -115,6 +115,11 @@ fn a_fault_in_a_template_is_bad_input() {
     let lots = json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": "lots"}}}]});
     assert_says(check(8, &[with_worker(lots)]).failure(2), &["\"worker\": spec.containers[0].resources.requests.cpu"]);
     assert_says(check(8, &[with_worker(Value::Null)]).failure(2), &["\"worker\": spec.containers is missing"]);
+    for size in [json!("3"), json!(-1), json!(1.5)] {
+        let set = leader_worker_set(NS, "work", 1, 1).merge(json!({"spec": {"leaderWorkerTemplate": {"size": size}}}));
+        assert_says(check(8, &[set]).failure(2), &["spec.leaderWorkerTemplate.size: must be a whole number"]);
+    }
+    assert_eq!(check(8, &[with_worker(json!({"nodeSelector": {"size": "large"}}))]).code, 0);
     assert_says(check(8, &[workflow(NS, "flow", &["a"; 1001])]).failure(2), &["more than 1000 pod templates"]);
     assert_says(&check(8, &[pytorch_job(NS, "work", u32::MAX)]).out, &["queue one by one: a gang may have 20000 pods"]);
 }
