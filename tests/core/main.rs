@@ -4,6 +4,7 @@ mod accounting;
 mod answers;
 mod claims;
 mod fixture;
+mod frameworks;
 mod gangs;
 mod layout;
 mod model;

@@ -7,19 +7,20 @@ use std::{
     cell::RefCell,
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::bail;
 use serde_json::Value;
 
 use super::{
+    clock::now,
     connection::{Connection, Failure, escape, unless},
     json::{each, meta, read},
     target::Target,
 };
 use crate::{
-    api::{Name, kind::Kind, meta::Id, names, pod::Pod},
-    cluster::now,
+    api::{Name, kind::Kind, meta::Id, names, pod::Pod, queue::Basis, time::Moment},
     index::{
         Index,
         event::Event,
@@ -155,6 +156,16 @@ impl Snapshot {
         self.scheduler.borrow_mut().forecast_within(&self.index, unit, &Scope::Queue(unit.queue.clone()), false)
     }
 
+    /// When a charged pod is expected to have ended.
+    pub fn end_of(&self, entry: &Entry) -> Option<(Moment, Basis)> {
+        self.scheduler.borrow_mut().timing.end_of(&self.index, entry)
+    }
+
+    /// How long a unit that waits is expected to run.
+    pub fn length_of(&self, unit: &Unit) -> Option<Duration> {
+        self.scheduler.borrow_mut().timing.length_of(&self.index, unit).map(|(length, _)| length)
+    }
+
     /// Whether the pod also needs room in a pool or a topology domain, which a snapshot does not have.
     pub fn is_placed(&self, entry: &Entry) -> bool {
         self.pool(&entry.standing.queue).is_some() || Topology::of(&self.index, entry).is_some()
@@ -181,6 +192,11 @@ impl Snapshot {
             Target::PodGroup(_) | Target::Gang(_) => {
                 entry.pod.profile.gang.as_ref().is_some_and(|(gang, _)| *gang == id.name)
             }
+            Target::Framework(framework, name) => match &entry.pod.profile.owned_by {
+                Some(owners) => owners.split(',').any(|owner| owner == framework.title(name)),
+                // Its owners are unread, or it is from before its namespace was enabled.
+                None => framework.named_in(&entry.pod) == Some(name),
+            },
             Target::Node(_) => false,
         };
         let mut pods: Vec<_> = self.index.all_pods().filter(belongs).collect();
@@ -188,6 +204,7 @@ impl Snapshot {
         let exists = match target {
             Target::Job(_) => job.is_some(),
             Target::PodGroup(_) => self.index.catalog().groups.get(&id).is_some(),
+            Target::Framework(..) => true,
             _ => target.app_kind().is_some(),
         };
         if pods.is_empty() && !exists {

@@ -1,7 +1,8 @@
 //! `stallgate why`.
 
 mod apps;
-mod estimate;
+pub(super) mod estimate;
+mod frameworks;
 mod history;
 mod node;
 mod waiting;
@@ -24,7 +25,7 @@ Examples:
   stallgate why node/n1")]
 pub struct Args {
     #[command(flatten)]
-    target: target::Args,
+    pub(super) target: target::Args,
 }
 
 pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::Result<()> {
