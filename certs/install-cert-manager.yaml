@@ -1113,6 +1113,9 @@ spec:
                       description: Why no start can be told.
                       nullable: true
                       type: string
+                    neverFits:
+                      description: It would not fit even with nothing else running, so it is ahead of nobody.
+                      type: boolean
                     pod:
                       description: The pod, or one member of the gang.
                       type: string
@@ -1194,6 +1197,12 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64
+                nullable: true
+                type: integer
+              overQuotaSeconds:
+                description: "In an audit namespace: for how long in all it has been over its quota, counted each time that ends."
+                format: int64
+                minimum: 0.0
                 nullable: true
                 type: integer
               poolFree:
@@ -1278,6 +1287,38 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              takenBack:
+                description: >-
+                  The last 50 workloads whose pods stallgate has stopped, the oldest first.
+                  `stallgate why` shows them.
+                items:
+                  properties:
+                    last:
+                      description: When it last happened.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Why, as in the Events of its pods.
+                      type: string
+                    times:
+                      description: How often. Pods that are stopped together count once.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    work:
+                      description: Such as job/build.
+                      type: string
+                    workload:
+                      description: "What tells it from other work of that name: mostly its uid."
+                      type: string
+                  required:
+                  - last
+                  - reason
+                  - times
+                  - work
+                  - workload
+                  type: object
+                type: array
               usage:
                 default: ""
                 description: The same against the quota, as one line.
@@ -3022,7 +3063,7 @@ spec:
   matchConditions:
   - name: is-refused
     expression: >-
-      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
+      request.userInfo.username == 'system:serviceaccount:stallgate-system:stallgate' && !(([[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?labels.orValue({})), dyn(oldObject.metadata.?labels.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && [[dyn(object.metadata.?annotations.orValue({})), dyn(oldObject.metadata.?annotations.orValue({}))]].all(m, m[0] == m[1] || m.all(side, side.all(k, k.startsWith('stallgate.dev/') || m[0][?k] == m[1][?k]))) && object.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking')) == oldObject.metadata.?finalizers.orValue([]).filter(i, !(i == 'batch.kubernetes.io/job-tracking'))) && (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) == ('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) || (('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])) ? oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() : object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue())) && ([[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k]))) && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) && (object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) || (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && object.metadata.?annotations[?'stallgate.dev/released-flavor'].hasValue()))) && (object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]).all(term, term in object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])))) && !((object.metadata.?annotations[?'stallgate.dev/preempted'].hasValue() && !oldObject.metadata.?annotations[?'stallgate.dev/preempted'].hasValue()) || (('batch.kubernetes.io/job-tracking' in oldObject.metadata.?finalizers.orValue([])) && !('batch.kubernetes.io/job-tracking' in object.metadata.?finalizers.orValue([])))))
   validations:
   - expression: >-
       [[dyn(object.metadata), dyn(oldObject.metadata)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['labels', 'annotations', 'finalizers', 'managedFields', 'resourceVersion', 'generation'] || m[0][?k] == m[1][?k])))
@@ -3045,11 +3086,13 @@ spec:
   - expression: >-
       [[dyn(object.spec), dyn(oldObject.spec)]].all(m, m[0] == m[1] || m.all(side, side.all(k, k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')) || m[0][?k] == m[1][?k])))
       && object.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue')) == oldObject.spec.?schedulingGates.orValue([]).filter(i, !(i.name == 'stallgate.dev/queue'))
-      && object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))
+      && (object.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled')) == oldObject.spec.?tolerations.orValue([]).filter(i, !(i.?key.orValue('') == 'stallgate.dev/stalled'))
+      || (oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue') && !object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')
+      && object.metadata.?annotations[?'stallgate.dev/released-flavor'].hasValue()))
     reason: Forbidden
     message: >-
       of a pod's spec, stallgate may only lift its own gate, and narrow the placement and deadline of a pod that has it;
-      and it may add a toleration of its own taint
+      and it may add a toleration of its own taint, and those of a flavor as it releases the pod in that
   - expression: >-
       object.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([]) == oldObject.spec.?affinity.?nodeAffinity.?preferredDuringSchedulingIgnoredDuringExecution.orValue([])
       || (!object.spec.?schedulingGates.orValue([]).exists(g, g.name == 'stallgate.dev/queue')

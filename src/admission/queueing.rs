@@ -17,13 +17,17 @@ use crate::{
         queue::QueueSpec,
         workload::Native,
     },
-    checks::{capacity::PoolRoom, price::price, rules},
+    checks::{
+        capacity::PoolRoom,
+        price::price,
+        rules::{self, Caps},
+    },
     defaults::{Site, template_of},
     frameworks,
     index::{
         Index,
         gangs::GangKey,
-        records::{Pool, Queue},
+        records::Queue,
         view::{Lookup, Route},
     },
     resources::{
@@ -35,7 +39,7 @@ use crate::{
 struct Target<'a> {
     id: Id,
     queue: &'a Queue,
-    pool: Option<&'a Pool>,
+    caps: Caps<'a>,
 }
 
 /// `None` if there is no Queue to judge by: the namespace has none, a restored pod waits for its own, or its owner has yet to say.
@@ -79,11 +83,16 @@ fn must_have_a_place_without_queue(index: &Index, namespace: &Name) -> Result<()
 
 impl<'a> Target<'a> {
     fn new(index: &'a Index, id: Id, queue: &'a Queue) -> Self {
-        Self { id, queue, pool: index.catalog().pool_of(queue) }
+        Self { id, queue, caps: Caps::of(index, queue, None) }
     }
 
     fn never_fits(&self, what: &str, cost: &Amounts) -> Option<String> {
-        rules::never_fits(&self.id, self.queue, self.pool, what, cost)
+        rules::never_fits(&self.id, &self.caps, what, cost, true)
+    }
+
+    /// For pods that may differ, and so may be in different flavors.
+    fn must_fit_in_sum(&self, what: &str, cost: &Amounts) -> Result<(), Stop> {
+        rules::never_fits(&self.id, &self.caps, what, cost, false).map_or(Ok(()), |why| Err(Stop::Refuse(why)))
     }
 
     fn must_fit(&self, what: &str, cost: &Amounts) -> Result<(), Stop> {
@@ -117,7 +126,7 @@ impl<'a> Target<'a> {
 
     /// Judges a framework's gang by its plan. Says whether the gang has been let in, and still expects such a pod.
     fn must_fit_plan(&self, index: &Index, pod: &Pod, name: &Name, plan: &GangPlan) -> Result<bool, Stop> {
-        self.must_fit(&format!("gang {name:?} of {}", plan.size()), &plan.charge())?;
+        self.must_fit_in_sum(&format!("gang {name:?} of {}", plan.size()), &plan.charge())?;
         let of = frameworks::gang_of(pod.meta());
         let key =
             GangKey { id: Id::new(&self.id.namespace, name.clone()), queue: self.id.name.clone(), size: Some(0), of };
@@ -149,7 +158,7 @@ impl<'a> Target<'a> {
     }
 
     fn unstated(&self, pod: &Pod, charge: &Amounts) -> Option<String> {
-        rules::must_state(&self.id, self.queue, self.pool, &charge::unstated(&pod.spec, charge))
+        rules::must_state(&self.id, &self.caps, &charge::unstated(&pod.spec, charge))
     }
 }
 
@@ -200,7 +209,7 @@ pub(super) fn pod(site: &Site<'_>, pod: &Pod, audit: bool, warnings: &mut Vec<St
             }
         }
         *certain.slot(&Key::Pods) = Quantity::units(size.into());
-        target.must_fit(&what, &certain)?;
+        target.must_fit_in_sum(&what, &certain)?;
         let alike =
             target.never_fits(&format!("if all its pods are like this one, {what}"), &own.times(size).plus(&shared));
         warnings.extend(alike);
@@ -329,9 +338,12 @@ pub(super) fn resize(site: &Site<'_>, old: &Pod, new: &Pod) -> Result<(), Stop> 
     }
     let taken = index.usage(&target.id).map(|usage| usage.totals.taken()).unwrap_or_default();
     // The pool's nodes are the kubelet's to judge.
-    let pool = queue.spec.pool.as_ref().and_then(|name| PoolRoom::of(index, name));
-    let pool = pool.map(|room| room.pool.capacity.less(&room.totals().taken())).unwrap_or_default();
-    match queue.quota.less(&taken).and(&pool).shortfall(&growth) {
+    let mut room = queue.quota.less(&taken);
+    for pool in index.usage(&target.id).into_iter().flat_map(|usage| &usage.lineage.pools) {
+        room = room
+            .and(&PoolRoom::of(index, pool).map(|it| it.pool.capacity.less(&it.totals().taken())).unwrap_or_default());
+    }
+    match room.shortfall(&growth.with_flavor(standing.and_then(|standing| standing.flavor.as_deref()))) {
         Some(short) => Err(Stop::Refuse(format!(
             "the resize {short} in queue {:?}; try again when pods have ended, or raise the quota",
             target.id.name

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Name, pod::Toleration, queue::MOST_KEYS};
+use super::{Name, labels::Labelled, pod::Toleration, queue::MOST_KEYS};
 use crate::resources::{amounts::Amounts, limits::Quota};
 
 /// Of one Pool or Queue.
@@ -36,7 +36,7 @@ pub(super) fn disjoint() -> Value {
     json!({"rule": DISJOINT_RULE, "message": OVERLAP})
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Debug, Deserialize, Hash, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": LABELLED_RULE, "message": UNLABELLED}]))]
 pub struct Flavor {
@@ -61,6 +61,11 @@ impl Flavor {
     /// Whether one node could have the labels of both. Only a key to which they give different values rules that out.
     pub fn overlaps(&self, other: &Self) -> bool {
         self.node_labels.iter().all(|(key, value)| other.node_labels.get(key).is_none_or(|theirs| theirs == value))
+    }
+
+    /// Whether a node's labels, or a pod's `nodeSelector`, have all of its own.
+    pub fn matches(&self, labels: &impl Labelled) -> bool {
+        self.node_labels.iter().all(|(key, value)| labels.label(key).is_some_and(|theirs| **theirs == **value))
     }
 }
 

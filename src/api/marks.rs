@@ -57,6 +57,9 @@ pub struct Requeue {
     /// Topology domains in which it did not start.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub avoid: Vec<Name>,
+    /// Flavors in which it did not start, the latest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_flavors: Vec<Name>,
 }
 
 impl Requeue {

@@ -25,6 +25,24 @@ impl Selector {
         self.match_labels.iter().all(|(key, value)| text(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.holds(text(&requirement.key)))
     }
+
+    /// Selects what both select.
+    pub fn and(mut self, other: &Self) -> Self {
+        for (key, value) in &other.match_labels {
+            if self.match_labels.entry(key.clone()).or_insert_with(|| value.clone()) != value {
+                let values = vec![value.clone()];
+                self.match_expressions.push(Requirement { key: key.clone(), operator: Operator::In, values });
+            }
+        }
+        self.match_expressions.extend(other.match_expressions.iter().cloned());
+        self
+    }
+
+    /// Whether it could select something that has this label.
+    pub fn allows(&self, key: &str, value: &str) -> bool {
+        self.match_labels.get(key).is_none_or(|wanted| wanted == value)
+            && self.match_expressions.iter().all(|requirement| requirement.key != key || requirement.holds(Some(value)))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Eq, Hash, JsonSchema, PartialEq, Serialize)]

@@ -1,22 +1,26 @@
 //! What is wrong with one of our own objects. The same words serve at creation, in its status, and in `doctor`.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use super::{capacity::PoolRoom, lint, unworkable};
 use crate::{
     api::{
         Name, count,
         meta::{Id, Undecodable},
-        names,
+        names, one_line,
         pressure_policy::{PressurePolicySpec, PressurePolicyStatus},
     },
     index::{
         Index,
+        lineage::{Fault, Lineage},
         records::{Custom, Enablement, Pool, Queue, WorkloadPolicy},
     },
     resources::{
-        amounts::Key,
-        limits::{Limits, Quota},
+        amounts::{Amounts, Key},
+        limits::Quota,
     },
 };
 
@@ -120,16 +124,101 @@ pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> V
             let wrong = format!("Pool {pool} does not exist");
             found.push(Advice::new(About::Other, wrong).fix("nothing is released until it does"));
         }
+        Some(pool) => found.extend(in_its_pool(queue, pool, &index.lineage_with(pool, None))),
         None if !spec.guaranteed.is_empty() => {
             found.push(Advice::new(About::Guarantee, "guaranteed has no effect without a pool"));
         }
-        _ => {}
+        None => {}
     }
     if let Some(short) = queue.quota.shortfall(&queue.guarantee.0) {
         let wrong = format!("it is guaranteed {}, over its quota of {}", short.needs(), short.has());
         found.push(Advice::new(About::Guarantee, wrong));
     }
     found
+}
+
+fn blocked_by(fault: &Fault) -> Advice {
+    Advice::new(About::Other, format!("{fault}, so nothing is released")).fix(fault.fix())
+}
+
+fn in_its_pool(queue: &Queue, pool: &Name, lineage: &Lineage) -> Vec<Advice> {
+    if let Some(fault) = &lineage.fault {
+        return vec![blocked_by(fault)];
+    }
+    let mut found = unknown_flavors(pool, lineage, queue.spec.flavors.iter().map(|flavor| &*flavor.name));
+    found.extend(unknown_flavors(pool, lineage, flavors_in(&queue.budget.0)));
+    let is_uncapped = |key: &&Key| key.is_in_flavor() && lineage.capacity.0.stated(key).is_none();
+    if let Some((resource, flavor)) =
+        queue.unlendable.iter().map(|(key, _)| key).find(is_uncapped).and_then(Key::split_flavor)
+    {
+        let wrong = format!(
+            "lendable cannot keep {resource} of flavor {flavor} apart, as pool {pool} does not say how much there is"
+        );
+        found.push(Advice::new(About::Guarantee, wrong).fix("give that flavor a capacity"));
+    }
+    found
+}
+
+fn flavors_in(amounts: &Amounts) -> impl Iterator<Item = &str> {
+    amounts.iter().filter_map(|(key, _)| Some(key.split_flavor()?.1))
+}
+
+pub fn unknown_flavors<'a>(pool: &Name, lineage: &Lineage, named: impl Iterator<Item = &'a str>) -> Vec<Advice> {
+    let known: Vec<_> = lineage.flavors.iter().map(|flavor| &*flavor.name).collect();
+    let fix = match &known[..] {
+        [] => "add it to the Pool's spec.flavors, which has none".to_owned(),
+        _ => format!("add it to the Pool's spec.flavors, or name one of: {}", known.join(", ")),
+    };
+    let unknown: BTreeSet<_> = named.filter(|name| !known.contains(name)).collect();
+    let advice =
+        |name| Advice::new(About::Other, format!("pool {pool} has no flavor {:?}", one_line(name, 70))).fix(&fix);
+    unknown.into_iter().map(advice).collect()
+}
+
+/// What is wrong with a pool's place under the others.
+fn in_its_tree(index: &Index, name: &Name, pool: &Pool, lineage: &Lineage) -> Vec<Advice> {
+    if let Some(fault) = &lineage.fault {
+        return Vec::from_iter(pool.broken.is_none().then(|| blocked_by(fault)));
+    }
+    let mut found = unknown_flavors(name, lineage, flavors_in(&pool.guarantee.0).chain(flavors_in(&pool.budget.0)));
+    let listed = pool.spec.default_queue.iter().flat_map(|queue| &queue.flavors);
+    found.extend(unknown_flavors(name, lineage, listed.map(|flavor| &*flavor.name)));
+    for flavor in pool.spec.flavors.iter().filter(|flavor| lineage.flavor(&flavor.name).is_none()) {
+        let wrong = format!(
+            "flavor {} cannot be used: its nodeLabels conflict with a nodeSelector, or with the flavors of a pool above",
+            flavor.name
+        );
+        found.push(Advice::new(About::Other, wrong).fix("give the same nodes the same flavor name at every level"));
+    }
+    let promised = promised_in(index, name, None);
+    if let Some(short) = pool.guarantee.shortfall(&promised).filter(|_| pool.spec.parent.is_some()) {
+        let wrong = format!(
+            "the guarantees in it add up to {}, more than the {} that it is guaranteed",
+            short.needs(),
+            short.has()
+        );
+        found.push(Advice::new(About::Guarantee, wrong).fix("lower them, or raise spec.guaranteed"));
+    }
+    found
+}
+
+/// The guarantees of a pool's own queues and pools. A pool that states none passes on those beneath it.
+fn promised_in(index: &Index, pool: &Name, without: Option<&Id>) -> Amounts {
+    let (catalog, mut promised, mut unvisited) = (index.catalog(), Amounts::default(), vec![pool]);
+    while let Some(name) = unvisited.pop() {
+        let queues = index.pool_usage(name).into_iter().flat_map(|usage| &usage.own_queues);
+        promised.add(
+            &queues.filter(|id| Some(*id) != without).filter_map(|id| Some(&catalog.queues.get(id)?.guarantee.0)).sum(),
+        );
+        // Only a cycle leads back to the first.
+        for child in index.child_pools(name).filter(|child| *child != pool) {
+            match catalog.pools.named(child).map(|child| &child.guarantee.0).filter(|it| !it.is_empty()) {
+                Some(guarantee) => promised.add(guarantee),
+                None => unvisited.push(child),
+            }
+        }
+    }
+    promised
 }
 
 /// For a queue with so many running pods that never queued.
@@ -147,7 +236,9 @@ pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
     found.extend(never_works(unworkable::pool(name, pool)));
     found.extend(pool.spec.capacity.iter().flat_map(|capacity| suspects(About::Other, "capacity", capacity)));
     let selects_none = |selector| index.fleet().selected_by(selector).is_empty();
-    if pool.nodes().is_some_and(selects_none) {
+    let lineage = index.lineage_with(name, Some((name, pool)));
+    found.extend(in_its_tree(index, name, pool, &lineage));
+    if pool.nodes().and(lineage.selector.as_ref()).is_some_and(selects_none) {
         found.push(Advice::new(About::Nodes, "nodeSelector matches no node, so nothing is released"));
     }
     found.extend(overcommitted(index, name, pool, None));
@@ -159,7 +250,7 @@ pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
     if pool.spec.parent.is_none() && !pool.spec.guaranteed.is_empty() {
         found.push(Advice::new(About::Guarantee, "guaranteed has no effect without a parent"));
     }
-    if let Some(short) = pool.capacity.shortfall(&Limits::from_quota(&pool.spec.guaranteed).0) {
+    if let Some(short) = pool.capacity.shortfall(&pool.guarantee.0) {
         let wrong = format!("it is guaranteed {}, over its capacity of {}", short.needs(), short.has());
         found.push(Advice::new(About::Guarantee, wrong));
     }
@@ -168,33 +259,37 @@ pub fn pool(index: &Index, name: &Name, pool: &Pool) -> Vec<Advice> {
         let advice = Advice::new(About::Other, "defaultQueue has no effect without a namespaceSelector");
         found.push(advice.fix("namespaceSelector: {} selects every enabled namespace"));
     }
-    found.extend(shared_nodes(index, name, pool));
+    found.extend(shared_nodes(index, name, pool, &lineage));
     found
 }
 
-fn shared_nodes(index: &Index, name: &Name, pool: &Pool) -> Option<Advice> {
+fn shared_nodes(index: &Index, name: &Name, pool: &Pool, lineage: &Lineage) -> Option<Advice> {
     let (fleet, mut others) = (index.fleet(), BTreeMap::<&Name, usize>::new());
-    let nodes = fleet.selected_by(pool.nodes()?);
+    let nodes = fleet.selected_by(pool.nodes().and(lineage.selector.as_ref())?);
+    let is_in_another_tree =
+        |other: &&Name| *other != name && index.lineage(other).and_then(|it| it.top()) != lineage.top();
     for entry in nodes.open.iter().map(|(_, key)| key).chain(&nodes.closed).filter_map(|key| fleet.entry(*key)) {
-        entry.pools.iter().filter(|other| *other != name).for_each(|other| *others.entry(other).or_default() += 1);
+        entry.pools.iter().filter(is_in_another_tree).for_each(|other| *others.entry(other).or_default() += 1);
     }
     let shared: Vec<_> =
         others.iter().take(10).map(|(other, nodes)| format!("{} with pool {other}", count(*nodes, "node"))).collect();
     let wrong =
         (!shared.is_empty()).then(|| format!("it shares {}, whose work it cannot reclaim", shared.join(" and ")))?;
-    Some(Advice::new(About::Nodes, wrong).fix("give each pool nodes of its own, or make them one"))
+    Some(Advice::new(About::Nodes, wrong).fix("give each pool nodes of its own, or give them one parent"))
 }
 
 /// `arriving` is a Queue that is not stored yet, or not in this form.
 pub fn overcommitted(index: &Index, name: &Name, pool: &Pool, arriving: Option<(&Id, &Queue)>) -> Option<Advice> {
     let nodes = pool.nodes().map(|selector| index.fleet().selected_by(selector));
     let room = PoolRoom::with(index, name, pool, nodes.as_deref());
-    let mut promised = room.totals().guaranteed.clone();
-    if let Some((id, queue)) = arriving {
-        let stored = index.catalog().queues.get(id).filter(|_| room.usage.queues.contains(id));
-        stored.inspect(|stored| promised.subtract(&stored.guarantee.0));
-        promised.add(&queue.guarantee.0);
-    }
+    // A flat pool has the sum at hand, and may have thousands of queues.
+    let mut promised = if index.child_pools(name).next().is_some() {
+        promised_in(index, name, arriving.map(|(id, _)| id))
+    } else {
+        let stored = arriving.filter(|(id, _)| room.usage.queues.contains(id)).and_then(|(id, _)| index.usage(id));
+        room.totals().guaranteed.clone().minus(&stored.map(|it| it.totals.guaranteed.clone()).unwrap_or_default())
+    };
+    arriving.inspect(|(_, queue)| promised.add(&queue.guarantee.0));
     let short = room.capacity().shortfall(&promised)?;
     let wrong = format!("the guarantees in pool {name} add up to {}, more than its {}", short.needs(), short.has());
     Some(Advice::new(About::Guarantee, wrong).fix("lower them, or not all can be met at once"))

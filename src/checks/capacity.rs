@@ -1,9 +1,10 @@
-//! The size of a pool, and what is left of it.
+//! The size of a pool, and what is left of it. It is never more than the pools above it have.
 
 use crate::{
     api::Name,
     index::{
         Index,
+        lineage::Lineage,
         node_group::NodeGroup,
         records::Pool,
         usage::{PoolUsage, Totals},
@@ -17,23 +18,33 @@ use crate::{
 #[derive(Clone, Copy)]
 pub struct PoolRoom<'a> {
     index: &'a Index,
+    pub name: &'a Name,
     pub pool: &'a Pool,
     pub usage: &'a PoolUsage,
-    /// `None` without a `nodeSelector`.
+    /// `None` without a `nodeSelector` of its own.
     pub nodes: Option<&'a NodeGroup>,
 }
 
 impl<'a> PoolRoom<'a> {
     /// `None` if the Pool is missing or cannot be read.
-    pub fn of(index: &'a Index, name: &Name) -> Option<Self> {
+    pub fn of(index: &'a Index, name: &'a Name) -> Option<Self> {
         let pool = index.catalog().pools.named(name).filter(|pool| pool.broken.is_none())?;
         Some(Self::with(index, name, pool, index.fleet().of_pool(name)))
     }
 
     /// For a Pool that need not be stored, and its nodes.
-    pub fn with(index: &'a Index, name: &Name, pool: &'a Pool, nodes: Option<&'a NodeGroup>) -> Self {
+    pub fn with(index: &'a Index, name: &'a Name, pool: &'a Pool, nodes: Option<&'a NodeGroup>) -> Self {
         static UNUSED: std::sync::LazyLock<PoolUsage> = std::sync::LazyLock::new(PoolUsage::default);
-        Self { index, pool, usage: index.pool_usage(name).unwrap_or(&UNUSED), nodes }
+        Self { index, name, pool, usage: index.pool_usage(name).unwrap_or(&UNUSED), nodes }
+    }
+
+    pub fn lineage(&self) -> Option<&'a Lineage> {
+        self.index.lineage(self.name).map(|lineage| &**lineage)
+    }
+
+    /// Whether any of its room is kept from borrowers.
+    pub fn keeps_room(&self) -> bool {
+        !self.pool.headroom.is_empty() || !self.totals().unlent.at_most.is_empty()
     }
 
     pub fn totals(&self) -> &'a Totals {
@@ -51,19 +62,32 @@ impl<'a> PoolRoom<'a> {
         Limits(offered.chain([&Key::Pods]).map(|key| (key.clone(), free(key))).collect())
     }
 
+    /// The least that `measure` gives for this pool and for each above it.
+    fn least(&self, measure: fn(&Self) -> Limits) -> Limits {
+        let parent = self.pool.spec.parent.as_ref().and_then(|parent| self.index.lineage(parent));
+        let above = parent.into_iter().flat_map(|it| &it.pools).filter_map(|name| Self::of(self.index, name));
+        above.fold(measure(self), |least, pool| least.and(&measure(&pool)))
+    }
+
     /// What a unit can have now.
     pub fn free(&self) -> Limits {
-        let Totals { used, held, .. } = self.totals();
-        self.pool.capacity.less(used).and(&self.on_nodes(&Amounts::default())).less(held)
+        self.least(|room| {
+            let Totals { used, held, .. } = room.totals();
+            room.pool.capacity.less(used).and(&room.on_nodes(&Amounts::default())).less(held)
+        })
     }
 
     /// What shares are measured against: the room on its nodes, with its own usage added back.
     pub fn whole(&self) -> Limits {
-        self.on_nodes(&Amounts::default()).raised(&self.totals().used).and(&self.pool.capacity)
+        self.least(|room| room.on_nodes(&Amounts::default()).raised(&room.totals().used).and(&room.pool.capacity))
     }
 
     /// The cap now. Unlike [`Self::whole`], it leaves out what the pool's pods take on nodes that have closed.
     pub fn capacity(&self) -> Limits {
+        self.least(Self::own_capacity)
+    }
+
+    fn own_capacity(&self) -> Limits {
         let mut on_open = self.totals().used.clone();
         let closed = self.nodes.iter().flat_map(|nodes| &nodes.closed).filter_map(|key| self.index.fleet().entry(*key));
         for entry in closed.flat_map(|node| self.index.pods(&node.pods)) {

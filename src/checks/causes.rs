@@ -25,10 +25,11 @@ pub fn of<'a>(index: &'a Index, node: &NodeEntry) -> Vec<(&'a Entry, Cause)> {
     causes.into_iter().filter_map(|(id, cause)| Some((*pods.get(id)?, cause))).collect()
 }
 
-/// The pool whose batch work causes the node's pressure, if the reading shows one. A service does not count: it never ends.
+/// The top pool of the queues whose batch work causes the node's pressure, if the reading shows one. A service does not count: it never ends.
 pub fn pool_behind(index: &Index, node: &NodeEntry) -> Option<Name> {
-    let pool_of =
-        |entry: &Entry| index.usage(&entry.standing.queue)?.pool.clone().filter(|_| !entry.pod.profile.is_service);
+    let pool_of = |entry: &Entry| {
+        index.usage(&entry.standing.queue)?.lineage.top().cloned().filter(|_| !entry.pod.profile.is_service)
+    };
     let tracker = node.tracker.as_ref()?;
     if tracker.shortage().is_some() {
         return pool_of(of(index, node).first()?.0);

@@ -17,7 +17,7 @@ pub fn suspects(field: &str, quota: &Quota) -> Vec<String> {
 }
 
 fn suspect(text: &str, value: Quantity) -> Option<String> {
-    let key = Key::from_quota(text);
+    let key = Key::from_quota(text).resource();
     let resource = key.as_str().strip_prefix("limits.").unwrap_or(key.as_str());
     if matches!(resource, "memory" | "ephemeral-storage") || resource.starts_with("hugepages-") {
         let tiny = value != Quantity::ZERO && value < Quantity::units(1 << 20);

@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod capacity;
 pub mod causes;
+pub mod flavors;
 pub mod lint;
 pub mod outside;
 pub mod price;

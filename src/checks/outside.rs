@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::capacity::PoolRoom;
 use crate::{
     api::{Name, pool::Outsider},
-    index::{Index, pods::Entry, records::Enablement},
+    index::{Index, pods::Entry, records::Enablement, usage::QueueUsage},
     resources::{
         amounts::{Amounts, Key},
         limits::Limits,
@@ -24,11 +24,17 @@ fn size(room: &PoolRoom<'_>) -> Limits {
 /// By namespace, the largest first. DaemonSets and system namespaces are left out, since every node has those.
 ///
 /// A pool without a `nodeSelector` has no nodes to look at, so for it these are the enabled namespaces that have no Queue.
+/// Only a top pool reports those.
 pub fn usage(index: &Index, pool: &Name, room: &PoolRoom<'_>) -> Vec<Outsider> {
     let (catalog, fleet, whole) = (index.catalog(), index.fleet(), size(room));
+    if room.nodes.is_none() && room.pool.spec.parent.is_some() {
+        return Vec::new();
+    }
+    let top = index.lineage(pool).and_then(|lineage| lineage.top());
+    let is_in_its_tree = |usage: &QueueUsage| usage.lineage.top() == top;
     let others = index.usages().filter(|(id, usage)| {
         let has_no_queue = id.name.is_empty() && catalog.enablement(&id.namespace) == Enablement::On;
-        usage.pool.as_ref() != Some(pool) && !catalog.is_system(&id.namespace) && (room.nodes.is_some() || has_no_queue)
+        !is_in_its_tree(usage) && !catalog.is_system(&id.namespace) && (room.nodes.is_some() || has_no_queue)
     });
     let takes_room = |entry: &&Entry| {
         let node = index.node_of(entry).and_then(|node| fleet.entry(node));

@@ -104,10 +104,9 @@ impl<'a> Rules<'a> {
             let why = own_fault.or_else(|| first.is_some().then(|| rules::no_such_queue(&id, &names())))?;
             return Some((first.unwrap_or_default(), why));
         };
-        let arriving = self.pool.filter(|(name, _)| queue.spec.pool.as_ref() == Some(name)).map(|(_, pool)| pool);
-        let pool = arriving.or_else(|| self.index.catalog().pool_of(queue));
-        let too_large = || rules::never_fits(&id, queue, pool, "the pod", cost);
-        let why = own_fault.or_else(too_large).or_else(|| rules::must_state(&id, queue, pool, unstated))?;
+        let caps = rules::Caps::of(self.index, queue, self.pool);
+        let too_large = || rules::never_fits(&id, &caps, "the pod", cost, true);
+        let why = own_fault.or_else(too_large).or_else(|| rules::must_state(&id, &caps, unstated))?;
         Some((id.name, why))
     }
 

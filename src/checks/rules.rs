@@ -1,13 +1,20 @@
 //! A queue's rules for new pods. The webhook refuses a pod that breaks one, and the leader holds one back that no webhook has seen.
 
+use std::sync::Arc;
+
+use super::flavors;
 use crate::{
-    api::{meta::Id, names, queue::QueueState},
+    api::{Name, meta::Id, names, queue::QueueState},
     index::{
         Index,
+        lineage::Lineage,
         pods::Entry,
-        records::{Pool, Queue},
+        records::{Constraints, Pool, Queue},
     },
-    resources::amounts::{Amounts, Key},
+    resources::{
+        amounts::{Amounts, Key},
+        limits::Shortfall,
+    },
 };
 
 pub const NAMES_A_NODE: &str = "a pod with spec.nodeName cannot wait in a queue, and every pod of this namespace must; \
@@ -23,26 +30,60 @@ pub fn no_such_queue(id: &Id, others: &[&str]) -> String {
     )
 }
 
-/// The fault in a cost that is more than the whole quota, or the pool's `capacity`.
-pub fn never_fits(id: &Id, queue: &Queue, pool: Option<&Pool>, what: &str, cost: &Amounts) -> Option<String> {
-    let (holder, short) = match queue.quota.shortfall(cost) {
-        Some(short) => (format!("the quota of queue {:?}", id.name), short),
-        None => {
-            let short = pool?.capacity.shortfall(cost)?;
-            (format!("the capacity of pool {:?}", queue.spec.pool.as_deref().unwrap_or_default()), short)
-        }
-    };
+/// A queue and its pools, with the caps that they put on a pod.
+pub struct Caps<'a> {
+    queue: &'a Queue,
+    lineage: Arc<Lineage>,
+    pools: Vec<(Name, &'a Pool)>,
+}
+
+impl<'a> Caps<'a> {
+    /// `arriving` is a Pool that is not stored yet, or not in this form.
+    pub fn of(index: &'a Index, queue: &'a Queue, arriving: Option<(&Name, &'a Pool)>) -> Self {
+        let lineage = queue.spec.pool.as_ref().map(|pool| index.lineage_with(pool, arriving)).unwrap_or_default();
+        let pool_named = |name: &Name| {
+            let new = arriving.filter(|(new, _)| *new == name).map(|(_, pool)| pool);
+            Some((name.clone(), new.or_else(|| index.catalog().pools.named(name))?))
+        };
+        Self { queue, pools: lineage.pools.iter().filter_map(pool_named).collect(), lineage }
+    }
+
+    /// The first cap that is below the cost, and its name.
+    fn exceeded(&self, id: &Id, cost: &Amounts) -> Option<(String, Shortfall)> {
+        let of_queue =
+            self.queue.quota.shortfall(cost).map(|short| (format!("the quota of queue {:?}", id.name), short));
+        let of_pool = |(name, pool): &(Name, &Pool)| {
+            pool.capacity.shortfall(cost).map(|short| (format!("the capacity of pool {name:?}"), short))
+        };
+        of_queue.or_else(|| self.pools.iter().find_map(of_pool))
+    }
+
+    /// The same for the first flavor, if the cost is too much for every one.
+    fn exceeded_in_all_flavors(&self, id: &Id, cost: &Amounts) -> Option<(String, Shortfall)> {
+        let flavors = flavors::eligible(self.queue, &self.lineage, &Constraints::default(), cost)?;
+        let each = flavors.iter().map(|flavor| self.exceeded(id, &cost.in_flavor(&flavor.name)));
+        each.collect::<Option<Vec<_>>>()?.into_iter().next()
+    }
+}
+
+/// The fault in a cost that is more than the whole quota, or a pool's `capacity`.
+///
+/// `is_alike` says that it is of pods that are all alike, and so must be in one flavor.
+pub fn never_fits(id: &Id, caps: &Caps<'_>, what: &str, cost: &Amounts, is_alike: bool) -> Option<String> {
+    let by_flavor = || is_alike.then(|| caps.exceeded_in_all_flavors(id, cost)).flatten();
+    let (holder, short) = caps.exceeded(id, cost).or_else(by_flavor)?;
+    let others = if short.needs().without_flavors().is_empty() { " and no other flavor has enough" } else { "" };
     Some(format!(
-        "{what} needs {} but {holder} is {}, so it can never fit and waiting cannot help; request less, or raise that",
+        "{what} needs {} but {holder} is {}{others}, so it can never fit and waiting cannot help; request less, or raise that",
         short.needs(),
         short.has()
     ))
 }
 
-/// The fault in leaving these keys open, if the queue or its pool caps one of them.
-pub fn must_state(id: &Id, queue: &Queue, pool: Option<&Pool>, unstated: &[Key]) -> Option<String> {
-    let caps = [Some(&queue.quota), pool.map(|pool| &pool.capacity)];
-    let is_capped = |key: &&Key| caps.iter().flatten().any(|caps| caps.0.stated(key).is_some());
+/// The fault in leaving these keys open, if the queue or a pool caps one of them.
+pub fn must_state(id: &Id, caps: &Caps<'_>, unstated: &[Key]) -> Option<String> {
+    let capped = || caps.queue.quota.0.iter().chain(caps.lineage.capacity.0.iter());
+    let is_capped = |key: &&Key| capped().any(|(capped, _)| capped.resource() == **key);
     let field =
         |key: &Key| if matches!(key, Key::Cpu | Key::Memory) { format!("requests.{key}") } else { key.to_string() };
     let fields: Vec<_> = unstated.iter().filter(is_capped).map(field).collect();
@@ -74,6 +115,6 @@ pub fn broken_by(index: &Index, entry: &Entry) -> Option<String> {
         index.catalog().job_of(&entry.pod).is_some()
             || fellows.any(|fellow| fellow.pod.details().unjudged.is_none() && fellow.standing.queue == *id)
     };
-    must_state(id, queue, index.catalog().pool_of(queue), &unjudged.unstated)
+    must_state(id, &Caps::of(index, queue, None), &unjudged.unstated)
         .or_else(|| must_be_open(id, queue).filter(|_| !is_accepted()))
 }

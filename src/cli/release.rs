@@ -74,7 +74,7 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
     let is_placed = snapshot.pool(&first.standing.queue).is_some()
         || Topology::of(&snapshot.index, first).is_some_and(|it| it.ours);
     if is_placed {
-        output::tell("note: a release by hand adds neither a pool's nodeSelector nor a topology domain");
+        output::tell("note: a release by hand adds neither a pool's nodeSelector, nor a flavor, nor a topology domain");
     }
     let report = json!({"namespace": cluster.namespace, "released": released, "by": who});
     output::show(common.output, &report, || {

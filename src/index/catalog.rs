@@ -43,6 +43,11 @@ impl<T> Table<T> {
         self.0.get(id).map(Box::as_ref)
     }
 
+    /// The same name, for as long as the table lives.
+    pub fn id_of(&self, id: &Id) -> Option<&Id> {
+        self.0.get_key_value(id).map(|(id, _)| id)
+    }
+
     pub fn named(&self, name: &Name) -> Option<&T> {
         self.get(&global(name))
     }

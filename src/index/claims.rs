@@ -22,6 +22,8 @@ pub(super) struct ClaimUsers {
     lasting: Option<(Id, Amounts)>,
     /// The queue that pays, and what.
     charged: Option<(Id, Amounts)>,
+    /// That of its first holder. It stays until the claim is deallocated.
+    flavor: Option<Name>,
     /// The payer is that of a pod, not a guess for a claim that was found allocated.
     settled: bool,
     /// What the waiting pods were priced on: its devices if it exists, and who need not pay for them.
@@ -145,7 +147,11 @@ impl Index {
             let queue = payer.unwrap_or_else(|| self.catalog.route(&id.namespace, &NO_LABELS));
             // A claim that is deleted under a released pod keeps its charge.
             let paid = before.as_ref().map(|(_, paid)| paid.clone());
-            users.charged = Some((queue, devices.clone().or(paid).unwrap_or_default()));
+            if let Some(holder) = self.pods(&users.holders).next() {
+                users.flavor.clone_from(&holder.standing.flavor);
+            }
+            let due = devices.clone().or(paid).unwrap_or_default();
+            users.charged = Some((queue, due.with_flavor(users.flavor.as_deref())));
         }
         if before != users.charged {
             for (charged, sign) in [(&before, Sign::Minus), (&users.charged, Sign::Plus)] {

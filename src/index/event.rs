@@ -8,11 +8,9 @@ use super::{
     object::Object,
     pods::PodKey,
     records::{Profile, Queue, Released},
+    roster::Awaited,
 };
-use crate::{
-    api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native},
-    resources::amounts::Amounts,
-};
+use crate::api::{Name, kind::Kind, meta::Id, time::Moment, workload::Native};
 
 #[derive(Debug)]
 pub enum Event {
@@ -38,10 +36,11 @@ pub enum Event {
     ReadingsAged,
     /// This replica has begun to lead. What an earlier term had on its way is fenced off.
     TermBegan,
-    /// The release of these pods is on its way, each with the node on which it should land. They are charged from now on.
-    Releasing(Vec<(PodKey, Option<NodeKey>)>, Released),
-    /// A gang has started without its later stages, whose pods should land on these nodes with these requests.
-    Awaited(GangKey, Vec<(NodeKey, Arc<Amounts>)>),
+    /// The release of these pods is on its way, each with the node on which it should land and its flavor. They are charged
+    /// from now on.
+    Releasing(Vec<(PodKey, Option<NodeKey>, Option<Name>)>, Released),
+    /// A gang has started without its later stages.
+    Awaited(GangKey, Awaited),
     /// A release definitely failed, and the pod is unchanged.
     ReleaseRefused(PodKey),
     /// A released pod that has no node yet should land on this one.
@@ -80,9 +79,9 @@ pub enum Change {
     QueueSpec(Id),
     /// A Queue has been deleted, and this was its last state.
     QueueGone(Id, Arc<Queue>),
-    /// The spec of a Pool.
+    /// The spec of a Pool, or what it inherits.
     PoolSpec(Name),
-    /// A queue has joined a pool, or left it.
+    /// A queue has joined a pool, or left it, or a pool above it.
     PoolMember(Name, Id),
     /// In an audit namespace, a pod arrived that a gate would have held.
     WouldHaveWaited(Id),

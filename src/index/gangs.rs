@@ -14,7 +14,13 @@ use super::{
     vacancies::Vacancies,
 };
 use crate::{
-    api::{Name, gang_plan::GangPlan, meta::Id, time::Moment, workload::Native},
+    api::{
+        Name,
+        gang_plan::{GangPlan, RolePlan},
+        meta::Id,
+        time::Moment,
+        workload::Native,
+    },
     resources::amounts::{Amounts, Sign},
 };
 
@@ -338,7 +344,15 @@ impl Index {
         gang.lost.truncate(if has_started && counts_successes { gang.vacant - awaited } else { 0 });
         let next = gang.lost.expire(timeout, self.now).into_iter().chain(awaits_until.filter(|_| awaited > 0)).min();
         self.timers.set(&Derived::Gang(key.clone()), next);
-        let for_later: Amounts = gang.roster.awaited().map(|(role, pods)| role.charge.times(pods as u32)).sum();
+        let charge_of = |(role, pods): (&RolePlan, usize)| {
+            // A successor does not know which flavor was found, and the first stage's is the likeliest.
+            let flavor = gang
+                .roster
+                .flavor_for(&role.name)
+                .or_else(|| self.pods(&gang.running).next()?.standing.flavor.as_ref());
+            role.charge.times(pods as u32).with_flavor(flavor.map(Name::as_str))
+        };
+        let for_later: Amounts = gang.roster.awaited().map(charge_of).sum();
         let held = for_later.without_zeros().plus(gang.lost.held());
         self.change_held(&queue, &gang.held, &held);
         gang.held = held;

@@ -13,8 +13,11 @@ mod claims;
 pub mod dependencies;
 mod devices;
 pub mod event;
+mod flavors;
 pub mod fleet;
 pub mod gangs;
+mod hierarchy;
+pub mod lineage;
 pub mod node_group;
 pub mod object;
 mod objects;
@@ -42,6 +45,7 @@ use self::{
     event::{Change, Event},
     fleet::Fleet,
     gangs::{Gang, GangKey},
+    hierarchy::Hierarchy,
     pods::{PodKey, Pods},
     stints::Stints,
     timers::Timers,
@@ -49,6 +53,7 @@ use self::{
     workloads::Workloads,
 };
 use crate::api::{
+    Name,
     meta::Id,
     time::{Moment, Span},
 };
@@ -61,6 +66,7 @@ pub struct Index {
     devices: Devices,
     pods: Pods,
     ledger: Ledger,
+    hierarchy: Hierarchy,
     stints: Stints,
     dependencies: Dependencies,
     gangs: BTreeMap<GangKey, Gang>,
@@ -80,6 +86,7 @@ enum Derived {
     Workload(Id),
     Gang(GangKey),
     Queue(Id),
+    Pool(Name),
 }
 
 impl Index {
@@ -128,11 +135,14 @@ impl Index {
                 self.fleet.forget_readings();
             }
             Event::Releasing(pods, marks) => {
-                for (pod, node) in pods {
-                    self.edit_pod(pod, |entry| (entry.releasing, entry.expected) = (Some(Box::new(marks)), node));
+                for (pod, node, flavor) in pods {
+                    self.edit_pod(pod, |entry| {
+                        (entry.releasing, entry.expected) = (Some(Box::new(marks)), node);
+                        entry.standing.flavor = flavor;
+                    });
                 }
             }
-            Event::Awaited(gang, nodes) => self.await_on_nodes(&gang, nodes),
+            Event::Awaited(gang, awaited) => self.await_members(&gang, awaited),
             Event::ReleaseRefused(pod) => self.edit_pod(pod, |entry| entry.releasing = None),
             Event::Expected(pod, node) => self.edit_pod(pod, |entry| entry.expected = Some(node)),
             Event::Stopping(pods, until) => self.set_stopping(pods, until),
@@ -162,6 +172,7 @@ impl Index {
                 Derived::Workload(id) => self.refresh_workload(&id),
                 Derived::Gang(key) => self.refresh_gang(&key),
                 Derived::Queue(id) => self.drop_if_unused(&id),
+                Derived::Pool(name) => self.refresh_lineages(&name),
             }
         }
         self.fleet.refresh(&mut self.changes);

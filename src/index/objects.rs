@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Name, devices::Aliases, kind::Kind, meta::Id},
-    resources::amounts::{Key, Sign},
+    resources::amounts::Key,
 };
 
 impl Index {
@@ -118,6 +118,9 @@ impl Index {
             let affected = on_it.filter(|entry| entry.pod.node.is_none() || entry.pod.deleting().is_some());
             self.reenter(affected.map(|entry| entry.key).collect());
         }
+        if self.fleet.node(name).map(|old| &old.labels) != node.as_ref().map(|new| &new.labels) {
+            self.reflavor_pods_on(name);
+        }
         self.fleet.put(name, node, &mut self.changes);
     }
 
@@ -138,9 +141,7 @@ impl Index {
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.uid != old.uid)) {
             self.queue_departed(id, old);
         }
-        for (queue, sign) in [(old, Sign::Minus), (new, Sign::Plus)] {
-            queue.inspect(|queue| self.count_guarantee(id, &queue.guarantee.0, sign));
-        }
+        self.set_guarantee(id, new);
         match new {
             Some(new) => self.move_to_pool(id, new.spec.pool.clone()),
             // The pods of a deleted Queue still take its pool's room, so it stays a member until they have ended.
@@ -159,10 +160,6 @@ impl Index {
     }
 
     fn pool_changed(&mut self, name: &Name, [old, new]: [Option<&Pool>; 2]) {
-        if old.and_then(Pool::nodes) != new.and_then(Pool::nodes) {
-            self.fleet.select_for_pool(name, new.and_then(Pool::nodes));
-            self.changes.push(Change::Nodes);
-        }
         if old.and_then(|old| old.spec.namespace_selector.as_ref())
             != new.and_then(|new| new.spec.namespace_selector.as_ref())
         {
@@ -170,7 +167,7 @@ impl Index {
             self.reenter(unqueued.map(|(_, pod)| *pod).collect());
         }
         if old.map(|old| (&old.uid, &old.spec, &old.broken)) != new.map(|new| (&new.uid, &new.spec, &new.broken)) {
-            self.changes.push(Change::PoolSpec(name.clone()));
+            self.refresh_lineages(name);
         }
     }
 

@@ -3,7 +3,10 @@
 //! Every change to a pod takes out exactly what was entered for it, and enters it anew. So usage is always the sum of the
 //! pods that exist, and no path can leak a charge.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use slotmap::SlotMap;
 
@@ -12,11 +15,11 @@ use super::{
     Derived, Index,
     event::Change,
     fleet::NodeKey,
-    records::{Enablement, Phase, PodRecord, Released},
+    records::{Enablement, Phase, PodRecord, Released, Shared},
 };
 use crate::{
     api::{Name, meta::Id, time::Moment},
-    resources::amounts::Sign,
+    resources::amounts::{Amounts, Sign},
 };
 
 slotmap::new_key_type! {
@@ -66,6 +69,7 @@ pub(super) struct Pods {
     unbound: HashMap<Id, PodKey>,
     /// The pods without a node that name each PersistentVolumeClaim.
     by_volume_claim: BTreeSet<(Id, PodKey)>,
+    flavored_charges: Shared<Arc<Amounts>>,
     /// Numbers the lists of pods.
     listing: u32,
     is_being_listed: bool,
@@ -217,7 +221,10 @@ impl Index {
         }
     }
 
-    fn enter_as(&mut self, mut entry: Box<Entry>, standing: Standing) {
+    fn enter_as(&mut self, mut entry: Box<Entry>, mut standing: Standing) {
+        if standing.flavor.is_some() {
+            standing.charge = self.pods.flavored_charges.share(standing.charge);
+        }
         let is_usable = |node: &NodeKey| self.fleet.entry(*node).is_some_and(|node| node.is_open());
         entry.expected = entry.expected.filter(|node| standing.placement == Placement::Arriving && is_usable(node));
         entry.standing = standing;

@@ -29,8 +29,16 @@ pub struct Roster {
     roles: BTreeMap<Name, Members>,
     /// Room is held for the later stages.
     is_awaiting: bool,
-    /// Where the members that have yet to be made take room.
-    on_nodes: Vec<(NodeKey, Arc<Amounts>)>,
+    later: Awaited,
+}
+
+/// The room that was found for the members that have yet to be made.
+#[derive(Clone, Debug, Default)]
+pub struct Awaited {
+    /// A node for each, and its requests.
+    pub on_nodes: Vec<(NodeKey, Arc<Amounts>)>,
+    /// By role.
+    pub flavors: BTreeMap<Name, Name>,
 }
 
 #[derive(Debug, Default)]
@@ -108,6 +116,16 @@ impl Roster {
         self.vacancies().filter(move |(role, _)| self.is_awaiting && role.stage > 0 && !was_filled(role))
     }
 
+    /// A running member of the role.
+    pub fn first_running(&self, role: &str) -> Option<PodKey> {
+        self.roles.get(role)?.running.first().map(|(_, pod)| *pod)
+    }
+
+    /// The flavor in which room was found for a role of a later stage.
+    pub fn flavor_for(&self, role: &str) -> Option<&Name> {
+        self.later.flavors.get(role)
+    }
+
     /// The arrival of the first waiting member that would fill a vacancy.
     pub(super) fn first_missed(&self) -> Option<Moment> {
         self.vacancies().filter_map(|(role, _)| Some(self.roles.get(&role.name)?.waiting.first()?.0)).min()
@@ -123,6 +141,7 @@ impl Roster {
 
     pub(super) fn update(&mut self, has_started: bool, is_awaiting: bool) {
         self.is_awaiting = is_awaiting;
+        self.later.flavors.retain(|_, _| has_started);
         for role in self.plan.clone().iter().flat_map(|plan| &plan.roles) {
             let is_filled = self.vacant(role) == 0;
             if let Some(members) = self.roles.get_mut(&role.name) {
@@ -139,23 +158,24 @@ impl Index {
         self.devices_by_driver(&role.devices).plus(&role.requests)
     }
 
-    pub(super) fn await_on_nodes(&mut self, key: &GangKey, nodes: Vec<(NodeKey, Arc<Amounts>)>) {
+    pub(super) fn await_members(&mut self, key: &GangKey, awaited: Awaited) {
         let Some(gang) = self.gangs.get_mut(key) else { return };
-        nodes.iter().for_each(|(node, requests)| self.fleet.count_awaited(*node, requests, Sign::Plus));
-        gang.roster.on_nodes.extend(nodes);
+        awaited.on_nodes.iter().for_each(|(node, requests)| self.fleet.count_awaited(*node, requests, Sign::Plus));
+        gang.roster.later.on_nodes.extend(awaited.on_nodes);
+        gang.roster.later.flavors = awaited.flavors;
         self.stale.insert(Derived::Gang(key.clone()));
     }
 
     /// Frees a node's room for each member that has arrived, and so needs that very room, or is awaited no more.
     pub(super) fn free_awaited_room(&mut self, roster: &mut Roster) {
-        if roster.on_nodes.is_empty() {
+        if roster.later.on_nodes.is_empty() {
             return;
         }
         let unmade = |(role, vacant): (&RolePlan, usize)| {
             (self.requests_of_role(role), vacant.saturating_sub(roster.waiting(role)))
         };
         let mut unmade: Vec<_> = roster.awaited().map(unmade).collect();
-        roster.on_nodes.retain(|(node, requests)| {
+        roster.later.on_nodes.retain(|(node, requests)| {
             let kept_for = unmade.iter_mut().find(|(needs, pods)| *pods > 0 && *needs == **requests);
             match kept_for {
                 Some((_, pods)) => {

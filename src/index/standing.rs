@@ -9,7 +9,7 @@ use super::{
     records::{Enablement, Phase},
 };
 use crate::{
-    api::{Name, meta::Id, names, queue::START_TIMEOUT, time::Moment},
+    api::{Name, meta::Id, names, pool::MAX_VICTIM_GRACE, queue::START_TIMEOUT, time::Moment},
     resources::amounts::Amounts,
 };
 
@@ -22,7 +22,10 @@ pub struct Standing {
     pub placement: Placement,
     /// The pods of a namespace that has no Queue are under an empty name.
     pub queue: Id,
+    /// Under the keys of its flavor too, if it has one.
     pub charge: Arc<Amounts>,
+    /// A pod has one only while it is charged.
+    pub flavor: Option<Name>,
     pub gang: Option<Arc<GangKey>>,
     /// Waiting for it to end is of no use: it is a service, a launcher that itself waits for room, or stuck in deletion or
     /// without a node.
@@ -73,6 +76,11 @@ impl Index {
         self.catalog.queues.get(queue).map_or(START_TIMEOUT, |queue| queue.spec.start_timeout).0
     }
 
+    /// The longest grace period that the pod gets as a victim.
+    pub fn most_grace(&self, entry: &Entry) -> Duration {
+        self.usage(&entry.standing.queue).map_or(MAX_VICTIM_GRACE.0, |usage| usage.lineage.settings.most_grace)
+    }
+
     /// Whether the leader is stopping the pod, or has suspended its Job.
     pub fn is_being_taken_back(&self, entry: &Entry) -> bool {
         entry.stopping_until > self.now
@@ -103,15 +111,12 @@ impl Index {
             Role::Leaving => stuck_at(entry).is_some_and(|at| at <= self.now),
             _ => false,
         };
-        Standing {
-            role,
-            placement,
-            queue,
-            charge: self.catalog.aliases.spread(&pod.charge).map_or_else(|| pod.charge.clone(), Arc::new),
-            gang,
-            lasts,
-            bypassed,
+        let flavor = role.is_charged().then(|| self.flavor_of(entry, &queue, enabled && !bypassed)).flatten();
+        let mut charge = self.catalog.aliases.spread(&pod.charge).map_or_else(|| pod.charge.clone(), Arc::new);
+        if flavor.is_some() {
+            charge = Arc::new(charge.with_flavor(flavor.as_deref()));
         }
+        Standing { role, placement, queue, charge, flavor, gang, lasts, bypassed }
     }
 
     fn role(&self, entry: &Entry, enabled: bool) -> Role {

@@ -77,13 +77,13 @@ impl Index {
             return;
         }
         let stint = Stint { queue: queue.clone(), charge: charge.clone(), from: entry.charged_since(), until };
-        let (stints, catalog) = (&mut self.stints.by_end, &self.catalog);
+        let (stints, catalog, ledger) = (&mut self.stints.by_end, &self.catalog, &self.ledger);
         stints.insert((until, entry.key), stint);
         let is_counted = |stint: &Stint| {
             let covers = |history: &Option<History>| history.as_ref().is_some_and(|it| it.through >= stint.until);
-            catalog.queues.get(&stint.queue).is_some_and(|queue| {
-                covers(&queue.status.history) && catalog.pool_of(queue).is_none_or(|pool| covers(&pool.status.history))
-            })
+            let mut pools = ledger.pools_of(&stint.queue).iter().filter_map(|pool| catalog.pools.named(pool));
+            catalog.queues.get(&stint.queue).is_some_and(|queue| covers(&queue.status.history))
+                && pools.all(|pool| covers(&pool.status.history))
         };
         while stints.len() > MOST_STINTS || stints.values().next().is_some_and(is_counted) {
             stints.pop_first();

@@ -1,19 +1,23 @@
 //! What each queue and each pool is charged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     Derived, Index,
     event::Change,
+    lineage::Lineage,
     pods::{Entry, Placement, PodKey, Role, count_in, count_one},
-    records::Enablement,
+    records::{Enablement, Queue},
 };
 use crate::{
     api::{Name, meta::Id, time::Moment},
     resources::amounts::{Amounts, Sign},
 };
 
-/// The sums that a queue and its pool both keep.
+/// The sums that a queue and its pools all keep.
 #[derive(Debug, Default)]
 pub struct Totals {
     /// Released pods, releases on their way, and devices.
@@ -27,6 +31,19 @@ pub struct Totals {
     /// The requests of the pods that are on their way to a node.
     pub arriving: Amounts,
     pub guaranteed: Amounts,
+    /// The part of that which is neither used nor held.
+    pub idle_guarantee: Amounts,
+    pub unlent: Unlent,
+}
+
+/// The idle guarantee that other queues may not borrow.
+#[derive(Debug, Default)]
+pub struct Unlent {
+    pub now: Amounts,
+    /// Once all is gone but what lasts.
+    pub after_batch: Amounts,
+    /// Once nothing runs.
+    pub at_most: Amounts,
 }
 
 /// Picks one of the sums.
@@ -44,7 +61,24 @@ impl Totals {
         self.lasting.count(&other.lasting, sign);
         self.launchers.count(&other.launchers, sign);
         self.arriving.count(&other.arriving, sign);
+        self.count_guarantees(other, sign);
+    }
+
+    fn count_guarantees(&mut self, other: &Self, sign: Sign) {
         self.guaranteed.count(&other.guaranteed, sign);
+        self.idle_guarantee.count(&other.idle_guarantee, sign);
+        self.unlent.now.count(&other.unlent.now, sign);
+        self.unlent.after_batch.count(&other.unlent.after_batch, sign);
+        self.unlent.at_most.count(&other.unlent.at_most, sign);
+    }
+
+    /// For a queue's own sums. Those of a pool only add these up, since one queue's usage fills no other's guarantee.
+    fn measure_idle(&mut self) {
+        if !self.guaranteed.is_empty() || !self.idle_guarantee.is_empty() || !self.unlent.after_batch.is_empty() {
+            self.idle_guarantee = self.guaranteed.clone().minus(&self.used).minus(&self.held);
+            self.unlent.now = self.unlent.at_most.clone().minus(&self.used).minus(&self.held);
+            self.unlent.after_batch = self.unlent.at_most.clone().minus(&self.lasting);
+        }
     }
 }
 
@@ -52,8 +86,8 @@ impl Totals {
 #[derive(Debug, Default)]
 pub struct QueueUsage {
     pub totals: Totals,
-    /// The pool that it counts in, even if its Queue has been deleted.
-    pub pool: Option<Name>,
+    /// The pools that it counts in, even if its Queue has been deleted.
+    pub lineage: Arc<Lineage>,
     /// Every pod that is charged.
     pub running: BTreeSet<PodKey>,
     /// Those of them that are on their way out, that will not end, and that have no node yet.
@@ -71,11 +105,20 @@ pub struct QueueUsage {
     pub members_due: usize,
 }
 
+impl QueueUsage {
+    /// Its own pool.
+    pub fn pool(&self) -> Option<&Name> {
+        self.lineage.pools.first()
+    }
+}
+
+/// With that of the pools beneath it.
 #[derive(Debug, Default)]
 pub struct PoolUsage {
     pub totals: Totals,
-    /// The queues that name it, and deleted ones that still have pods in it.
     pub queues: BTreeSet<Id>,
+    /// The queues that name this very pool, and deleted ones that still have pods in it.
+    pub own_queues: BTreeSet<Id>,
 }
 
 #[derive(Debug, Default)]
@@ -86,26 +129,37 @@ pub(super) struct Ledger {
     priorities: BTreeMap<i32, BTreeMap<Id, usize>>,
 }
 
+fn for_each_pool(pools: &mut BTreeMap<Name, PoolUsage>, lineage: &Lineage, mut change: impl FnMut(&mut PoolUsage)) {
+    for name in &lineage.pools {
+        pools.get_mut(name).map(&mut change);
+    }
+}
+
 impl Ledger {
     pub(super) fn queue(&mut self, id: &Id) -> &mut QueueUsage {
         self.queues.entry(id.clone()).or_default()
     }
 
-    /// Changes sums of a queue, and the same of its pool.
+    pub(super) fn pools_of(&self, id: &Id) -> &[Name] {
+        self.queues.get(id).map_or(&[], |queue| &queue.lineage.pools)
+    }
+
+    /// Changes sums of a queue, and the same of its pools.
     fn count<'a>(
         &mut self,
         id: &Id,
-        sums: impl IntoIterator<Item = (Sum, &'a Amounts)>,
+        sums: impl IntoIterator<Item = (Sum, &'a Amounts)> + Clone,
         sign: Sign,
     ) -> &mut QueueUsage {
         let queue = self.queues.entry(id.clone()).or_default();
-        let mut pool = queue.pool.as_ref().and_then(|pool| self.pools.get_mut(pool));
-        for (sum, amounts) in sums {
-            sum(&mut queue.totals).count(amounts, sign);
-            if let Some(pool) = &mut pool {
-                sum(&mut pool.totals).count(amounts, sign);
-            }
-        }
+        let count = |totals: &mut Totals| sums.clone().into_iter().for_each(|(sum, it)| sum(totals).count(it, sign));
+        for_each_pool(&mut self.pools, &queue.lineage, |pool| {
+            count(&mut pool.totals);
+            pool.totals.count_guarantees(&queue.totals, Sign::Minus);
+        });
+        count(&mut queue.totals);
+        queue.totals.measure_idle();
+        for_each_pool(&mut self.pools, &queue.lineage, |pool| pool.totals.count_guarantees(&queue.totals, Sign::Plus));
         queue
     }
 
@@ -182,7 +236,7 @@ impl Index {
         if standing.bypassed {
             count_one(&mut usage.bypassed, sign);
         }
-        let in_no_pool = usage.pool.is_none() && !standing.bypassed;
+        let in_no_pool = usage.pool().is_none() && !standing.bypassed;
         if pod.node.is_some() && !id.name.is_empty() {
             self.ledger.count_priority(pod.profile.priority, id, sign);
         }
@@ -206,9 +260,14 @@ impl Index {
         self.usage_changed(id, sign);
     }
 
-    pub(super) fn count_guarantee(&mut self, id: &Id, guarantee: &Amounts, sign: Sign) {
-        let guaranteed: Sum = |totals| &mut totals.guaranteed;
-        self.ledger.count(id, [(guaranteed, guarantee)], sign);
+    pub(super) fn set_guarantee(&mut self, id: &Id, rules: Option<&Queue>) {
+        let Ledger { queues, pools, .. } = &mut self.ledger;
+        let queue = queues.entry(id.clone()).or_default();
+        for_each_pool(pools, &queue.lineage, |pool| pool.totals.count_guarantees(&queue.totals, Sign::Minus));
+        queue.totals.guaranteed = rules.map(|rules| rules.guarantee.0.without_zeros()).unwrap_or_default();
+        queue.totals.unlent.at_most = rules.map(|rules| rules.unlendable.clone()).unwrap_or_default();
+        queue.totals.measure_idle();
+        for_each_pool(pools, &queue.lineage, |pool| pool.totals.count_guarantees(&queue.totals, Sign::Plus));
     }
 
     /// Replaces what one gang or workload holds in a queue.
@@ -244,22 +303,37 @@ impl Index {
     }
 
     pub(super) fn move_to_pool(&mut self, id: &Id, pool: Option<Name>) {
+        self.set_lineage(id, pool.map(|pool| self.lineage_with(&pool, None)).unwrap_or_default());
+    }
+
+    /// Moves the queue's usage to these pools. Its pods are left as they are.
+    pub(super) fn set_lineage(&mut self, id: &Id, new: Arc<Lineage>) {
         let Ledger { queues, pools, .. } = &mut self.ledger;
         let queue = queues.entry(id.clone()).or_default();
-        if queue.pool == pool {
+        let old = std::mem::replace(&mut queue.lineage, new.clone());
+        if (&old.flavors, old.fault.is_some()) != (&new.flavors, new.fault.is_some()) {
+            self.stale.extend(queue.running.iter().copied().map(Derived::Pod));
+        }
+        if old.pools == new.pools {
             return;
         }
-        let left = std::mem::replace(&mut queue.pool, pool.clone());
-        for (name, sign) in [(left, Sign::Minus), (pool, Sign::Plus)] {
-            let Some(name) = name else { continue };
-            let pool = pools.entry(name.clone()).or_default();
-            pool.totals.count(&queue.totals, sign);
-            count_in(&mut pool.queues, id.clone(), sign);
-            if pool.queues.is_empty() {
-                pools.remove(&name);
+        let mut emptied = Vec::new();
+        for (lineage, sign) in [(&old, Sign::Minus), (&new, Sign::Plus)] {
+            for (level, name) in lineage.pools.iter().enumerate() {
+                let pool = pools.entry(name.clone()).or_default();
+                pool.totals.count(&queue.totals, sign);
+                count_in(&mut pool.queues, id.clone(), sign);
+                if level == 0 {
+                    count_in(&mut pool.own_queues, id.clone(), sign);
+                }
+                if pool.queues.is_empty() {
+                    pools.remove(name);
+                    emptied.push(name);
+                }
+                self.changes.push(Change::PoolMember(name.clone(), id.clone()));
             }
-            self.changes.push(Change::PoolMember(name, id.clone()));
         }
+        emptied.into_iter().for_each(|pool| self.pool_emptied(pool));
     }
 
     /// Forgets a queue that has no Queue, once nothing is left in it.

@@ -141,6 +141,13 @@ impl Core {
         writes.into_iter().map(Action::Write).flat_map(action_json).collect()
     }
 
+    /// The conditions and Events by which the leader would tell pods now why they wait.
+    pub fn reasons(&mut self, now: Duration) -> Vec<Value> {
+        let batches =
+            std::iter::from_fn(|| Some(self.planner.reasons(moment(now))).filter(|writes| !writes.is_empty()));
+        batches.flatten().map(Action::Write).flat_map(action_json).collect()
+    }
+
     fn next_wake(&self) -> Option<Moment> {
         self.planner.wake_at().into_iter().chain(self.planner.next_expiry()).min()
     }

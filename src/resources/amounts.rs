@@ -18,6 +18,9 @@ pub const CLASS_SUFFIX: &str = ".deviceclass.resource.k8s.io/devices";
 /// Begins the key of a driver's devices on a node. No resource's name has a space.
 const DRIVER_PREFIX: &str = "devices of ";
 
+/// Stands between a resource and a flavor, as in `cpu@spot`. No resource's name has it.
+const IN_FLAVOR: char = '@';
+
 /// A quota key. The common ones need no allocation.
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
 pub enum Key {
@@ -27,6 +30,9 @@ pub enum Key {
     LimitsCpu,
     LimitsMemory,
     Other(ArcStr),
+    /// The part of a resource that is in one flavor. A pod is charged under this key and under the resource's own, so every
+    /// rule of quotas, guarantees and budgets holds for flavors too.
+    InFlavor(ArcStr),
 }
 
 impl Key {
@@ -37,15 +43,36 @@ impl Key {
             Self::Pods => "pods",
             Self::LimitsCpu => "limits.cpu",
             Self::LimitsMemory => "limits.memory",
-            Self::Other(name) => name,
+            Self::Other(name) | Self::InFlavor(name) => name,
         }
     }
 
     /// The one key for the several ways in which a ResourceQuota may spell it.
     pub fn from_quota(text: &str) -> Self {
+        if let Some((resource, flavor)) = text.split_once(IN_FLAVOR) {
+            return Self::from_quota(resource).in_flavor(flavor);
+        }
         let key =
             Self::from(if text == "count/pods" { "pods" } else { text.strip_prefix("requests.").unwrap_or(text) });
         key.implicit_class().map_or(key.clone(), Self::of_class)
+    }
+
+    pub fn in_flavor(&self, flavor: &str) -> Self {
+        Self::InFlavor(format!("{self}{IN_FLAVOR}{flavor}").into())
+    }
+
+    /// The resource and the flavor, if it is the key of one in the other.
+    pub fn split_flavor(&self) -> Option<(&str, &str)> {
+        if let Self::InFlavor(name) = self { name.split_once(IN_FLAVOR) } else { None }
+    }
+
+    pub fn is_in_flavor(&self) -> bool {
+        matches!(self, Self::InFlavor(_))
+    }
+
+    /// The key of its resource in all flavors together.
+    pub fn resource(&self) -> Self {
+        self.split_flavor().map_or_else(|| self.clone(), |(resource, _)| resource.into())
     }
 
     /// The key under which the devices of a DeviceClass are charged.
@@ -90,6 +117,7 @@ impl From<&str> for Key {
             "pods" => Self::Pods,
             "limits.cpu" => Self::LimitsCpu,
             "limits.memory" => Self::LimitsMemory,
+            _ if text.contains(IN_FLAVOR) => Self::InFlavor(text.into()),
             _ => Self::Other(text.into()),
         }
     }
@@ -211,6 +239,27 @@ impl Amounts {
         Self(self.0.iter().filter(|(key, _)| wanted(key)).cloned().collect())
     }
 
+    /// The same amounts, under their keys in this flavor.
+    pub fn in_flavor(&self, flavor: &str) -> Self {
+        let resources = self.iter().filter(|(key, _)| !key.is_in_flavor());
+        resources.map(|(key, quantity)| (key.in_flavor(flavor), quantity)).collect()
+    }
+
+    /// What is charged for these amounts in a flavor: each under both its keys.
+    pub fn with_flavor(&self, flavor: Option<&str>) -> Self {
+        self.without_flavors().plus(&flavor.map(|flavor| self.in_flavor(flavor)).unwrap_or_default())
+    }
+
+    pub fn without_flavors(&self) -> Self {
+        self.only(|key| !key.is_in_flavor())
+    }
+
+    /// The amounts in one flavor, under the keys of their resources.
+    pub fn of_flavor(&self, flavor: &str) -> Self {
+        let in_it = self.iter().filter(|(key, _)| key.split_flavor().is_some_and(|(_, name)| name == flavor));
+        in_it.map(|(key, quantity)| (key.resource(), quantity)).collect()
+    }
+
     pub fn times(&self, n: u32) -> Self {
         self.map(|_, quantity| quantity.times(n))
     }
@@ -258,9 +307,14 @@ impl fmt::Display for Amounts {
         if self.is_empty() {
             return f.write_str("nothing");
         }
-        self.iter()
-            .enumerate()
-            .try_for_each(|(i, (key, quantity))| write!(f, "{}{quantity} {key}", if i > 0 { ", " } else { "" }))
+        for (position, (key, quantity)) in self.iter().enumerate() {
+            f.write_str(if position > 0 { ", " } else { "" })?;
+            match key.split_flavor() {
+                Some((resource, flavor)) => write!(f, "{quantity} {resource} of flavor {flavor}")?,
+                None => write!(f, "{quantity} {key}")?,
+            }
+        }
+        Ok(())
     }
 }
 

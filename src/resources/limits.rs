@@ -22,6 +22,11 @@ impl Limits {
         Self(caps.into_iter().collect())
     }
 
+    /// The caps of one flavor.
+    pub fn from_flavor(flavor: &str, quota: &Quota) -> Self {
+        Self(Self::from_quota(quota).0.in_flavor(flavor))
+    }
+
     pub fn admits(&self, cost: &Amounts) -> bool {
         self.0.iter().all(|(key, most)| cost.get(key) <= most)
     }

@@ -4,7 +4,8 @@ use super::{
     Scheduler, Wake,
     decision::{Decision, Member, Release},
     pass::{Inputs, Pass},
-    scope::Scope,
+    scope::{Scope, lineage_of},
+    shape::Shape,
     steps::{self, Steps},
     trial::{Horizon, Placement, Trial},
     unit::{Topology, Unit},
@@ -15,6 +16,7 @@ use crate::{
         Index,
         pods::{self, Entry, Role},
         records::Released,
+        roster::Awaited,
     },
 };
 
@@ -64,8 +66,7 @@ impl Scheduler {
     fn ring_timers(&mut self, index: &Index) {
         while let Some(wake) = self.wakes.pop_due(index.now()) {
             let scope = match wake {
-                Wake::Reclaim(pool) => Scope::Pool(pool),
-                Wake::Lapse(scope) => scope,
+                Wake::Reclaim(scope) | Wake::Lapse(scope) => scope,
                 Wake::GuaranteeFree(queue) => {
                     self.heads.returning.remove(&queue);
                     Scope::of(index, &queue)
@@ -96,7 +97,7 @@ impl Scheduler {
         !self.backlog.is_stale()
     }
 
-    /// The scope's next release. After its last, a pool reclaims.
+    /// The scope's next release. After its last, it may preempt.
     fn go_on_with(&mut self, index: &Index, scope: Scope, mut pass: Pass, cycle: &mut Cycle) -> Option<Decision> {
         let decision = self.next_expectation(index, &scope, &mut cycle.steps);
         let decision = decision.or_else(|| self.next_release(index, &scope, &mut pass, &mut cycle.steps));
@@ -107,7 +108,7 @@ impl Scheduler {
         }
         if decision.is_some() {
             cycle.pass = Some((scope, pass));
-        } else if matches!(&scope, Scope::Pool(pool) if self.reclaim(index, pool, steps)) {
+        } else if self.reclaim(index, &scope, steps) {
             self.due.push(scope);
         }
         if !steps.were_interrupted() {
@@ -118,8 +119,7 @@ impl Scheduler {
 
     fn next_release(&mut self, index: &Index, scope: &Scope, pass: &mut Pass, steps: &mut Steps) -> Option<Decision> {
         let mut trial = Trial::new(index, scope, &self.throttle, &mut self.shortlists, steps)?;
-        let reclaim = if let Scope::Pool(pool) = scope { self.reclaims.get(pool) } else { None };
-        let nominations = reclaim.map_or(&[][..], |reclaim| &reclaim.nominations);
+        let nominations = self.reclaims.get(scope).map_or(&[][..], |reclaim| &reclaim.nominations);
         let (backlog, accounts, heads, timing) = (&self.backlog, &self.accounts, &mut self.heads, &mut self.timing);
         let mut inputs = Inputs { backlog, nominations, accounts, heads, timing, outsiders: &mut self.outsiders };
         let pick = pass.next(&mut trial, &mut inputs);
@@ -128,25 +128,24 @@ impl Scheduler {
                 self.wakes.set(&Wake::Lapse(scope.clone()), Some(at));
             }
             // A pool hears of its own nodes anyway.
-            if trial.has_looked_at_nodes() && trial.pool.is_none_or(|pool| pool.nodes.is_none()) {
+            if trial.has_looked_at_nodes() && trial.top.is_none_or(|pool| pool.nodes.is_none()) {
                 self.waiting_for_nodes.insert(scope.clone());
             }
             return None;
         };
+        let unit = unit.as_placed(index, &placement);
         trial.steps.spend(unit.len() * steps::PER_RELEASE);
         if let Some(gang) =
             unit.first(index).and_then(|first| first.standing.gang.as_deref()).filter(|_| unit.is_staged())
         {
-            let unmade = unit.member_shapes().zip(&placement.nodes).filter(|(shape, _)| shape.is_unmade());
-            let nodes = unmade.map(|(shape, node)| (*node, shape.requests.clone())).collect();
-            self.decided.push_back(Decision::Await(gang.clone(), nodes));
+            self.decided.push_back(Decision::Await(gang.clone(), awaited(unit, &placement)));
         }
-        Some(Decision::Release(release(&mut trial, &unit, placement)))
+        Some(Decision::Release(release(&mut trial, unit, placement)))
     }
 
     pub(super) fn needs_expecting(&mut self, index: &Index, entry: &Entry) {
         let scope = Scope::of(index, &entry.standing.queue);
-        let has_nodes = matches!(&scope, Scope::Pool(pool) if index.fleet().of_pool(pool).is_some());
+        let has_nodes = lineage_of(index, &entry.standing.queue).nodes_of.is_some();
         if has_nodes || Topology::of(index, entry).is_some_and(|topology| topology.ours) {
             self.unexpected.entry(scope.clone()).or_default().insert(entry.key);
             self.due.push(scope);
@@ -180,11 +179,25 @@ impl Scheduler {
     }
 }
 
+fn awaited(unit: &Unit, placement: &Placement) -> Awaited {
+    let unmade = unit.member_shapes().zip(&placement.nodes).filter(|(shape, _)| shape.is_unmade());
+    let flavor_by_role = |shape: &Shape| Some((shape.unmade.as_ref()?.0.clone(), shape.flavor_name()?.clone()));
+    Awaited {
+        on_nodes: unmade.map(|(shape, node)| (*node, shape.requests.clone())).collect(),
+        flavors: unit.shapes.iter().filter_map(flavor_by_role).collect(),
+    }
+}
+
 fn release(trial: &mut Trial<'_>, unit: &Unit, placement: Placement) -> Release {
     let index = trial.index;
     let made = unit.shapes.iter().enumerate().filter(|(_, shape)| !shape.is_unmade());
     let shapes = made.flat_map(|(at, shape)| shape.pods.iter().map(move |pod| (*pod, at)));
-    let member = |(at, (pod, shape))| Member { pod, shape, expected: placement.nodes.get(at).copied() };
+    let member = |(at, (pod, shape)): (usize, (_, usize))| Member {
+        pod,
+        shape,
+        expected: placement.nodes.get(at).copied(),
+        flavor: unit.shapes[shape].flavor.clone(),
+    };
     let mut members: Vec<_> = shapes.enumerate().map(member).collect();
     let arrival = |member: &Member| index.pod(member.pod).map(|entry| entry.pod.arrival);
     members.sort_by_key(arrival);

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use super::{accounts::budget::Balance, trial::Steering};
 use crate::{
-    api::{Name, marks::Requeue, meta::Id, pressure_policy, time::Moment},
-    index::{event::Event, fleet::NodeKey, gangs::GangKey, pods::PodKey, records::Released},
+    api::{Name, flavor::Flavor, marks::Requeue, meta::Id, pressure_policy, time::Moment},
+    index::{event::Event, fleet::NodeKey, gangs::GangKey, pods::PodKey, records::Released, roster::Awaited},
     resources::amounts::Amounts,
 };
 
@@ -20,7 +20,7 @@ pub enum Decision {
     /// A released pod takes room before it is bound, so it is given a node to be expected on.
     Expect(PodKey, NodeKey),
     /// The same for the members of a gang's later stages, which have yet to be made.
-    Await(GangKey, Vec<(NodeKey, Arc<Amounts>)>),
+    Await(GangKey, Awaited),
     TakeBack(TakeBack),
     /// Cuts short the grace period of a pod that is being deleted.
     CutGrace(PodKey, Duration),
@@ -80,6 +80,7 @@ pub struct Release {
 pub struct Member {
     pub pod: PodKey,
     pub expected: Option<NodeKey>,
+    pub flavor: Option<Arc<Flavor>>,
     /// An index into [`Release::steering`].
     pub shape: usize,
 }
@@ -88,8 +89,6 @@ pub struct Member {
 pub struct TakeBack {
     pub cause: Cause,
     pub victims: Vec<Victim>,
-    /// The longest grace period that a victim gets.
-    pub most_grace: Duration,
 }
 
 /// Pods that are stopped in one way.
@@ -106,10 +105,22 @@ pub struct Victim {
 pub enum Cause {
     /// These queues have waited for this much within their guarantees.
     Reclaimed { pool: Name, claimants: Vec<Id>, cost: Amounts, after: Duration },
+    /// Work of this queue has waited for this much, and has a better right to it although it is beyond its guarantee.
+    Preempted { ground: Ground, claimant: Id, work: String, cost: Amounts, waited: Duration },
     /// It queues again after the backoff, for this attempt.
     StartTimeout { overdue: Overdue, backoff: Duration, attempt: u32 },
     /// It stalls this node.
     Relief { node: NodeKey, cause: pressure_policy::Cause },
+}
+
+/// The right by which one piece of work takes the room of another. Each names the pool in which their branches meet.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Ground {
+    Guarantee(Name),
+    QueuePriority(Name),
+    FairShare(Name),
+    /// Both are in one queue.
+    PodPriority,
 }
 
 /// What has not happened within `startTimeout`.
@@ -125,12 +136,15 @@ impl Decision {
     pub fn event(&self, now: Moment) -> Option<Event> {
         match self {
             Self::Release(release) => {
-                let pods = release.members.iter().map(|member| (member.pod, member.expected));
+                let flavor = |member: &Member| member.flavor.as_ref().map(|flavor| flavor.name.clone());
+                let pods = release.members.iter().map(|member| (member.pod, member.expected, flavor(member)));
                 Some(Event::Releasing(pods.collect(), release.marks))
             }
-            Self::Ungate(pod) => Some(Event::Releasing(vec![(*pod, None)], Released { at: now, with: Moment::NEVER })),
+            Self::Ungate(pod) => {
+                Some(Event::Releasing(vec![(*pod, None, None)], Released { at: now, with: Moment::NEVER }))
+            }
             Self::Expect(pod, node) => Some(Event::Expected(*pod, *node)),
-            Self::Await(gang, nodes) => Some(Event::Awaited(gang.clone(), nodes.clone())),
+            Self::Await(gang, awaited) => Some(Event::Awaited(gang.clone(), awaited.clone())),
             Self::TakeBack(take_back) => {
                 let pods = take_back.victims.iter().flat_map(|victim| &victim.pods);
                 Some(Event::Stopping(pods.copied().collect(), now + STOPPING_PATIENCE))

@@ -10,13 +10,17 @@
 
 pub mod accounts;
 pub mod backlog;
+pub mod branch;
 mod cycle;
 pub mod decision;
 mod failures;
-pub mod order;
+pub mod flavors;
+mod heads;
+mod order;
 mod outsiders;
 mod pass;
 mod protection;
+mod ranking;
 pub mod reasons;
 mod reclaim;
 mod relief;
@@ -28,6 +32,7 @@ mod throttle;
 mod timeouts;
 pub mod timing;
 pub mod trial;
+mod turns;
 pub mod unit;
 pub mod worklist;
 
@@ -42,8 +47,8 @@ use self::{
     },
     decision::Decision,
     failures::Failures,
+    heads::Heads,
     outsiders::Outsiders,
-    pass::Heads,
     reclaim::Reclaim,
     relief::Relief,
     scope::{Scope, usage_of},
@@ -70,7 +75,7 @@ pub struct Scheduler {
     backlog: Backlog,
     heads: Heads,
     outsiders: Outsiders,
-    reclaims: BTreeMap<Name, Reclaim>,
+    reclaims: BTreeMap<Scope, Reclaim>,
     shortlists: Shortlists,
     throttle: Throttle,
     relief: Relief,
@@ -98,7 +103,7 @@ pub struct Scheduler {
 /// Why a scope must be looked at again, although nothing has happened in it.
 #[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
 enum Wake {
-    Reclaim(Name),
+    Reclaim(Scope),
     /// A queue's guarantee is no longer kept for a Job.
     GuaranteeFree(Id),
     /// Guaranteed work has waited its `maxPressureWait`, or a reserved start has come.
@@ -155,7 +160,7 @@ impl Scheduler {
                 self.accounts.usage_changed(index, queue);
                 self.look_at(Scope::of(index, queue));
             }
-            Change::PoolRoom(pool) => self.look_at(Scope::Pool(pool.clone())),
+            Change::PoolRoom(pool) => self.look_at(Scope::above(index, pool)),
             Change::Room(node) => {
                 self.room_changed(*node);
                 self.review_throttle(index, *node);
@@ -171,18 +176,15 @@ impl Scheduler {
             Change::QueueSpec(queue) => self.queue_changed(index, queue),
             Change::QueueGone(id, queue) => self.accounts.queue_departed(index, id, queue),
             Change::PoolSpec(pool) => self.pool_changed(index, pool),
-            Change::PoolMember(pool, queue) => self.regroup(index, pool, vec![queue.clone()]),
+            Change::PoolMember(pool, queue) => self.member_changed(index, pool, queue),
             Change::Object(Kind::Job, job) => self.job_changed(index, job),
-            Change::Object(Kind::PodDisruptionBudget | Kind::DaemonSet, _) => {
-                let unmet = self.reclaims.iter().filter(|(_, reclaim)| !reclaim.unmet.is_empty());
-                self.due.extend(unmet.map(|(pool, _)| Scope::Pool(pool.clone())));
-            }
+            Change::Object(Kind::PodDisruptionBudget | Kind::DaemonSet, _) => self.retry_unmet_claims(),
             Change::Object(..) | Change::Waiting(_) | Change::Verdict | Change::WouldHaveWaited(_) => {}
         }
     }
 
     fn look_at(&mut self, scope: Scope) {
-        let reclaims = matches!(&scope, Scope::Pool(pool) if self.reclaims.contains_key(pool));
+        let reclaims = self.reclaims.contains_key(&scope);
         let has_units = self.backlog.has_units_in(&scope);
         self.forecasts.scope_changed(&scope, has_units);
         if reclaims || has_units {
@@ -204,7 +206,8 @@ impl Scheduler {
         if !self.throttle.review(index, node) {
             return;
         }
-        let pools = index.fleet().entry(node).into_iter().flat_map(|entry| &entry.pools).cloned().map(Scope::Pool);
+        let pools =
+            index.fleet().entry(node).into_iter().flat_map(|entry| &entry.pools).map(|pool| Scope::above(index, pool));
         for scope in pools.chain(self.waiting_for_nodes.iter().cloned()).collect::<Vec<_>>() {
             self.changed_queues.extend(self.backlog.queues_of(&scope).map(|(id, _)| id.clone()));
             self.look_at(scope);
@@ -235,8 +238,12 @@ impl Scheduler {
             self.keep_guarantee(index, Id::new(&id.namespace, terms.queue.clone()), terms.at + RETURN_WINDOW);
         }
         // Its pods may not have been victims for want of it.
+        self.retry_unmet_claims();
+    }
+
+    fn retry_unmet_claims(&mut self) {
         let unmet = self.reclaims.iter().filter(|(_, reclaim)| !reclaim.unmet.is_empty());
-        self.due.extend(unmet.map(|(pool, _)| Scope::Pool(pool.clone())));
+        self.due.extend(unmet.map(|(scope, _)| scope.clone()));
     }
 
     fn queue_changed(&mut self, index: &Index, queue: &Id) {
@@ -248,33 +255,44 @@ impl Scheduler {
         self.accounts.review(Scope::Queue(queue.clone()));
         self.timing.queue_changed(index, queue);
         self.backlog.count_shares(index, queue);
-        self.backlog.regroup(index, [queue.clone()]);
+        self.backlog.regroup(index, vec![queue.clone()]);
         self.look_at(Scope::of(index, queue));
     }
 
+    /// What its queues inherit may have changed, their flavors and nodes included.
     fn pool_changed(&mut self, index: &Index, pool: &Name) {
-        let scope = Scope::Pool(pool.clone());
-        let mut queues: Vec<_> = self.backlog.queues_of(&scope).map(|(id, _)| id.clone()).collect();
-        queues.extend(index.pool_usage(pool).into_iter().flat_map(|usage| &usage.queues).cloned());
-        self.regroup(index, pool, queues);
+        let own = index.pool_usage(pool).into_iter().flat_map(|usage| &usage.own_queues);
+        own.for_each(|queue| self.pools_changed_for(index, queue));
+        self.regroup(index, pool, Scope::Pool(pool.clone()).queues(index).into_iter().cloned().collect());
+    }
+
+    fn member_changed(&mut self, index: &Index, pool: &Name, queue: &Id) {
+        if usage_of(index, queue).pool().is_none_or(|own| own == pool) {
+            self.pools_changed_for(index, queue);
+        }
+        self.regroup(index, pool, vec![queue.clone()]);
+    }
+
+    fn pools_changed_for(&mut self, index: &Index, queue: &Id) {
+        let usage = usage_of(index, queue);
+        usage.waiting.iter().for_each(|(_, pod)| self.backlog.pod_changed(index, *pod));
+        for entry in index.pods(&usage.unplaced) {
+            self.timeouts.check_again(index, entry);
+            self.pod_changed(index, entry.key);
+        }
+        self.accounts.review(Scope::Queue(queue.clone()));
     }
 
     /// These queues have joined the pool or left it, or its rules have changed.
     fn regroup(&mut self, index: &Index, pool: &Name, queues: Vec<Id>) {
-        let waiting = queues.iter().flat_map(|id| &usage_of(index, id).waiting).map(|(_, pod)| pod);
-        for entry in index.pods(waiting).filter(|entry| entry.pod.details().unjudged.is_some()) {
-            self.backlog.pod_changed(index, entry.key);
-        }
-        for entry in queues.iter().flat_map(|id| index.pods(&usage_of(index, id).unplaced)) {
-            self.timeouts.check_again(index, entry);
-            self.pod_changed(index, entry.key);
-        }
-        queues.iter().for_each(|queue| self.accounts.review(Scope::Queue(queue.clone())));
         self.accounts.review(Scope::Pool(pool.clone()));
-        self.timing.forget_scope(&Scope::Pool(pool.clone()));
         self.backlog.regroup(index, queues);
         self.shortlists.clear();
-        self.look_at(Scope::Pool(pool.clone()));
+        // It may have been a top pool until now.
+        for scope in [Scope::Pool(pool.clone()), Scope::above(index, pool)] {
+            self.timing.forget_scope(&scope);
+            self.look_at(scope);
+        }
     }
 
     fn keep_guarantee(&mut self, index: &Index, queue: Id, until: Moment) {

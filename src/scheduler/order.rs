@@ -4,12 +4,12 @@
 
 use std::cmp::Reverse;
 
+use super::branch::{Branch, is_guaranteed};
 use crate::{
     api::{Name, time::Moment},
     index::{
         Index,
         pods::{Entry, Role},
-        records::Queue,
     },
     resources::{amounts::Amounts, limits::Limits, quantity::Quantity},
 };
@@ -80,14 +80,6 @@ impl Passer {
     }
 }
 
-/// Whether `work` is within the guarantee when the queue's usage, with it, is `used`.
-///
-/// Claimants must be and victims must not be. One test for both is what rules out cycles.
-pub fn is_guaranteed(guarantee: &Limits, used: &Amounts, work: &Amounts) -> bool {
-    let mut named = guarantee.0.iter().filter(|(key, _)| work.get(key) > Quantity::ZERO).peekable();
-    named.peek().is_some() && named.all(|(key, most)| used.get(key) <= most)
-}
-
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) enum Tier {
     /// Its head is within the guarantee.
@@ -95,6 +87,22 @@ pub(super) enum Tier {
     /// It is under the guarantee, but its head would take it over.
     Under,
     Borrowing,
+}
+
+impl Tier {
+    /// `taken` is what the branch uses and holds.
+    pub(super) fn of(guarantee: &Limits, taken: &Amounts, head: &Amounts) -> Self {
+        let mut granted = guarantee.0.iter().filter(|(_, most)| *most > Quantity::ZERO).peekable();
+        if granted.peek().is_none() {
+            Self::Borrowing
+        } else if is_guaranteed(guarantee, &taken.clone().plus(head), head) {
+            Self::Owed
+        } else if granted.all(|(key, most)| taken.get(key) < most) {
+            Self::Under
+        } else {
+            Self::Borrowing
+        }
+    }
 }
 
 /// A fraction that is not negative. The bits of such a float are in the order of its value.
@@ -107,67 +115,76 @@ impl From<f64> for Fraction {
     }
 }
 
-/// A queue's place among those of its pool. A pod's own priority has no part in it.
+/// The place of a queue or a pool among those that share its pool. A pod's own priority has no part in it.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
-pub(super) struct Rank {
-    pub(super) tier: Tier,
+pub(super) struct Place {
+    tier: Tier,
     priority: Reverse<i32>,
     /// Its head has had its turn, and has reserved room since. Falling behind again would waste that room for ever.
     keeps_turn: Reverse<bool>,
     /// Zero unless the pool has a `usageHalfLife`.
     weighted_past_share: Fraction,
     weighted_share: Fraction,
-    head_since: Moment,
 }
 
-/// What a queue's rank depends on, beside its spec.
-pub(super) struct Standing<'a> {
-    pub(super) used: &'a Amounts,
-    /// What it uses, and what it holds.
-    pub(super) taken: Amounts,
-    /// The dominant share of its decayed usage.
-    pub(super) past_share: f64,
-    pub(super) head_cost: &'a Amounts,
+impl Place {
+    /// `past_share` is the dominant share of its decayed usage.
+    pub(super) fn new(branch: &Branch<'_>, tier: Tier, keeps_turn: bool, past_share: f64, share: f64) -> Self {
+        Self {
+            tier,
+            priority: Reverse(branch.priority),
+            keeps_turn: Reverse(keeps_turn),
+            weighted_past_share: branch.weighted(past_share).into(),
+            weighted_share: branch.weighted(share).into(),
+        }
+    }
+}
+
+/// A queue's place among all under its top pool.
+#[derive(Clone, Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct Rank {
+    /// From the top down, and its own last.
+    pub(super) places: Vec<Place>,
     pub(super) head_since: Moment,
-    pub(super) keeps_turn: bool,
 }
 
 impl Rank {
-    /// `whole` is the size of the pool.
-    pub(super) fn of(queue: &Queue, standing: &Standing<'_>, whole: &Limits) -> Self {
-        let (guarantee, Standing { taken, head_cost, .. }) = (&queue.guarantee, standing);
-        let weight = queue.spec.weight.max(f64::MIN_POSITIVE);
-        let tier = if is_guaranteed(guarantee, &taken.clone().plus(head_cost), head_cost) {
-            Tier::Owed
-        } else if !guarantee.0.is_empty() && guarantee.0.iter().all(|(key, most)| taken.get(key) < most) {
-            Tier::Under
-        } else {
-            Tier::Borrowing
-        };
-        Self {
-            tier,
-            priority: Reverse(queue.spec.priority),
-            keeps_turn: Reverse(standing.keeps_turn),
-            weighted_past_share: (standing.past_share / weight).into(),
-            weighted_share: (whole.dominant_share(standing.used) / weight).into(),
-            head_since: standing.head_since,
-        }
+    /// Whether its head is within a guarantee at any level.
+    pub(super) fn is_owed(&self) -> bool {
+        self.places.iter().any(|place| place.tier == Tier::Owed)
+    }
+
+    /// Orders queues by their guarantees alone. It is empty for one that is owed room at every level.
+    pub(super) fn tiers(&self) -> Vec<Tier> {
+        let levels = self.places.iter().rposition(|place| place.tier != Tier::Owed).map_or(0, |last| last + 1);
+        self.places[..levels].iter().map(|place| place.tier).collect()
+    }
+}
+
+/// Which of two that share a pool gives a victim first.
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+pub(super) struct BranchHarm {
+    priority: i32,
+    /// How far it is over its guarantee.
+    borrowed: Reverse<Fraction>,
+}
+
+impl BranchHarm {
+    pub(super) fn of(branch: &Branch<'_>, used: &Amounts, whole: &Limits) -> Self {
+        let borrowed = whole.dominant_share(&used.clone().minus(&branch.guarantee.0));
+        Self { priority: branch.priority, borrowed: Reverse(borrowed.into()) }
     }
 }
 
 /// Which queue gives a victim first.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub(super) struct QueueHarm {
-    priority: i32,
-    /// How far it is over its guarantee.
-    borrowed: Reverse<Fraction>,
-}
-
-impl QueueHarm {
-    pub(super) fn of(queue: &Queue, used: &Amounts, whole: &Limits) -> Self {
-        let borrowed = whole.dominant_share(&used.clone().minus(&queue.guarantee.0));
-        Self { priority: queue.spec.priority, borrowed: Reverse(borrowed.into()) }
-    }
+    /// How many levels up it meets the claimant; zero if it is the claimant. Siblings lend to each other first, and so take
+    /// back from each other last.
+    pub(super) distance: Reverse<usize>,
+    /// Of the branch that it is in where they meet, and its own.
+    pub(super) branch: BranchHarm,
+    pub(super) queue: BranchHarm,
 }
 
 /// Which pod of a queue is its next victim.

@@ -9,7 +9,7 @@ use super::{
     unit::Unit,
 };
 use crate::{
-    api::time::Moment,
+    api::{Name, time::Moment},
     index::{
         Index,
         pods::{PodKey, Role},
@@ -23,7 +23,7 @@ const MOST_TRIED: usize = 64;
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(3600));
 
 #[derive(Debug, Default)]
-pub(super) struct Outsiders(BTreeMap<PodKey, BTreeMap<Scope, Kept>>);
+pub(super) struct Outsiders(BTreeMap<PodKey, BTreeMap<Name, Kept>>);
 
 #[derive(Debug, Default)]
 struct Kept {
@@ -36,7 +36,7 @@ impl Outsiders {
     pub(super) fn pod_changed(&mut self, index: &Index, pod: PodKey) -> bool {
         let is_outsider = index.pod(pod).is_some_and(|entry| {
             let finds_no_node = entry.pod.unschedulable && entry.standing.role == Role::Running;
-            finds_no_node && entry.pod.profile.is_service && usage_of(index, &entry.standing.queue).pool.is_none()
+            finds_no_node && entry.pod.profile.is_service && usage_of(index, &entry.standing.queue).pool().is_none()
         });
         let is_news = is_outsider != self.0.contains_key(&pod);
         if is_news && self.0.remove(&pod).is_none() {
@@ -46,13 +46,24 @@ impl Outsiders {
     }
 
     pub(super) fn reserve(&mut self, trial: &mut Trial<'_>) {
-        let (index, now, mut reserved) = (trial.index, trial.index.now(), 0);
-        if trial.pool.is_none_or(|pool| pool.nodes.is_none()) {
-            return;
+        let (index, Scope::Pool(top)) = (trial.index, trial.scope) else { return };
+        let mut unvisited = Vec::from_iter((!self.0.is_empty()).then_some(top));
+        while let Some(pool) = unvisited.pop() {
+            match index.fleet().of_pool(pool) {
+                Some(_) => self.reserve_in(trial, pool),
+                None => unvisited.extend(index.child_pools(pool)),
+            }
         }
-        for (pod, scopes) in self.0.iter_mut().take(MOST_TRIED) {
-            let Some(unit) = index.pod(*pod).and_then(|entry| Unit::unplaced(index, entry)) else { continue };
-            let kept = scopes.entry(trial.scope.clone()).or_default();
+    }
+
+    /// On the nodes of one pool, which include those of all pools beneath it.
+    fn reserve_in(&mut self, trial: &mut Trial<'_>, pool: &Name) {
+        let (index, now, mut reserved) = (trial.index, trial.index.now(), 0);
+        let Some(lineage) = index.lineage(pool) else { return };
+        for (pod, pools) in self.0.iter_mut().take(MOST_TRIED) {
+            let Some(mut unit) = index.pod(*pod).and_then(|entry| Unit::unplaced(index, entry)) else { continue };
+            unit.shapes = unit.shapes.into_iter().map(|shape| shape.on_nodes_of(Some(pool.clone()))).collect();
+            let kept = pools.entry(pool.clone()).or_default();
             kept.has_room_since = kept.has_room_since.filter(|since| now < *since + PATIENCE.1);
             if reserved == MOST_AT_ONCE || kept.has_room_since.is_some_and(|since| since + PATIENCE.0 <= now) {
                 continue;
@@ -67,7 +78,7 @@ impl Outsiders {
                     kept.placement = placement;
                 }
             }
-            let reservation = trial.reservation_for(&unit, &kept.placement);
+            let reservation = trial.reservation_in(&lineage.pools, &unit, &kept.placement);
             trial.reserve(Arc::new(reservation));
             reserved += 1;
         }

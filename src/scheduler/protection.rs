@@ -2,8 +2,9 @@
 
 use std::{cmp::min, collections::BTreeMap};
 
+use super::scope::lineage_of;
 use crate::{
-    api::meta::Id,
+    api::{meta::Id, time::Moment},
     index::{
         Index,
         gangs::Gang,
@@ -22,6 +23,8 @@ pub enum Protection {
     Bare,
     /// It ran before its namespace had queues, or they only audit.
     NotOurs,
+    /// It has yet to run for its pool's `minRunTime`.
+    Young,
     /// Not now: an attempt has just failed, or its Job is changing.
     Temporary,
 }
@@ -36,13 +39,21 @@ pub(super) fn stopped_with(index: &Index, entry: &Entry) -> Vec<PodKey> {
     gang_that_needs(index, entry).map_or_else(|| vec![entry.key], |gang| gang.running.iter().copied().collect())
 }
 
+/// When pods that stop together will have run for their `minRunTime`, if that is still to come. The oldest counts, or a gang
+/// could stay young for ever by replacing one member.
+pub(super) fn young_until(index: &Index, pods: &[PodKey]) -> Option<Moment> {
+    let oldest =
+        index.pods(pods).filter(|entry| entry.pod.deleting().is_none()).min_by_key(|entry| entry.charged_since())?;
+    let least = lineage_of(index, &oldest.standing.queue).settings.min_run_time;
+    Some(oldest.charged_since() + least).filter(|until| !least.is_zero() && *until > index.now())
+}
+
 /// Judges victims, and counts what they spend of PodDisruptionBudgets. Suspending a Job goes around those, and evicting a gang
 /// pod by pod could stop halfway, so the API server cannot be left to judge.
 pub(super) struct Guard<'a> {
     index: &'a Index,
     /// Pods that could not be stopped lately.
     spared: &'a Timers<PodKey>,
-    stops_bare_pods: bool,
     /// How many more pods each budget lets go.
     allowances: BTreeMap<&'a Id, isize>,
 }
@@ -51,8 +62,8 @@ pub(super) struct Guard<'a> {
 pub(super) type Spending<'a> = Vec<&'a Id>;
 
 impl<'a> Guard<'a> {
-    pub(super) fn new(index: &'a Index, spared: &'a Timers<PodKey>, stops_bare_pods: bool) -> Self {
-        Self { index, spared, stops_bare_pods, allowances: BTreeMap::new() }
+    pub(super) fn new(index: &'a Index, spared: &'a Timers<PodKey>) -> Self {
+        Self { index, spared, allowances: BTreeMap::new() }
     }
 
     /// The first of these pods that may not be stopped, whatever their budgets say.
@@ -76,7 +87,7 @@ impl<'a> Guard<'a> {
             Some(Protection::NotOurs)
         } else if pod.deleting().is_some() {
             None
-        } else if !pod.profile.is_remade && !self.stops_bare_pods {
+        } else if !pod.profile.is_remade && !lineage_of(self.index, &entry.standing.queue).settings.stops_bare_pods {
             Some(Protection::Bare)
         } else if pod.preempted || self.spared.get(&entry.key).is_some() || (pod.job().is_some() && !job_will_go_on()) {
             Some(Protection::Temporary)

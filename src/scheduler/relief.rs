@@ -10,7 +10,6 @@ use super::{
     decision::{Cause, Decision, Finding, TakeBack, Victim, Withheld},
     protection::Guard,
     shape::{Shape, has_room},
-    take_back::most_grace,
 };
 use crate::{
     api::{
@@ -207,7 +206,6 @@ impl Scheduler {
         Some(Decision::TakeBack(TakeBack {
             cause: Cause::Relief { node: key, cause },
             victims: vec![Victim { job: None, pods: vec![pod.key], overrides_budget: false }],
-            most_grace: most_grace(index, &pod.standing.queue),
         }))
     }
 
@@ -220,7 +218,7 @@ impl Scheduler {
         if recent.iter().filter(|it| it.at + HOUR > index.now()).count() as u64 >= most_an_hour {
             return Some(Withheld::HourlyLimit(most_an_hour));
         }
-        if let (_, Some(budget)) = Guard::new(index, &self.spared, false).price(&[pod.key]) {
+        if let (_, Some(budget)) = Guard::new(index, &self.spared).price(&[pod.key]) {
             return Some(Withheld::DisruptionBudget(budget.name.clone()));
         }
         if self.relief.is_widespread(index, node.node.as_ref()?) {

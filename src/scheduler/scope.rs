@@ -1,6 +1,6 @@
-//! Queues that are planned together: those of a pool, or one alone.
+//! Queues that are planned together: all those under one top pool, or one alone.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use crate::{
     api::{
@@ -8,7 +8,7 @@ use crate::{
         meta::Id,
         queue::{QueueSpec, QueueState},
     },
-    index::{Index, records::Queue, usage::QueueUsage},
+    index::{Index, lineage::Lineage, records::Queue, usage::QueueUsage},
 };
 
 #[derive(Clone, Debug, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -18,10 +18,21 @@ pub enum Scope {
 }
 
 impl Scope {
-    /// The pool that the queue's usage counts in, even if its Queue has been deleted, or else the queue itself.
+    /// The top pool that the queue's usage counts in, even if its Queue has been deleted, or else the queue itself.
     pub fn of(index: &Index, queue: &Id) -> Self {
-        let pool = index.usage(queue).and_then(|usage| usage.pool.clone());
+        let pool = index.usage(queue).and_then(|usage| usage.lineage.top().cloned());
         pool.map_or_else(|| Self::Queue(queue.clone()), Self::Pool)
+    }
+
+    /// Where the queues of this pool are planned.
+    pub(super) fn above(index: &Index, pool: &Name) -> Self {
+        Self::Pool(index.lineage(pool).and_then(|lineage| lineage.top()).unwrap_or(pool).clone())
+    }
+
+    /// The queue and each of its pools. All of them keep an account.
+    pub(super) fn accounts_of(index: &Index, queue: &Id) -> impl Iterator<Item = Self> {
+        let pools = lineage_of(index, queue).pools.iter().cloned().map(Self::Pool);
+        [Self::Queue(queue.clone())].into_iter().chain(pools)
     }
 
     /// One for each Queue, and one for each Pool.
@@ -59,6 +70,15 @@ pub(super) fn rules_of<'a>(index: &'a Index, queue: &Id) -> &'a Queue {
 
 pub(super) fn is_paused(index: &Index, queue: &Id) -> bool {
     rules_of(index, queue).spec.state == QueueState::Paused
+}
+
+/// Whether it releases nothing: it is paused, or its pools have a fault.
+pub(super) fn is_halted(index: &Index, queue: &Id) -> bool {
+    is_paused(index, queue) || lineage_of(index, queue).fault.is_some()
+}
+
+pub(super) fn lineage_of<'a>(index: &'a Index, queue: &Id) -> &'a Arc<Lineage> {
+    &usage_of(index, queue).lineage
 }
 
 pub(super) fn usage_of<'a>(index: &'a Index, queue: &Id) -> &'a QueueUsage {

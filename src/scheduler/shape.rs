@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use slotmap::Key as _;
 
+use super::scope::lineage_of;
 use crate::{
     api::{
         Name, fingerprint,
+        flavor::Flavor,
         gang_plan::RolePlan,
+        meta::Id,
         names,
         pod::{NodeTerm, NodeTerms},
     },
@@ -27,7 +30,7 @@ use crate::{
 const MOST_RULES: usize = 1000;
 
 /// The members of a unit that the same nodes would take.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Shape {
     pub id: u64,
     pub requests: Arc<Amounts>,
@@ -35,13 +38,18 @@ pub struct Shape {
     /// For each volume that only some nodes can reach, those nodes.
     volumes: Box<[Arc<NodeTerms>]>,
     has_too_many_rules: bool,
+    /// The pool to whose nodes it is confined.
+    pub(super) pool: Option<Name>,
+    pub(super) flavor: Option<Arc<Flavor>>,
     pub pods: Vec<PodKey>,
+    /// Of members that have yet to be made: their role, and the charge of one.
+    pub(super) unmade: Option<Box<(Name, Amounts)>>,
 }
 
 /// A reason why a node would not take a pod, even if it were empty.
 #[derive(Eq, Ord, PartialEq, PartialOrd)]
 pub(super) enum Mismatch<'a> {
-    Label(&'a Name, &'a Name),
+    Label(&'a str, &'a str),
     Affinity,
     Taint(&'a str),
     Volume,
@@ -63,19 +71,35 @@ pub(super) fn has_room(index: &Index, node: &Node, load: &Amounts, requests: &Am
 }
 
 impl Shape {
-    pub fn of(index: &Index, Entry { key, pod, .. }: &Entry) -> Self {
+    pub fn of(index: &Index, Entry { key, pod, standing, .. }: &Entry) -> Self {
         let constraints = pod.constraints.clone().unwrap_or_default();
-        Self::new(pod.requests.clone(), constraints, index.catalog().volume_nodes(pod), vec![*key])
+        let shape = Self::new(pod.requests.clone(), constraints, index.catalog().volume_nodes(pod), vec![*key]);
+        shape.on_nodes_of(lineage_of(index, &standing.queue).nodes_of.clone())
     }
 
     /// So many members of a later stage, which have yet to be made. Their keys are null.
-    pub(super) fn unmade(index: &Index, role: &RolePlan, pods: usize) -> Self {
+    pub(super) fn unmade(index: &Index, queue: &Id, role: &RolePlan, pods: usize) -> Self {
         let constraints = Constraints {
             selector: role.node_selector.clone(),
             affinity: role.affinity.clone(),
             tolerations: role.tolerations.to_vec(),
         };
-        Self::new(index.requests_of_role(role).into(), constraints.into(), Box::default(), vec![PodKey::null(); pods])
+        let requests = index.requests_of_role(role).into();
+        let shape = Self::new(requests, constraints.into(), Box::default(), vec![PodKey::null(); pods]);
+        let unmade = Some(Box::new((role.name.clone(), role.charge.clone())));
+        Self { unmade, ..shape.on_nodes_of(lineage_of(index, queue).nodes_of.clone()) }
+    }
+
+    pub(super) fn on_nodes_of(self, pool: Option<Name>) -> Self {
+        Self { id: fingerprint((self.id, &pool)), pool, ..self }
+    }
+
+    pub(super) fn in_flavor(&self, flavor: Option<&Arc<Flavor>>) -> Self {
+        Self { id: fingerprint((self.id, flavor)), flavor: flavor.cloned(), ..self.clone() }
+    }
+
+    pub(super) fn flavor_name(&self) -> Option<&Name> {
+        self.flavor.as_ref().map(|flavor| &flavor.name)
     }
 
     fn new(
@@ -91,20 +115,22 @@ impl Shape {
             requests,
             constraints,
             volumes,
+            pool: None,
+            flavor: None,
             pods,
+            unmade: None,
         }
     }
 
     pub(super) fn is_unmade(&self) -> bool {
-        self.pods.first().is_some_and(PodKey::is_null)
+        self.unmade.is_some()
     }
 
     /// Whether such a pod could go to a node that has this value for the label, as far as that label tells.
     pub(super) fn allows(&self, key: &str, value: &Name) -> bool {
-        let (wants, terms) = (&self.constraints, self.constraints.terms());
-        let allows = |term: &NodeTerm| term.match_expressions.iter().all(|it| it.key != key || it.holds(Some(value)));
-        wants.selector.as_ref().and_then(|selector| selector.get(key)).is_none_or(|wanted| wanted == value)
-            && (terms.is_empty() || self.has_too_many_rules || terms.iter().any(allows))
+        let in_flavor = self.flavor.as_ref().and_then(|flavor| flavor.node_labels.get(key));
+        in_flavor.is_none_or(|wanted| **wanted == **value)
+            && (self.has_too_many_rules || self.constraints.allow([(key, &**value)].into_iter()))
     }
 
     /// Whether the node would take such a pod if it were empty: by size, taints, required node affinity and volumes.
@@ -122,8 +148,11 @@ impl Shape {
     ) -> Option<Mismatch<'a>> {
         let wants = &self.constraints;
         let has_a_term = |terms: &[NodeTerm]| terms.iter().any(|term| term.matches(name, &node.labels));
-        let mut selector = wants.selector.iter().flat_map(|selector| selector.iter());
-        if let Some((key, value)) = selector.find(|(key, value)| node.labels.get(key) != Some(value)) {
+        let selector =
+            wants.selector.iter().flat_map(|selector| selector.iter()).map(|(key, value)| (&**key, &**value));
+        let of_flavor = self.flavor.iter().flat_map(|it| &it.node_labels).map(|(key, value)| (&**key, &**value));
+        if let Some((key, value)) = selector.chain(of_flavor).find(|(key, value)| node.labels.text(key) != Some(value))
+        {
             return Some(Mismatch::Label(key, value));
         }
         if !self.has_too_many_rules {
@@ -132,7 +161,8 @@ impl Shape {
             }
             let mut taints =
                 node.taints.iter().filter(|it| it.repels() && !(despite_stall && it.key == names::STALLED_TAINT));
-            if let Some(taint) = taints.find(|it| !it.tolerated_by(&wants.tolerations)) {
+            let added = self.flavor.as_ref().map_or(&[][..], |flavor| &flavor.tolerations);
+            if let Some(taint) = taints.find(|it| !it.tolerated_by(&wants.tolerations) && !it.tolerated_by(added)) {
                 return Some(Mismatch::Taint(&taint.key));
             }
         }

@@ -6,10 +6,9 @@ use super::{
     Scheduler,
     backlog::obstacles::{Obstacle, RETURN_WINDOW},
     decision::Victim,
-    scope::rules_of,
 };
 use crate::{
-    api::{marks::Requeue, meta::Id, pool::MAX_VICTIM_GRACE},
+    api::{marks::Requeue, meta::Id},
     index::{
         Index,
         pods::{Entry, PodKey},
@@ -19,12 +18,6 @@ use crate::{
 
 /// The waiting pods of a suspended Job are kept back for so long, until the watch shows its mark.
 const UNTIL_SEEN: Duration = Duration::from_secs(2);
-
-/// The longest grace period that a victim of this queue gets.
-pub(super) fn most_grace(index: &Index, queue: &Id) -> Duration {
-    let pool = index.catalog().pool_of(rules_of(index, queue));
-    pool.and_then(|pool| pool.spec.max_victim_grace).unwrap_or(MAX_VICTIM_GRACE).0
-}
 
 /// Whether the pod is of a Job that we may suspend.
 pub(super) fn goes_by_suspension(index: &Index, entry: &Entry) -> bool {

@@ -8,11 +8,11 @@ use super::{
     decision::{Cause, Decision, Overdue, TakeBack},
     protection::{Guard, Protection},
     scope::{is_paused, rules_of},
-    take_back::{Chosen, goes_by_suspension, most_grace},
+    take_back::{Chosen, goes_by_suspension},
     unit::Topology,
 };
 use crate::{
-    api::{marks::Requeue, time::Moment},
+    api::{flavor::MOST_FLAVORS, marks::Requeue, time::Moment},
     index::{
         Index,
         gangs::{Gang, GangKey},
@@ -216,8 +216,7 @@ impl Scheduler {
         overdue: Overdue,
     ) -> Option<Decision> {
         let (now, queue) = (index.now(), &first.standing.queue);
-        let pool = index.catalog().pool_of(rules_of(index, queue));
-        let mut guard = Guard::new(index, &self.spared, pool.is_some_and(|pool| pool.spec.reclaim_bare_pods));
+        let mut guard = Guard::new(index, &self.spared);
         let protection = guard.protected(&pods).map(|(_, protection)| protection);
         if protection.is_some() || guard.price(&pods).1.is_some() {
             let is_lasting = protection.as_ref().is_some_and(|protection| *protection != Protection::Temporary);
@@ -234,6 +233,20 @@ impl Scheduler {
         let tightest = Topology::preferred(first, &terms.avoid).first().map(|level| level.key.clone());
         terms.avoid.extend(tightest);
         terms.avoid.drain(..terms.avoid.len().saturating_sub(REMEMBERED_DOMAINS));
+        terms.failed_flavors = obstacles.flavor_terms(index, first).failed;
+        if let Some(flavor) = first.standing.flavor.as_ref().filter(|_| is_overdue(first)) {
+            terms.failed_flavors.retain(|failed| failed != flavor);
+            terms.failed_flavors.push(flavor.clone());
+            terms.failed_flavors.drain(..terms.failed_flavors.len().saturating_sub(MOST_FLAVORS));
+            first
+                .pod
+                .workload()
+                .into_iter()
+                .for_each(|it| obstacles.note_failed_flavors(it, terms.failed_flavors.clone(), now));
+            let waiting = index.workload_of(first).into_iter().flat_map(|workload| &workload.waiting);
+            waiting.for_each(|pod| self.backlog.pod_changed(index, *pod));
+        }
+        let obstacles = &mut self.backlog.obstacles;
         let (attempts, place) = (terms.attempts.saturating_add(1), obstacles.waiting_since(index, first));
         let terms = Requeue { attempts, not_before: now + backoff, at: now, place, ..terms };
         if let Check::Gang(gang) = check
@@ -245,7 +258,7 @@ impl Scheduler {
         }
         let victims = self.victims(index, vec![Chosen { pods, overrides_budget: false }], |_| terms.clone());
         let cause = Cause::StartTimeout { overdue, backoff, attempt: attempts.saturating_add(1) };
-        Some(Decision::TakeBack(TakeBack { cause, victims, most_grace: most_grace(index, queue) }))
+        Some(Decision::TakeBack(TakeBack { cause, victims }))
     }
 }
 

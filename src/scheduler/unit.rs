@@ -2,12 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{backlog::shares::share_of, order::Order, shape::Shape, timing::Length};
+use super::{
+    backlog::shares::share_of,
+    flavors::{FlavorTerms, Flavoring},
+    order::Order,
+    shape::Shape,
+    timing::Length,
+};
 use crate::{
     api::{Name, fingerprint, gang_plan::RolePlan, meta::Id, time::Moment},
     index::{
         Index,
-        pods::{Entry, PodKey},
+        pods::{Entry, PodKey, Role},
     },
     resources::amounts::Amounts,
 };
@@ -30,6 +36,10 @@ pub struct Unit {
     pub length: Length,
     /// Whose turn it takes, in a queue with `shareBy`.
     pub share: Option<Name>,
+    /// Set if it has yet to be given flavors. See [`Self::variants`].
+    pub flavoring: Option<Box<Flavoring>>,
+    /// Tells a variant from the others.
+    pub flavors: u64,
 }
 
 /// Work that has started goes on before new work begins.
@@ -86,6 +96,7 @@ pub(super) struct Terms {
     pub(super) precedence: Precedence,
     pub(super) surges: bool,
     pub(super) failed_domains: Vec<Name>,
+    pub(super) flavors: FlavorTerms,
 }
 
 impl Unit {
@@ -101,10 +112,10 @@ impl Unit {
         unmade: &[(&RolePlan, usize)],
         terms: Terms,
     ) -> Option<Self> {
-        let (first, Terms { order, since, precedence, surges, failed_domains }) = (members.first()?, terms);
+        let (first, Terms { order, since, precedence, surges, failed_domains, flavors }) = (members.first()?, terms);
         let (mut shapes, mut cost) = (shapes_of(index, members), index.cost(members));
         for (role, pods) in unmade {
-            shapes.push(Shape::unmade(index, role, *pods));
+            shapes.push(Shape::unmade(index, &first.standing.queue, role, *pods));
             Arc::make_mut(&mut cost).add(&role.charge.times(*pods as u32));
         }
         let sizes: Vec<_> = shapes.iter().map(|shape| (shape.id, shape.pods.len(), shape.is_unmade())).collect();
@@ -112,6 +123,8 @@ impl Unit {
         let has_history =
             index.gang_of(first).is_some_and(|gang| !gang.running.is_empty()) || !failed_domains.is_empty();
         let topology = Topology::of(index, first).map(|it| (it, first.standing.gang.as_ref().filter(|_| has_history)));
+        let is_waiting = first.standing.role == Role::Waiting;
+        let flavoring = is_waiting.then(|| Flavoring::new(index, first, &shapes, &flavors)).flatten();
         let profile = &first.pod.profile;
         let kind =
             (precedence, surges, profile.is_service, profile.is_launcher, profile.preempts.then_some(profile.priority));
@@ -120,13 +133,15 @@ impl Unit {
             queue: first.standing.queue.clone(),
             since,
             cost,
-            class: fingerprint((sizes, topology, kind)),
+            class: fingerprint((sizes, topology, kind, flavoring.as_deref().map(Flavoring::digest))),
             length: Length::of(index, members),
             share: share_of(index, first).filter(|_| precedence == Precedence::None),
             shapes,
             precedence,
             surges,
             failed_domains,
+            flavoring,
+            flavors: 0,
         })
     }
 
@@ -134,13 +149,19 @@ impl Unit {
     pub(super) fn unplaced(index: &Index, entry: &Entry) -> Option<Self> {
         let since = entry.pod.arrival;
         let order = Order::of_pod(index, entry, since);
-        let terms = Terms { order, since, precedence: Precedence::None, surges: false, failed_domains: Vec::new() };
+        let (failed_domains, flavors) = Default::default();
+        let terms = Terms { order, since, precedence: Precedence::None, surges: false, failed_domains, flavors };
         Self::new(index, &[entry], terms)
     }
 
     /// Shape by shape. A placement lists its nodes in this order, and then those of the members that have yet to be made.
     pub fn members(&self) -> impl Iterator<Item = &PodKey> {
         self.shapes.iter().filter(|shape| !shape.is_unmade()).flat_map(|shape| &shape.pods)
+    }
+
+    /// What takes the place of a lost pod borrows nothing new.
+    pub(super) fn takes_a_place(&self) -> bool {
+        matches!(self.precedence, Precedence::RestOfGang | Precedence::Replacement)
     }
 
     /// Whether more of its pods are made only once these run.

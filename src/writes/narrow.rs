@@ -1,12 +1,13 @@
 //! Narrows where a gated pod may go, in the only ways that the API server allows: new `nodeSelector` keys, more
-//! requirements in every term of its node affinity, and preferred terms. One pod in many is also let onto closed nodes.
+//! requirements in every term of its node affinity, and preferred terms. A flavor adds tolerations, and one pod in
+//! many is let onto closed nodes.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Name, names, patch::Patch, selector::Selector},
+    api::{Name, flavor::Flavor, names, patch::Patch, selector::Selector},
     index::{fleet::NodeEntry, records::Constraints},
 };
 
@@ -22,6 +23,7 @@ const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
 #[derive(Default)]
 pub(super) struct Narrowing<'a> {
     pub(super) pool: Option<&'a Selector>,
+    pub(super) flavor: Option<&'a Flavor>,
     pub(super) domain: &'a [(Name, Name)],
     /// Nodes whose room is meant for other pods.
     pub(super) avoid: Vec<&'a Name>,
@@ -45,17 +47,25 @@ fn by_hostname(operator: &str, nodes: &[&NodeEntry]) -> Option<Value> {
     (!values.is_empty()).then(|| json!({"key": names::HOSTNAME, "operator": operator, "values": values}))
 }
 
+fn stall_toleration() -> Value {
+    json!({"key": names::STALLED_TAINT, "operator": "Exists", "effect": "NoSchedule"})
+}
+
+fn tolerate(wants: &Constraints, tolerations: &[Value], patch: &mut Patch) {
+    append(patch, "/spec/tolerations", !wants.tolerations.is_empty(), tolerations);
+}
+
 pub(super) fn tolerate_stall(wants: &Constraints, patch: &mut Patch) {
-    let toleration = json!({"key": names::STALLED_TAINT, "operator": "Exists", "effect": "NoSchedule"});
-    append(patch, "/spec/tolerations", !wants.tolerations.is_empty(), &[toleration]);
+    tolerate(wants, &[stall_toleration()], patch);
 }
 
 impl Narrowing<'_> {
     pub(super) fn apply(&self, wants: &Constraints, patch: &mut Patch) {
         self.select(wants, patch);
-        if self.tolerates_stall {
-            tolerate_stall(wants, patch);
-        }
+        let of_flavor = self.flavor.iter().flat_map(|it| &it.tolerations).filter(|it| !wants.tolerations.contains(it));
+        let tolerations: Vec<_> =
+            of_flavor.map(|it| json!(it)).chain(self.tolerates_stall.then(stall_toleration)).collect();
+        tolerate(wants, &tolerations, patch);
         let (named, listed) = self.pressured.split_at(self.pressured.len().min(MOST_AVOIDED));
         let avoided = named.iter().map(|entry| &entry.name).chain(self.avoid.iter().copied().take(MOST_AVOIDED));
         let fields = avoided.map(|node| by_name("NotIn", node)).collect();
@@ -81,7 +91,13 @@ impl Narrowing<'_> {
     }
 
     fn select(&self, wants: &Constraints, patch: &mut Patch) {
-        let of_pool = self.pool.iter().flat_map(|pool| &pool.match_labels).map(|(key, value)| (&**key, &**value));
+        let of_flavor = self.flavor.iter().flat_map(|flavor| &flavor.node_labels);
+        let of_pool = self
+            .pool
+            .iter()
+            .flat_map(|pool| &pool.match_labels)
+            .chain(of_flavor)
+            .map(|(key, value)| (&**key, &**value));
         let labels: BTreeMap<&str, &str> =
             of_pool.chain(self.domain.iter().map(|(key, value)| (&**key, &**value))).collect();
         let is_new = |(key, _): &(&str, &str)| wants.selector.as_ref().is_none_or(|known| known.get(key).is_none());

@@ -19,7 +19,7 @@ use crate::{
 pub(super) fn of_unit(index: &Index, unit: &decision::Release) -> Vec<Release> {
     let queue = index.catalog().queues.get(&unit.queue);
     let pool = queue.and_then(|queue| queue.spec.pool.as_ref());
-    let nodes = queue.and_then(|queue| index.catalog().pool_of(queue)?.nodes());
+    let nodes = index.usage(&unit.queue).and_then(|usage| usage.lineage.selector.as_ref());
     let entry = |node: &NodeKey| index.fleet().entry(*node);
     let name = |node: &NodeKey| Some(&entry(node)?.name);
     let of_member = |member: &decision::Member| {
@@ -28,6 +28,7 @@ pub(super) fn of_unit(index: &Index, unit: &decision::Release) -> Vec<Release> {
         let expected = member.expected.as_ref().filter(|_| steering.prefer.is_some());
         let narrowing = Narrowing {
             pool: nodes,
+            flavor: member.flavor.as_deref(),
             domain: &unit.domain,
             avoid: steering.avoid.iter().filter_map(name).collect(),
             pressured: steering.pressured.iter().filter_map(entry).collect(),
@@ -68,10 +69,11 @@ fn release(
     let with = (marks.with != Moment::NEVER).then_some((names::RELEASED_WITH, marks.with));
     let times = [(names::RELEASED_AT, marks.at)].into_iter().chain(with).map(|(key, time)| (key, time.to_string()));
     let pool = pool.map(|pool| (names::RELEASED_POOL, pool.to_string()));
+    let flavor = narrowing.flavor.map(|flavor| (names::RELEASED_FLAVOR, flavor.name.to_string()));
     let is_unjudged = pod.details().unjudged.is_some() && entry.standing.role == Role::Waiting;
     let assigned_to = is_unjudged.then(|| index.catalog().queues.get(id)).flatten();
     let arrival = assigned_to.map(|_| (names::ARRIVAL, pod.arrival.to_string()));
-    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times.chain(pool).chain(arrival));
+    patch.set_keys(patch::ANNOTATIONS, pod.profile.annotated, times.chain(pool).chain(flavor).chain(arrival));
     if let Some(queue) = assigned_to {
         assign(pod, &id.name, queue, &mut patch);
     }

@@ -21,7 +21,7 @@ use crate::{
         verb::Verb,
     },
     index::{Index, pods::Entry},
-    scheduler::decision::{self, Cause, Overdue},
+    scheduler::decision::{self, Cause, Ground, Overdue},
 };
 
 /// Queues that a victim's Event names.
@@ -38,6 +38,23 @@ pub(super) fn take_back(index: &Index, decision: &decision::TakeBack) -> TakeBac
                 format!("it ran on room borrowed from pool {pool}, and {who} waited {after} for {cost} within {whose}"),
             )
         }
+        Cause::Preempted { ground, claimant, work, cost, waited } => {
+            let wait = format!("has waited {} for {cost}", Span::about(*waited));
+            let why = match ground {
+                Ground::PodPriority => {
+                    format!("{work}, which has a higher priority in its queue, {wait} (preemptAfter)")
+                }
+                Ground::Guarantee(pool) | Ground::QueuePriority(pool) | Ground::FairShare(pool) => {
+                    let right = match ground {
+                        Ground::QueuePriority(_) => "has a higher priority there",
+                        Ground::FairShare(_) => "has less than its fair share of it",
+                        _ => "is in a pool that is within its guarantee",
+                    };
+                    format!("it ran on room borrowed from pool {pool}, and queue {claimant}, which {right}, {wait}")
+                }
+            };
+            (if *ground == Ground::PodPriority { "Preempted" } else { "Reclaimed" }, why)
+        }
         Cause::StartTimeout { overdue, .. } => ("StartTimeout", format!("{} (startTimeout)", describe(overdue))),
         Cause::Relief { node, cause } => {
             let entry = index.fleet().entry(*node);
@@ -51,7 +68,7 @@ pub(super) fn take_back(index: &Index, decision: &decision::TakeBack) -> TakeBac
         let evict = |entry: &&Entry| Eviction {
             pod: Subject::pod(&entry.pod),
             mark: if job.is_some() { Patch::default() } else { mark(index, entry, relieves.as_ref()) },
-            grace: (entry.pod.profile.grace > decision.most_grace).then(|| seconds(decision.most_grace)),
+            grace: Some(index.most_grace(entry)).filter(|most| entry.pod.profile.grace > *most).map(seconds),
             deletes: victim.overrides_budget,
         };
         Some(Victim {
@@ -168,7 +185,7 @@ pub(super) fn cut_grace(index: &Index, entry: &Entry, grace: Duration) -> Write 
     let eviction =
         json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options});
     let message =
-        format!("guaranteed work waits for its room, so its grace period is cut to {} (maxVictimGrace)", Span(grace));
+        format!("other work has a claim to its room, so its grace period is cut to {} (maxVictimGrace)", Span(grace));
     let event = pod.event(true, "GraceCut", &message, index.now());
     Write::new("evict", Verb::Create, format!("{}/eviction", pod.path()), eviction).then(Some(event))
 }

@@ -13,7 +13,7 @@ fn told<const N: usize>(cluster: &mut Cluster, pods: [&str; N]) -> [String; N] {
     let mut writes = Vec::new();
     for _ in 0..3 {
         cluster.wait(31);
-        writes.extend(cluster.core.reports(cluster.now));
+        writes.extend(cluster.core.reasons(cluster.now));
     }
     pods.map(|pod| {
         let last = writes.iter().rfind(|write| text(&write["path"]).ends_with(&format!("/pods/{pod}/status")));

@@ -1055,6 +1055,9 @@ spec:
                       description: Why no start can be told.
                       nullable: true
                       type: string
+                    neverFits:
+                      description: It would not fit even with nothing else running, so it is ahead of nobody.
+                      type: boolean
                     pod:
                       description: The pod, or one member of the gang.
                       type: string
@@ -1136,6 +1139,12 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64
+                nullable: true
+                type: integer
+              overQuotaSeconds:
+                description: "In an audit namespace: for how long in all it has been over its quota, counted each time that ends."
+                format: int64
+                minimum: 0.0
                 nullable: true
                 type: integer
               poolFree:
@@ -1220,6 +1229,38 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              takenBack:
+                description: >-
+                  The last 50 workloads whose pods stallgate has stopped, the oldest first.
+                  `stallgate why` shows them.
+                items:
+                  properties:
+                    last:
+                      description: When it last happened.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Why, as in the Events of its pods.
+                      type: string
+                    times:
+                      description: How often. Pods that are stopped together count once.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    work:
+                      description: Such as job/build.
+                      type: string
+                    workload:
+                      description: "What tells it from other work of that name: mostly its uid."
+                      type: string
+                  required:
+                  - last
+                  - reason
+                  - times
+                  - work
+                  - workload
+                  type: object
+                type: array
               usage:
                 default: ""
                 description: The same against the quota, as one line.

@@ -169,6 +169,11 @@ impl Fleet {
         self.pools.get(pool)
     }
 
+    /// The same, with the name as the nodes have it.
+    pub fn pool_with_nodes(&self, pool: &str) -> Option<(&Name, &NodeGroup)> {
+        self.pools.get_key_value(pool)
+    }
+
     /// The nodes that a pool with this selector has. Unless one exists, it looks at every node.
     pub fn selected_by(&self, selector: &Selector) -> Cow<'_, NodeGroup> {
         if let Some(known) = self.pools.values().find(|group| group.selector == *selector) {

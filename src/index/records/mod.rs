@@ -13,6 +13,7 @@ mod volume;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
+pub(super) use self::recorder::Shared;
 pub use self::{
     app::App,
     disruption_budget::DisruptionBudget,

@@ -57,8 +57,11 @@ pub struct Queue {
     pub spec: QueueSpec,
     pub status: QueueStatus,
     pub broken: Option<Undecodable>,
+    /// Both with the keys of its flavors.
     pub quota: Limits,
     pub guarantee: Limits,
+    /// The part of its guarantee that no other queue may borrow.
+    pub unlendable: Amounts,
     pub surge: Amounts,
     /// In hours.
     pub budget: Limits,
@@ -79,15 +82,47 @@ impl Queue {
     }
 
     fn with(spec: QueueSpec) -> Self {
+        let of_flavors = spec.flavors.iter().map(|flavor| Limits::from_flavor(&flavor.name, &flavor.quota));
+        let guarantee = guarantee(&spec);
         Self {
-            quota: Limits::from_quota(&spec.quota),
-            guarantee: Limits::from_quota(&spec.guaranteed),
+            quota: of_flavors.fold(Limits::from_quota(&spec.quota), |all, one| all.and(&one)),
+            unlendable: unlendable(&spec, &guarantee.0),
+            guarantee,
             surge: Limits::from_quota(&spec.surge).0,
             budget: hours(spec.budget.as_ref()),
             spec,
             ..Self::default()
         }
     }
+}
+
+/// A resource that is guaranteed in one flavor is borrowed in the others.
+fn guarantee(spec: &QueueSpec) -> Limits {
+    let named: Amounts = spec.flavors.iter().map(|flavor| Limits::from_quota(&flavor.guaranteed).0).sum();
+    let mut all = Limits::from_quota(&spec.guaranteed).0;
+    for flavor in &spec.flavors {
+        all.fill_from(&Limits::from_flavor(&flavor.name, &flavor.guaranteed).0);
+        all.fill_from(&named.times(0).in_flavor(&flavor.name));
+    }
+    Limits(all)
+}
+
+/// What may be lent of a resource comes from the flavors that the queue tries last.
+fn unlendable(spec: &QueueSpec, guarantee: &Amounts) -> Amounts {
+    let (lendable, mut of_flavors) = (Limits::from_quota(&spec.lendable).0, Amounts::default());
+    let mut left_to_lend = lendable.without_flavors();
+    let mut kept = Amounts::default();
+    for flavor in spec.flavors.iter().rev() {
+        let guaranteed = guarantee.of_flavor(&flavor.name);
+        let most_lent = Limits(left_to_lend.clone()).and(&Limits(lendable.of_flavor(&flavor.name))).0;
+        let kept_here = most_lent.map(|key, lent| guaranteed.get(key).minus(lent));
+        left_to_lend = Limits(left_to_lend).less(&guaranteed.minus(&kept_here)).0;
+        kept.add(&kept_here.in_flavor(&flavor.name));
+        of_flavors.add(&kept_here);
+    }
+    let mut in_all = lendable.without_flavors().map(|key, lent| guarantee.get(key).minus(lent));
+    in_all.raise_to(&of_flavors);
+    kept.plus(&in_all).without_zeros()
 }
 
 fn hours(budget: Option<&Budget>) -> Limits {
@@ -101,7 +136,9 @@ pub struct Pool {
     pub spec: PoolSpec,
     pub status: PoolStatus,
     pub broken: Option<Undecodable>,
+    /// With the keys of its flavors.
     pub capacity: Limits,
+    pub guarantee: Limits,
     pub headroom: Amounts,
     /// In hours.
     pub budget: Limits,
@@ -115,7 +152,12 @@ impl Pool {
         if broken.is_some() {
             // Its namespaces must not escape it meanwhile.
             spec.namespace_selector = Option::deserialize(&raw.spec["namespaceSelector"]).unwrap_or_default();
+            // Nor may its pods drop out of the usage of the pools above it.
+            spec.parent = raw.spec["parent"].as_str().map(Name::from);
         }
+        let of_flavors = spec.flavors.iter().map(|flavor| Limits::from_flavor(&flavor.name, &flavor.capacity));
+        let in_all = spec.capacity.as_ref().map(Limits::from_quota).unwrap_or_default();
+        let capacity = of_flavors.fold(in_all, |all, one| all.and(&one));
         let uncapped = !spec.is_bounded();
         let broken =
             broken.or_else(|| uncapped.then(|| Undecodable { field: "spec".into(), problem: NEEDS_A_CAP.into() }));
@@ -124,7 +166,8 @@ impl Pool {
         Self {
             uid: raw.metadata.uid.clone(),
             generation: raw.metadata.generation,
-            capacity: spec.capacity.as_ref().map(Limits::from_quota).unwrap_or_default(),
+            capacity,
+            guarantee: Limits::from_quota(&spec.guaranteed),
             headroom: Limits::from_quota(&spec.headroom).0,
             budget: hours(spec.budget.as_ref()),
             default_queue: Queue::with(default_queue),

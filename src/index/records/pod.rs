@@ -135,6 +135,8 @@ pub struct Profile {
     pub restored: bool,
     /// See [`names::RELEASED_POOL`].
     pub pool: Option<Name>,
+    /// See [`names::RELEASED_FLAVOR`].
+    pub flavor: Option<Name>,
     /// With a size, a gang by label; without, a PodGroup.
     pub gang: Option<(Name, Option<u32>)>,
     pub membership: Option<Box<Membership>>,
@@ -187,6 +189,18 @@ impl Constraints {
     pub fn terms(&self) -> &[NodeTerm] {
         let required = self.affinity.as_ref().and_then(|affinity| affinity.node_affinity.as_ref()?.required.as_ref());
         required.map_or(&[], |required| &required.node_selector_terms)
+    }
+
+    /// Whether a node with these labels could take the pod, as far as they tell.
+    pub fn allow<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
+        let is_selected = |(key, value): (&str, &str)| {
+            self.selector.as_ref().and_then(|selector| selector.get(key)).is_none_or(|wanted| **wanted == *value)
+        };
+        let allows = |term: &NodeTerm| {
+            let mut requirements = term.match_expressions.iter();
+            requirements.all(|it| labels.clone().all(|(key, value)| it.key != key || it.holds(Some(value))))
+        };
+        labels.clone().all(is_selected) && (self.terms().is_empty() || self.terms().iter().any(allows))
     }
 }
 

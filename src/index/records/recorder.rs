@@ -35,7 +35,7 @@ const OWN_LABELS: [&str; 3] =
     ["batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index", "statefulset.kubernetes.io/pod-name"];
 
 /// A value whose clones share one allocation.
-trait Counted: Clone + Eq + Hash {
+pub(in crate::index) trait Counted: Clone + Eq + Hash {
     fn has_clones(&self) -> bool;
 }
 
@@ -53,7 +53,7 @@ impl Counted for Name {
 
 /// Lets equal values share one allocation.
 #[derive(Debug)]
-struct Shared<T> {
+pub(in crate::index) struct Shared<T> {
     values: HashSet<T>,
     sweep_at: usize,
 }
@@ -65,7 +65,7 @@ impl<T> Default for Shared<T> {
 }
 
 impl<T: Counted> Shared<T> {
-    fn share(&mut self, value: impl Into<T>) -> T {
+    pub(in crate::index) fn share(&mut self, value: impl Into<T>) -> T {
         let value = value.into();
         if let Some(known) = self.values.get(&value) {
             return known.clone();
@@ -118,7 +118,7 @@ impl Recorder {
         }
         let of_owner =
             profile.owner.iter_mut().flat_map(|it| [&mut it.api_version, &mut it.kind, &mut it.name, &mut it.uid]);
-        for name in of_owner.chain(&mut profile.pool).chain(&mut profile.workload) {
+        for name in of_owner.chain(&mut profile.pool).chain(&mut profile.flavor).chain(&mut profile.workload) {
             *name = self.names.share(name.clone());
         }
         self.profiles.share(profile)
@@ -196,6 +196,7 @@ fn profile(pod: &Pod, labels: Arc<Labels>, requests: &Amounts) -> Profile {
             && labels.get(names::QUEUE).is_some(),
         restored: meta.annotation(names::RESTORED).is_some() && labels.get(names::QUEUE).is_some(),
         pool: meta.annotation(names::RELEASED_POOL).filter(|name| name.len() <= LONGEST_NAME).map(Name::from),
+        flavor: meta.annotation(names::RELEASED_FLAVOR).filter(|name| name.len() <= LONGEST_NAME).map(Name::from),
         gang,
         membership: membership.filter(|it| *it != Membership::default()).map(Box::new),
         owned_by: meta.annotation(names::OWNED_BY).filter(|owners| owners.len() <= 4 * LONGEST_NAME).map(Name::from),

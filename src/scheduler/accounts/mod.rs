@@ -1,4 +1,4 @@
-//! What each queue and each pool has used over time: its resource-hours, its budget, and a queue's decayed share of its pool.
+//! What each queue and each pool has used over time: its resource-hours, its budget, and its decayed share of the pool above.
 //!
 //! The status stores sums up to a stated moment, and never an increment. So a write that is lost, repeated or late counts
 //! nothing twice.
@@ -63,18 +63,13 @@ fn levels(balances: &[Balance]) -> BTreeMap<Key, Level> {
     balances.iter().map(|balance| (balance.allowance.key.clone(), balance.level())).collect()
 }
 
-/// A queue's own account, and its pool's.
-fn scopes_of(index: &Index, queue: &Id) -> impl Iterator<Item = Scope> {
-    [Scope::Queue(queue.clone())].into_iter().chain(usage_of(index, queue).pool.clone().map(Scope::Pool))
-}
-
 impl Accounts {
     pub(super) fn review(&mut self, scope: Scope) {
         self.to_review.insert(scope);
     }
 
     pub(super) fn usage_changed(&mut self, index: &Index, queue: &Id) {
-        for scope in scopes_of(index, queue) {
+        for scope in Scope::accounts_of(index, queue) {
             if self.updated(index, &scope).is_some_and(|(_, holder)| holder.budget.is_some()) {
                 self.review(scope);
             }
@@ -105,8 +100,8 @@ impl Accounts {
         if self.to_review.is_empty() { self.budget_changes.next() } else { Some(now) }
     }
 
-    pub(super) fn past_share(&self, id: &Id, whole: &Limits, now: Moment) -> f64 {
-        self.open.get(&Scope::Queue(id.clone())).map_or(0.0, |account| account.meter.past_share(whole, now))
+    pub(super) fn past_share(&self, of: &Scope, whole: &Limits, now: Moment) -> f64 {
+        self.open.get(of).map_or(0.0, |account| account.meter.past_share(whole, now))
     }
 
     /// The account, counted until now.
@@ -129,7 +124,7 @@ impl Accounts {
             return;
         }
         for stint in index.stints() {
-            for scope in scopes_of(index, &stint.queue) {
+            for scope in Scope::accounts_of(index, &stint.queue) {
                 new.get_mut(&scope).into_iter().for_each(|ended| ended.push(stint));
             }
         }

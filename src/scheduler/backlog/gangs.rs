@@ -20,6 +20,8 @@ use crate::{
         pods::{Entry, PodKey},
     },
     scheduler::{
+        flavors::FlavorTerms,
+        scope::{lineage_of, rules_of},
         shape,
         steps::{self, Steps},
         timing::Length,
@@ -58,6 +60,13 @@ struct Plan {
 /// The shape of a gang that has not started, how many members it needs, and a digest of its topology and its plan.
 type Basis = (Shape, usize, u64);
 
+/// A digest of all that the flavors of a queue's units depend on, beside their members.
+fn flavor_rules(index: &Index, entry: &Entry) -> Option<u64> {
+    let (queue, lineage) = (rules_of(index, &entry.standing.queue), lineage_of(index, &entry.standing.queue));
+    let limits = (&queue.quota.0, &queue.guarantee.0, &lineage.capacity.0);
+    lineage.has_flavors_for(queue).then(|| fingerprint((lineage.flavors_of(queue), limits)))
+}
+
 impl Gangs {
     pub(super) fn knows(&self, gang: &GangKey) -> bool {
         self.plans.contains_key(gang)
@@ -92,7 +101,7 @@ impl Gangs {
             let time_and_turn = (Length::of(index, &[entry]), share_of(index, entry));
             let digest = fingerprint((
                 &terms.order,
-                &terms.failed_domains,
+                (&terms.failed_domains, &terms.flavors, flavor_rules(index, entry)),
                 cost,
                 shape::Shape::of(index, entry).id,
                 time_and_turn,
@@ -163,6 +172,10 @@ impl Backlog {
         let terms = members.iter().map(|entry| self.terms_of(index, entry)).reduce(|gang, member| Terms {
             order: gang.order.with_member(member.order),
             since: gang.since.max(member.since),
+            flavors: FlavorTerms {
+                spent: std::cmp::max_by_key(gang.flavors.spent, member.flavors.spent, Vec::len),
+                ..gang.flavors
+            },
             ..gang
         })?;
         Unit::with_unmade(index, members, unmade, Terms { precedence: *precedence, surges: false, ..terms })

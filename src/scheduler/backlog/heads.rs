@@ -28,6 +28,10 @@ impl Heads {
         self.0 = join(join(before, Some(Box::new(node))), after);
     }
 
+    pub fn floor(&self) -> Option<&Arc<Amounts>> {
+        self.0.as_ref().map(|node| &node.floor)
+    }
+
     pub fn remove(&mut self, turn: &Turn) {
         let (before, rest) = split(self.0.take(), &|other| other < turn);
         self.0 = join(before, split(rest, &|other| other == turn).1);

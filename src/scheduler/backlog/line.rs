@@ -30,6 +30,8 @@ pub struct Line {
     kind_heads: Heads,
     /// What shares are measured against.
     whole: Limits,
+    /// How many of its units may be in several flavors at once.
+    mixed: usize,
 }
 
 #[derive(Debug, Default)]
@@ -87,6 +89,19 @@ impl Line {
         self.units.get(order)
     }
 
+    /// No unit costs less than this in any resource. `None` without units.
+    pub fn least_cost(&self) -> Option<&Arc<Amounts>> {
+        self.class_heads.floor()
+    }
+
+    pub(super) fn may_mix_flavors(&self) -> bool {
+        self.mixed > 0
+    }
+
+    pub fn lowest_priority(&self) -> Option<i32> {
+        self.units.last_key_value().map(|(order, _)| order.priority.0)
+    }
+
     pub(super) fn users(&self) -> impl Iterator<Item = &Name> {
         self.shares.keys().flatten()
     }
@@ -114,6 +129,7 @@ impl Line {
     }
 
     pub(super) fn insert(&mut self, unit: Arc<Unit>) {
+        self.mixed += usize::from(unit.may_mix_flavors());
         let share = self.shares.entry(unit.share.clone()).or_default();
         share.classes.insert(&unit, unit.class, &mut self.class_heads, share.held);
         share.kinds.insert(&unit, kind_of(&unit), &mut self.kind_heads, 0.0);
@@ -123,6 +139,7 @@ impl Line {
 
     pub(super) fn remove(&mut self, order: &Order) {
         let Some(unit) = self.units.remove(order) else { return };
+        self.mixed -= usize::from(unit.may_mix_flavors());
         let Some(share) = self.shares.get_mut(&unit.share) else { return };
         share.classes.remove(&unit, unit.class, &mut self.class_heads, share.held);
         share.kinds.remove(&unit, kind_of(&unit), &mut self.kind_heads, 0.0);
@@ -215,6 +232,8 @@ mod tests {
             class: 0,
             length: Length::Endless,
             share: None,
+            flavoring: None,
+            flavors: 0,
         })
     }
 

@@ -6,6 +6,7 @@ pub mod line;
 mod members;
 pub mod obstacles;
 pub mod shares;
+mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,10 +15,10 @@ use std::{
 
 use rustc_hash::FxHashMap;
 
-use self::{gangs::Gangs, line::Line, obstacles::Obstacles, shares::Shares};
+use self::{gangs::Gangs, line::Line, obstacles::Obstacles, shares::Shares, tree::Tree};
 use super::{
     order::Order,
-    scope::{Scope, rules_of, usage_of},
+    scope::{Scope, lineage_of, rules_of, usage_of},
     steps::{self, Steps},
     unit::{Precedence, Terms, Unit},
     worklist::Worklist,
@@ -28,6 +29,7 @@ use crate::{
     index::{
         Index,
         gangs::GangKey,
+        lineage::Lineage,
         pods::{Entry, PodKey, Role},
     },
     resources::amounts::Amounts,
@@ -39,10 +41,25 @@ pub struct Lines {
     /// Those that go on with work that has started.
     pub ahead: Line,
     pub line: Line,
-    scope: Scope,
+    /// The pools under which it is listed.
+    lineage: Arc<Lineage>,
+}
+
+/// The queues of one scope that have units.
+#[derive(Debug, Default)]
+struct Listed {
+    all: BTreeSet<Id>,
+    /// Those with units that go on with started work.
+    started: BTreeSet<Id>,
+    /// Those whose units may ever have victims.
+    preempting: BTreeSet<Id>,
 }
 
 impl Lines {
+    fn scope(&self, queue: &Id) -> Scope {
+        self.lineage.top().map_or_else(|| Scope::Queue(queue.clone()), |top| Scope::Pool(top.clone()))
+    }
+
     pub fn units(&self) -> impl Iterator<Item = &Arc<Unit>> {
         self.ahead.iter().chain(self.line.iter())
     }
@@ -62,9 +79,10 @@ impl Lines {
 
 #[derive(Debug, Default)]
 pub struct Backlog {
-    /// Only queues that have units, and those again by scope.
+    /// Only queues that have units, and those again by scope and by pool.
     queues: BTreeMap<Id, Lines>,
-    scopes: BTreeMap<Scope, BTreeSet<Id>>,
+    scopes: BTreeMap<Scope, Listed>,
+    tree: Tree,
     /// The pods that are units by themselves.
     singles: FxHashMap<PodKey, Arc<Unit>>,
     gangs: Gangs,
@@ -85,7 +103,21 @@ impl Backlog {
 
     /// The queues of a scope that have units.
     pub(super) fn queues_of(&self, scope: &Scope) -> impl Iterator<Item = (&Id, &Lines)> {
-        self.scopes.get(scope).into_iter().flatten().filter_map(|id| self.queues.get_key_value(id))
+        self.listed(scope, |listed| &listed.all)
+    }
+
+    /// Those of them that have started work to go on with.
+    pub(super) fn started_in(&self, scope: &Scope) -> impl Iterator<Item = (&Id, &Lines)> {
+        self.listed(scope, |listed| &listed.started)
+    }
+
+    /// Those of them that have a `preemptAfter`, or whose pools have a `reclaimAfter`.
+    pub(super) fn preempting_in(&self, scope: &Scope) -> impl Iterator<Item = (&Id, &Lines)> {
+        self.listed(scope, |listed| &listed.preempting)
+    }
+
+    fn listed(&self, scope: &Scope, which: fn(&Listed) -> &BTreeSet<Id>) -> impl Iterator<Item = (&Id, &Lines)> {
+        self.scopes.get(scope).into_iter().flat_map(which).filter_map(|id| self.queues.get_key_value(id))
     }
 
     pub(super) fn has_units_in(&self, scope: &Scope) -> bool {
@@ -127,16 +159,13 @@ impl Backlog {
         }
     }
 
-    /// Queues have joined this scope or left it.
-    pub(super) fn regroup(&mut self, index: &Index, queues: impl IntoIterator<Item = Id>) {
-        for id in queues {
-            if let Some(lines) = self.queues.get_mut(&id) {
-                let (old, new) = (lines.scope.clone(), Scope::of(index, &id));
-                lines.scope = new.clone();
-                self.leave_scope(&old, &id);
-                self.scopes.entry(new).or_default().insert(id.clone());
-                self.changed.push(id);
-            }
+    /// These queues have other pools, or other rules.
+    pub(super) fn regroup(&mut self, index: &Index, queues: Vec<Id>) {
+        // Halfway, the old and the new parents of pools could form a cycle.
+        let moved: Vec<_> = queues.into_iter().filter_map(|id| Some((self.unlist(&id)?, id))).collect();
+        for (lines, id) in moved {
+            self.list(index, &id, Lines { lineage: lineage_of(index, &id).clone(), ..lines });
+            self.changed.push(id);
         }
     }
 
@@ -210,41 +239,80 @@ impl Backlog {
         };
         let failed_domains = self.obstacles.take_back_of(index, entry).map(|terms| terms.avoid.clone());
         let order = Order::of_pod(index, entry, since);
-        Terms { order, since, precedence, surges, failed_domains: failed_domains.unwrap_or_default() }
+        let flavors = self.obstacles.flavor_terms(index, entry);
+        Terms { order, since, precedence, surges, failed_domains: failed_domains.unwrap_or_default(), flavors }
     }
 
     /// Takes one unit out of its line, and puts another in.
     fn swap(&mut self, index: &Index, old: Option<Arc<Unit>>, new: Option<Arc<Unit>>) {
-        if let Some(unit) = old
-            && let Some(lines) = self.queues.get_mut(&unit.queue)
-        {
-            // A gang's unit and its first member by itself can have one place, and the other may have taken it already.
-            if lines.of(&unit).get(&unit.order).is_some_and(|listed| Arc::ptr_eq(listed, &unit)) {
-                lines.of(&unit).remove(&unit.order);
-            }
-            if lines.len() == 0 {
-                let scope = lines.scope.clone();
-                self.queues.remove(&unit.queue);
-                self.leave_scope(&scope, &unit.queue);
-            }
-            self.changed.push(unit.queue.clone());
+        if let Some(unit) = old.filter(|unit| self.queues.contains_key(&unit.queue)) {
+            self.edit_lines(index, &unit.queue, |lines| {
+                // A gang's unit and its first member by itself can have one place, and the other may have taken it already.
+                if lines.of(&unit).get(&unit.order).is_some_and(|listed| Arc::ptr_eq(listed, &unit)) {
+                    lines.of(&unit).remove(&unit.order);
+                }
+            });
         }
         if let Some(unit) = new {
-            let lines = self.queues.entry(unit.queue.clone()).or_insert_with(|| {
-                let scope = Scope::of(index, &unit.queue);
-                self.scopes.entry(scope.clone()).or_default().insert(unit.queue.clone());
-                Lines { ahead: Line::default(), line: Line::default(), scope }
-            });
-            self.changed.push(unit.queue.clone());
             self.shares.changed.extend(unit.share.clone().map(|user| (unit.queue.clone(), user)));
-            lines.of(&unit).remove(&unit.order);
-            lines.of(&unit).insert(unit);
+            self.edit_lines(index, &unit.queue, |lines| {
+                lines.of(&unit).remove(&unit.order);
+                lines.of(&unit).insert(unit.clone());
+            });
         }
     }
 
-    fn leave_scope(&mut self, scope: &Scope, queue: &Id) {
-        if self.scopes.get_mut(scope).is_some_and(|queues| queues.remove(queue) && queues.is_empty()) {
-            self.scopes.remove(scope);
+    fn edit_lines(&mut self, index: &Index, queue: &Id, edit: impl FnOnce(&mut Lines)) {
+        if !self.queues.contains_key(queue) {
+            let lineage = lineage_of(index, queue).clone();
+            self.list(index, queue, Lines { ahead: Line::default(), line: Line::default(), lineage });
         }
+        let Some(lines) = self.queues.get_mut(queue) else { return };
+        let (least, had_started) = (lines.line.least_cost().cloned(), !lines.ahead.is_empty());
+        let mixed = lines.line.may_mix_flavors();
+        edit(lines);
+        if lines.line.least_cost() != least.as_ref() || lines.line.may_mix_flavors() != mixed {
+            self.tree.line_changed(&lines.lineage);
+        }
+        if had_started == lines.ahead.is_empty()
+            && let Some(listed) = self.scopes.get_mut(&lines.scope(queue))
+            && !listed.started.remove(queue)
+        {
+            listed.started.insert(queue.clone());
+        }
+        if lines.len() == 0 {
+            self.unlist(queue);
+        }
+        self.changed.push(queue.clone());
+    }
+
+    fn list(&mut self, index: &Index, queue: &Id, lines: Lines) {
+        let listed = self.scopes.entry(lines.scope(queue)).or_default();
+        let preempts =
+            rules_of(index, queue).spec.preempt_after.is_some() || lines.lineage.settings.reclaim_after.is_some();
+        listed.all.insert(queue.clone());
+        listed.started.extend((!lines.ahead.is_empty()).then(|| queue.clone()));
+        listed.preempting.extend(preempts.then(|| queue.clone()));
+        // Pools with a fault need not form a tree.
+        if lines.lineage.fault.is_none() {
+            self.tree.add(queue, &lines.lineage);
+        }
+        self.queues.insert(queue.clone(), lines);
+    }
+
+    fn unlist(&mut self, queue: &Id) -> Option<Lines> {
+        let lines = self.queues.remove(queue)?;
+        if lines.lineage.fault.is_none() {
+            self.tree.remove(queue, &lines.lineage);
+        }
+        let scope = lines.scope(queue);
+        let listed = self.scopes.get_mut(&scope)?;
+        for queues in [&mut listed.all, &mut listed.started, &mut listed.preempting] {
+            queues.remove(queue);
+        }
+        if listed.all.is_empty() {
+            self.scopes.remove(&scope);
+        }
+        Some(lines)
     }
 }

@@ -16,13 +16,15 @@ use crate::{
         timers::Timers,
     },
     resources::quantity::Quantity,
-    scheduler::{accounts::budget::Allowance, scope::Scope},
+    scheduler::{accounts::budget::Allowance, flavors::FlavorTerms, scope::Scope},
 };
 
 /// How long a resumed Job has to bring its pods back. For so long they inherit its place, and its guarantee is kept.
 pub const RETURN_WINDOW: Duration = Duration::from_secs(30);
 /// A gang that has not been taken back for so long starts afresh.
 const BACKOFF_MEMORY: Duration = Duration::from_secs(24 * 3600);
+/// Longer than the longest backoff.
+const FLAVOR_MEMORY: Duration = Duration::from_secs(2 * 3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
@@ -50,6 +52,8 @@ pub struct Obstacles {
     held: FxHashMap<PodKey, (Obstacle, Moment)>,
     /// The terms of gangs that have no Job to carry the mark.
     backoffs: BTreeMap<GangKey, Requeue>,
+    /// For each workload, the flavors in which a pod of it did not start, and when that last happened.
+    failed_flavors: BTreeMap<Id, (Vec<Name>, Moment)>,
     ends: Timers<PodKey>,
     spent: BTreeMap<Scope, Vec<Allowance>>,
 }
@@ -64,6 +68,20 @@ impl Obstacles {
         self.backoffs.insert(gang, terms);
     }
 
+    /// For work that may have no mark to remember them by, such as a Deployment's pod.
+    pub(in crate::scheduler) fn note_failed_flavors(&mut self, workload: Id, flavors: Vec<Name>, now: Moment) {
+        self.failed_flavors.retain(|_, (_, at)| *at + FLAVOR_MEMORY > now);
+        self.failed_flavors.insert(workload, (flavors, now));
+    }
+
+    pub(in crate::scheduler) fn flavor_terms(&self, index: &Index, entry: &Entry) -> FlavorTerms {
+        let noted = self.failed_flavors.first_key_value().and_then(|_| self.failed_flavors.get(&entry.pod.workload()?));
+        let noted = noted.filter(|(_, at)| *at + FLAVOR_MEMORY > index.now()).map(|(flavors, _)| flavors);
+        let failed = noted.or_else(|| Some(&self.take_back_of(index, entry)?.failed_flavors));
+        let spent = self.spent_for(index, entry).into_iter().filter_map(|it| Some(it.key.split_flavor()?.1.into()));
+        FlavorTerms { failed: failed.cloned().unwrap_or_default(), spent: spent.collect() }
+    }
+
     /// Notes which parts of a budget are spent, and says whether that is news.
     pub(in crate::scheduler) fn set_spent(&mut self, of: &Scope, spent: Vec<Allowance>) -> bool {
         let before = self.spent.remove(of).unwrap_or_default();
@@ -72,20 +90,21 @@ impl Obstacles {
         is_news
     }
 
+    /// The spent parts of budgets that hold the pod back, or keep it from a flavor.
+    ///
     /// Work that has started goes on, since it would otherwise hold its room and never end.
-    fn spent_budget(&self, index: &Index, entry: &Entry) -> Option<&Allowance> {
-        self.spent.first_key_value()?;
-        let (queue, cost) = (&entry.standing.queue, index.cost(&[entry]));
-        let mut spent = [Scope::Queue(queue.clone()), Scope::of(index, queue)]
-            .into_iter()
-            .filter_map(|it| self.spent.get(&it))
-            .flatten();
+    pub(in crate::scheduler) fn spent_for(&self, index: &Index, entry: &Entry) -> Vec<&Allowance> {
+        if self.spent.is_empty() {
+            return Vec::new();
+        }
+        let cost = index.cost(&[entry]);
+        let spent = Scope::accounts_of(index, &entry.standing.queue).filter_map(|it| self.spent.get(&it)).flatten();
         let goes_on = entry.replaces
             || index.gang_of(entry).is_some_and(|gang| gang.started_with.is_some() && !gang.running.is_empty())
             || entry.pod.workload().is_some_and(|workload| index.launcher_of(&workload).is_some())
             || (entry.pod.profile.is_service
                 && index.workload_of(entry).is_some_and(|it| it.has_predecessor_of(entry)));
-        spent.find(|allowance| !goes_on && cost.get(&allowance.key) > Quantity::ZERO)
+        spent.filter(|allowance| !goes_on && cost.get(&allowance.key.resource()) > Quantity::ZERO).collect()
     }
 
     /// Until when the pod is expected to be deleted or failed.
@@ -139,7 +158,7 @@ impl Obstacles {
             Some(Obstacle::Claim(wanted.clone()))
         } else if let Some(name) = details.volume_claims.iter().find(lacks_volume) {
             Some(Obstacle::Volume(name.clone()))
-        } else if let Some(allowance) = self.spent_budget(index, entry) {
+        } else if let Some(allowance) = self.spent_for(index, entry).into_iter().find(|it| !it.key.is_in_flavor()) {
             Some(Obstacle::BudgetSpent(allowance.clone()))
         } else {
             let backoff = self.take_back_of(index, entry).map(|terms| terms.not_before);

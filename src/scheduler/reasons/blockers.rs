@@ -11,6 +11,7 @@ use crate::{
     },
     scheduler::{
         protection::Protection,
+        reclaim::Unmet,
         scope::usage_of,
         trial::{Horizon, Misfit, Trial},
         unit::Unit,
@@ -28,18 +29,20 @@ fn blocker(entry: &Entry, seen_from: &Id, hindrance: Hindrance) -> Blocker {
     Blocker { name: name.clone(), elsewhere, hindrance }
 }
 
-/// Adds the borrowed pods that a claim may not stop.
-pub(super) fn protected(index: &Index, queue: &Id, wait: Wait, protected: &[(PodKey, Protection)]) -> Wait {
+/// Adds the pods that a claim has a right to, and may not stop.
+pub(super) fn protected(index: &Index, queue: &Id, wait: Wait, unmet: &Unmet) -> Wait {
     let named = |(pod, protection): &(PodKey, Protection)| {
         let hindrance = match protection {
             Protection::DisruptionBudget(budget) => Hindrance::DisruptionBudget(budget.name.clone()),
             Protection::DaemonSet => Hindrance::DaemonSet,
             Protection::Bare => Hindrance::Bare,
+            Protection::Young => Hindrance::Young,
             Protection::NotOurs | Protection::Temporary => Hindrance::NotOurs,
         };
         Some(blocker(index.pod(*pod)?, queue, hindrance))
     };
-    Wait::Protected { wait: Box::new(wait), blockers: protected.iter().filter_map(named).collect() }
+    let blockers = unmet.protected.iter().filter_map(named).collect();
+    Wait::Protected { wait: Box::new(wait), blockers, is_guaranteed: unmet.is_guaranteed }
 }
 
 /// Adds the pods that will not end, if the unit would fit without them and does not with them.
@@ -48,10 +51,13 @@ pub(super) fn lasting(trial: &mut Trial<'_>, unit: &Unit, wait: Wait) -> Wait {
     let Err(misfit) = trial.fit(unit, Horizon::BatchEnded) else { return wait };
     let Ok(placement) = trial.fit(unit, Horizon::AllEnded) else { return wait };
     let own = usage_of(index, &unit.queue);
-    let pool = trial.pool.map(|pool| pool.usage);
+    let pool = match &misfit {
+        Misfit::Pool { pool, .. } => index.pool_usage(pool),
+        _ => trial.top.map(|pool| pool.usage),
+    };
     let (pods, short): (Vec<&PodKey>, _) = match &misfit {
         Misfit::Quota(short) => (own.lasting.iter().take(MOST_READ).collect(), short.needs()),
-        Misfit::Pool(short) | Misfit::Headroom(short) => {
+        Misfit::Pool { short, .. } => {
             let queues = pool.into_iter().flat_map(|pool| &pool.queues);
             (queues.flat_map(|id| &usage_of(index, id).lasting).take(MOST_READ).collect(), short.needs())
         }
@@ -60,7 +66,7 @@ pub(super) fn lasting(trial: &mut Trial<'_>, unit: &Unit, wait: Wait) -> Wait {
             let on_nodes = nodes.into_iter().filter_map(|node| index.fleet().entry(*node)).flat_map(|node| &node.pods);
             (on_nodes.take(MOST_READ).collect(), (*unit.cost).clone())
         }
-        Misfit::Surge(_) | Misfit::LauncherShare(_) => return wait,
+        Misfit::Surge(_) | Misfit::LauncherShare(_) | Misfit::NoFlavor => return wait,
     };
     let is_ours = trial.scope.membership(index);
     let in_the_way =

@@ -38,10 +38,10 @@ impl Failed<'_> {
 /// It speaks of the members that no node suits, if there are such.
 pub(super) fn describe(trial: &Trial<'_>, unit: &Unit, topology_key: Option<&Name>) -> String {
     let index = trial.index;
-    let unsuited = unit.shapes.iter().find(|shape| !trial.open_nodes().any(|node| trial.suits(node, shape)));
+    let unsuited = unit.shapes.iter().find(|shape| !trial.has_node_that_suits(shape));
     let Some(shape) = unsuited.or(unit.shapes.first()) else { return String::new() };
-    let mut counts = BTreeMap::from([(Failed::Closed, trial.closed_node_count())]);
-    for entry in trial.open_nodes().filter_map(|node| index.fleet().entry(node)) {
+    let mut counts = BTreeMap::from([(Failed::Closed, trial.closed_node_count(shape))]);
+    for entry in trial.open_nodes(shape).filter_map(|node| index.fleet().entry(node)) {
         let Some(node) = &entry.node else { continue };
         let mismatch = shape.mismatch(index, &entry.name, node, false).map(Failed::Match);
         let no_domain = topology_key.filter(|key| node.labels.get(key).is_none()).map(Failed::Domain);

@@ -10,7 +10,7 @@ use self::wait::Wait;
 use super::{
     Scheduler,
     backlog::obstacles::Obstacle,
-    scope::{Scope, is_paused, rules_of},
+    scope::{Scope, is_paused, lineage_of, rules_of},
     steps::Steps,
     trial::{Horizon, Misfit, Trial},
     unit::{Topology, Unit},
@@ -20,7 +20,7 @@ use crate::{
         meta::Id,
         pool::{Outsider, PoolStatus},
     },
-    index::{Index, dependencies::Dependency, pods::Entry},
+    index::{Index, dependencies::Dependency, lineage::Fault, pods::Entry},
     resources::limits::Shortfall,
 };
 
@@ -52,40 +52,44 @@ impl Scheduler {
         }
 
         let (alone, mut steps) = (Scope::Queue(id.clone()), Steps::unlimited());
-        let pool = queue.spec.pool.clone().unwrap_or_default();
-        let Some(mut trial) = Trial::new(index, scope, &self.throttle, &mut self.shortlists, &mut steps) else {
-            let broken = index.catalog().pools.named(&pool).and_then(|pool| Some(pool.broken.as_ref()?.to_string()));
+        let fault = lineage_of(index, id).fault.as_ref().filter(|_| *scope != alone);
+        let trial = Trial::new(index, scope, &self.throttle, &mut self.shortlists, &mut steps);
+        let Some(mut trial) = trial.filter(|_| fault.is_none()) else {
+            let pool = queue.spec.pool.clone().unwrap_or_default();
             return match self.wait_within(index, entry, &alone) {
                 own @ (Wait::NeverFits(_) | Wait::Quota { .. }) => own,
-                _ => Wait::PoolMissing { pool, broken },
+                _ => Wait::PoolFault { fault: fault.cloned().unwrap_or(Fault::Missing(pool.clone())), pool },
             };
         };
-        let capacity = trial.pool.map(|pool| pool.pool.capacity.clone()).unwrap_or_default();
-        if let Some(short) = queue.quota.shortfall(&unit.cost).or_else(|| capacity.shortfall(&unit.cost)) {
-            return Wait::NeverFits(short);
+        let (variants, hopeless) = viable_variants(&mut trial, &unit);
+        if let Some(wait) = hopeless.filter(|_| variants.is_empty()) {
+            return wait;
         }
-        if let Err(Misfit::Headroom(short)) = trial.fit_sums(&unit, Horizon::AllEnded) {
-            return Wait::Headroom { pool, short, ever: false };
+        if variants.is_empty() {
+            let spent =
+                index.pods(unit.members()).find_map(|it| self.backlog.obstacles.spent_for(index, it).first().copied());
+            let offered = lineage_of(index, id).flavors_of(queue).iter().map(|flavor| flavor.name.clone()).collect();
+            return spent.map_or(Wait::NoFlavor(offered), |it| Wait::Obstacle(Obstacle::BudgetSpent(it.clone())));
         }
-        let Err(misfit) = trial.fit(&unit, Horizon::Now) else {
+        if trial.fit(&unit, Horizon::Now).is_ok() {
             let lines = self.backlog.lines(id);
             let ahead =
                 lines.and_then(|lines| lines.ahead.iter().next().or_else(|| self.heads.find(&mut trial, id, lines)));
             let ahead = ahead.filter(|ahead| ahead.order != unit.order).and_then(|ahead| ahead.first(index));
             return Wait::Reserved(ahead.map(|first| first.pod.work_name()));
-        };
+        }
 
         if trial.waits_for_pressure_alone(&unit) {
             return Wait::Pressure { is_easing: trial.has_node_once_ramps_allow(&unit) };
         }
-        let wait = lacks(&mut trial, &unit, entry, misfit);
-        let unmet = self.reclaims.get(&pool).and_then(|reclaim| reclaim.unmet.get(id));
-        let protected = unmet.filter(|(claim, protected)| *claim == unit.order && !protected.is_empty());
-        let is_nominated =
-            self.reclaims.get(&pool).is_some_and(|it| it.nominations.iter().any(|it| it.order == unit.order));
-        match protected {
-            Some((_, protected)) => blockers::protected(index, id, wait, protected),
-            None if is_nominated || matches!(wait, Wait::Quota { rollout: Some(_), .. }) => wait,
+        let wait = lacks_in_each(&mut trial, &variants, entry);
+        let reclaim = self.reclaims.get(scope);
+        let unmet =
+            reclaim.and_then(|it| it.unmet.get(id)).filter(|it| it.order == unit.order && !it.protected.is_empty());
+        match unmet {
+            Some(unmet) => blockers::protected(index, id, wait, unmet),
+            None if reclaim.is_some_and(|it| it.has_nominated(&unit)) => wait,
+            None if matches!(wait, Wait::Quota { rollout: Some(_), .. }) => wait,
             None => blockers::lasting(&mut trial, &unit, wait),
         }
     }
@@ -96,11 +100,8 @@ impl Scheduler {
             return Some(failing);
         }
         let front = || self.backlog.lines(queue).into_iter().flat_map(|lines| lines.units()).take(MOST_PASSED_OVER);
-        let rules = rules_of(index, queue);
-        let can_fit = |unit: &&Arc<Unit>| {
-            rules.quota.admits(&unit.cost)
-                && index.catalog().pool_of(rules).is_none_or(|it| it.capacity.admits(&unit.cost))
-        };
+        let caps = rules_of(index, queue).quota.clone().and(&lineage_of(index, queue).capacity);
+        let can_fit = |unit: &&Arc<Unit>| unit.variants(index).iter().any(|variant| caps.admits(&variant.cost));
         let in_line = front().find(can_fit).or_else(|| front().next()).and_then(|unit| unit.first(index));
         in_line.or_else(|| index.pod(index.usage(queue)?.waiting.first()?.1))
     }
@@ -121,6 +122,49 @@ fn outsider(pool: &PoolStatus, short: &Shortfall) -> Option<Outsider> {
     pool.outside.iter().find(|outsider| outsider.used.overlaps(&short.needs())).cloned()
 }
 
+/// The variants that are not too large for a cap, and why the first of the others is.
+fn viable_variants<'u>(trial: &mut Trial<'_>, unit: &'u Unit) -> (Vec<&'u Unit>, Option<Wait>) {
+    let (index, mut viable, mut hopeless) = (trial.index, Vec::new(), None);
+    let quota = &rules_of(index, &unit.queue).quota;
+    let capacity = trial.top.map(|_| &lineage_of(index, &unit.queue).capacity);
+    for variant in unit.variants(index) {
+        let too_large =
+            quota.shortfall(&variant.cost).or_else(|| capacity?.shortfall(&variant.cost)).map(Wait::NeverFits);
+        let fault = too_large.or_else(|| match trial.fit_sums(variant, Horizon::AllEnded) {
+            Err(Misfit::Pool { pool, short, kept_by: Some(keeper) }) => {
+                Some(Wait::Kept { pool, short, keeper, ever: false })
+            }
+            _ => None,
+        });
+        match fault {
+            Some(wait) => drop(hopeless.get_or_insert(wait)),
+            None => viable.push(variant),
+        }
+    }
+    (viable, hopeless)
+}
+
+/// For a unit that fits in none of these variants. Those that no node would ever take are left out, unless all are such.
+fn lacks_in_each(trial: &mut Trial<'_>, variants: &[&Unit], entry: &Entry) -> Wait {
+    let mut waits = Vec::new();
+    for variant in variants {
+        // While a node is closed, that one may be the one that suits it.
+        let suits_no_node = |shape| trial.closed_node_count(shape) == 0 && !trial.has_node_that_suits(shape);
+        let is_elastic = lineage_of(trial.index, &variant.queue).settings.is_elastic;
+        let has_no_node = trial.has_own_nodes(variant) && !is_elastic && variant.shapes.iter().any(suits_no_node);
+        let misfit = trial.fit(variant, Horizon::Now).err().filter(|_| !has_no_node).unwrap_or(Misfit::Nodes);
+        waits.push((variant.flavor_names(), lacks(trial, variant, entry, misfit)));
+    }
+    if !waits.iter().all(|(_, wait)| wait.never_fits()) {
+        waits.retain(|(_, wait)| !wait.never_fits());
+    }
+    // Flavors have no part in a lack that all of them share.
+    match &waits[..] {
+        [(_, first), others @ ..] if others.iter().all(|(_, other)| other == first) => first.clone(),
+        _ => Wait::InEachFlavor(waits),
+    }
+}
+
 fn lacks(trial: &mut Trial<'_>, unit: &Unit, entry: &Entry, misfit: Misfit) -> Wait {
     let index = trial.index;
     let spec = &rules_of(index, &unit.queue).spec;
@@ -135,20 +179,20 @@ fn lacks(trial: &mut Trial<'_>, unit: &Unit, entry: &Entry, misfit: Misfit) -> W
         }
         Misfit::Surge(over) => Wait::Surge(over),
         Misfit::LauncherShare(short) => Wait::LauncherShare { short, percent: spec.launcher_percent() },
-        Misfit::Pool(short) => {
-            let closed_nodes = trial.pool.and_then(|pool| pool.nodes).map_or(0, |nodes| nodes.closed.len());
-            let outside =
-                trial.pool.filter(|pool| pool.nodes.is_some()).and_then(|pool| outsider(&pool.pool.status, &short));
-            Wait::PoolFull { pool: spec.pool.clone().unwrap_or_default(), short, closed_nodes, outside }
+        Misfit::Pool { pool, short, kept_by: None } => {
+            let nodes = index.fleet().of_pool(&pool);
+            let outside = nodes.and(index.catalog().pools.named(&pool)).and_then(|pool| outsider(&pool.status, &short));
+            Wait::PoolFull { pool, short, closed_nodes: nodes.map_or(0, |nodes| nodes.closed.len()), outside }
         }
-        Misfit::Headroom(short) => Wait::Headroom { pool: spec.pool.clone().unwrap_or_default(), short, ever: true },
+        Misfit::Pool { pool, short, kept_by: Some(keeper) } => Wait::Kept { pool, short, keeper, ever: true },
+        Misfit::NoFlavor => Wait::NoFlavor(Vec::new()),
         Misfit::Nodes => {
             let ever = trial.place(unit, Horizon::AllEnded).is_some();
             let key = Topology::of(index, entry).map(|topology| topology.key);
             let never = (!ever).then(|| mismatches::describe(trial, unit, key));
             match key {
                 Some(key) => Wait::NoDomain { key: key.clone(), never },
-                None if trial.pool.is_some_and(|pool| pool.nodes.is_some()) => Wait::NoNode { never },
+                None if trial.has_own_nodes(unit) => Wait::NoNode { never },
                 None => Wait::WouldPreempt,
             }
         }

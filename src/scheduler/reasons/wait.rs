@@ -3,10 +3,10 @@
 use std::fmt;
 
 use crate::{
-    api::{Name, count, names, pool::Outsider, time::Moment},
-    index::{dependencies::Dependency, records::Wanted},
+    api::{Name, count, flavor::MOST_FLAVORS, names, pool::Outsider, time::Moment},
+    index::{dependencies::Dependency, lineage::Fault, records::Wanted},
     resources::limits::Shortfall,
-    scheduler::backlog::obstacles::Obstacle,
+    scheduler::{backlog::obstacles::Obstacle, trial::Keeper},
 };
 
 pub const NEVER_FITS: &str = "NeverFits";
@@ -33,10 +33,15 @@ pub enum Wait {
     QueuePaused {
         broken: Option<String>,
     },
-    PoolMissing {
+    /// `pool` is its queue's own.
+    PoolFault {
         pool: Name,
-        broken: Option<String>,
+        fault: Fault,
     },
+    /// Its selectors allow none of these flavors, which are those of its queue.
+    NoFlavor(Vec<Name>),
+    /// What it lacks in each of the flavors that it could have.
+    InEachFlavor(Vec<(String, Wait)>),
     NeverFits(Shortfall),
     /// `rollout` names the Deployment whose old pods hold the room.
     Quota {
@@ -55,10 +60,11 @@ pub enum Wait {
         closed_nodes: usize,
         outside: Option<Outsider>,
     },
-    /// It would have to borrow the pool's headroom. `ever`: it fits once the pool's other work has ended.
-    Headroom {
+    /// It would have to borrow room that is not lent. `ever`: it fits once the pool's other work has ended.
+    Kept {
         pool: Name,
         short: Shortfall,
+        keeper: Keeper,
         ever: bool,
     },
     /// `never`: which tests the nodes fail, if it would not fit even once the pool's or the queue's own pods have ended.
@@ -84,10 +90,11 @@ pub enum Wait {
         more: usize,
         is_deadlock: bool,
     },
-    /// It is within its guarantee, and what it lacks is borrowed by pods that may not be stopped.
+    /// It has a right to what it lacks, and the pods that have that may not be stopped.
     Protected {
         wait: Box<Wait>,
         blockers: Vec<Blocker>,
+        is_guaranteed: bool,
     },
 }
 
@@ -111,6 +118,7 @@ pub enum Hindrance {
     DisruptionBudget(Name),
     DaemonSet,
     Bare,
+    Young,
     NotOurs,
 }
 
@@ -137,11 +145,13 @@ impl Wait {
             Self::GangIncomplete { .. } | Self::BehindGang(_) => "GangIncomplete",
             Self::QueueMissing => "QueueMissing",
             Self::QueuePaused { .. } => "QueuePaused",
-            Self::PoolMissing { .. } => "PoolMissing",
-            Self::NeverFits(_) | Self::Headroom { ever: false, .. } => NEVER_FITS,
+            Self::PoolFault { fault, .. } => fault.reason(),
+            Self::NoFlavor(_) => "NoFlavor",
+            Self::InEachFlavor(waits) => waits.first().map_or("NoFlavor", |(_, wait)| wait.reason()),
+            Self::NeverFits(_) | Self::Kept { ever: false, .. } => NEVER_FITS,
             Self::Quota { .. } | Self::Surge(_) => "Quota",
             Self::LauncherShare { .. } => "LauncherShare",
-            Self::PoolFull { .. } | Self::Headroom { .. } => "PoolFull",
+            Self::PoolFull { .. } | Self::Kept { .. } => "PoolFull",
             Self::NoNode { .. } | Self::WouldPreempt => "NoNode",
             Self::NoDomain { .. } => "NoDomain",
             Self::Pressure { .. } => "Pressure",
@@ -156,6 +166,8 @@ impl Wait {
     pub fn never_fits(&self) -> bool {
         match self {
             Self::NoNode { never } | Self::NoDomain { never, .. } => never.is_some(),
+            Self::NoFlavor(_) => true,
+            Self::InEachFlavor(waits) => waits.iter().all(|(_, wait)| wait.never_fits()),
             _ => self.reason() == NEVER_FITS,
         }
     }
@@ -164,7 +176,7 @@ impl Wait {
     pub fn needs_someone(&self) -> bool {
         match self {
             Self::NoNode { never } | Self::NoDomain { never, .. } => never.is_some(),
-            Self::Headroom { ever, .. } => !ever,
+            Self::Kept { ever, .. } => !ever,
             Self::Obstacle(Obstacle::Dependency(it)) => matches!(it, Dependency::Missing(_) | Dependency::Cycle(_)),
             Self::Quota { rollout, .. } => rollout.is_some(),
             // A launcher whose pods are still to come, or can still run, does end in time.
@@ -174,9 +186,13 @@ impl Wait {
                         .iter()
                         .all(|it| matches!(it.hindrance, Hindrance::Service | Hindrance::Stuck | Hindrance::Unplaced))
             }
+            Self::InEachFlavor(waits) => waits.iter().all(|(_, wait)| wait.needs_someone()),
+            Self::Protected { blockers, is_guaranteed, .. } => {
+                *is_guaranteed && blockers.iter().all(|it| it.hindrance != Hindrance::Young)
+            }
             Self::QueueMissing
-            | Self::Protected { .. }
-            | Self::PoolMissing { .. }
+            | Self::PoolFault { .. }
+            | Self::NoFlavor(_)
             | Self::NeverFits(_)
             | Self::Obstacle(Obstacle::Refused(_) | Obstacle::Failing(_))
             | Self::Obstacle(Obstacle::Inadmissible(_) | Obstacle::Volume(_)) => true,
@@ -190,13 +206,20 @@ impl Wait {
     fn lack(&self) -> String {
         match self {
             Self::Quota { short, .. } => format!("it {short} in its quota"),
-            Self::PoolFull { pool, short, .. } | Self::Headroom { pool, short, .. } => {
+            Self::PoolFull { pool, short, .. } | Self::Kept { pool, short, .. } => {
                 format!("it {short} in pool {pool}")
             }
             Self::NoDomain { key, .. } => format!("no {key} has room for the whole gang"),
+            Self::InEachFlavor(waits) => in_each_flavor(waits, Self::lack),
             _ => "no node has room for it".to_owned(),
         }
     }
+}
+
+fn in_each_flavor(waits: &[(String, Wait)], words: impl Fn(&Wait) -> String) -> String {
+    let each: Vec<_> =
+        waits.iter().take(MOST_FLAVORS).map(|(flavor, wait)| format!("in {flavor}, {}", words(wait))).collect();
+    format!("no flavor has room for it ({})", each.join("; "))
 }
 
 fn list(blockers: &[Blocker], more: usize) -> String {
@@ -219,6 +242,7 @@ impl fmt::Display for Blocker {
             Hindrance::DisruptionBudget(budget) => write!(f, " (PodDisruptionBudget {budget})"),
             Hindrance::DaemonSet => f.write_str(" (of a DaemonSet)"),
             Hindrance::Bare => f.write_str(" (nothing would recreate it)"),
+            Hindrance::Young => f.write_str(" (has yet to run for the Pool's minRunTime)"),
             Hindrance::NotOurs => f.write_str(" (not released by stallgate)"),
         }
     }
@@ -238,8 +262,21 @@ impl fmt::Display for Wait {
             Self::QueueMissing => f.write_str("the Queue does not exist; create or restore it, or delete this pod"),
             Self::QueuePaused { broken: None } => f.write_str("the queue is Paused; it releases nothing until spec.state is Open"),
             Self::QueuePaused { broken: Some(why) } => write!(f, "the Queue cannot be read ({why}), so it is Paused until that is corrected"),
-            Self::PoolMissing { pool, broken: None } => write!(f, "Pool {pool} does not exist; create it, or take spec.pool off the Queue"),
-            Self::PoolMissing { pool, broken: Some(why) } => write!(f, "Pool {pool} cannot be read ({why}); correct it"),
+            Self::PoolFault { pool, fault: Fault::Missing(missing) } if pool == missing => {
+                write!(f, "Pool {pool} does not exist; create it, or take spec.pool off the Queue")
+            }
+            Self::PoolFault { pool, fault: fault @ Fault::Unreadable(broken, _) } if pool == broken => write!(f, "{fault}; {}", fault.fix()),
+            Self::PoolFault { pool, fault } => write!(f, "pool {pool} releases nothing, as {fault}; {}", fault.fix()),
+            Self::NoFlavor(offered) if offered.is_empty() => {
+                f.write_str("its pool has none of the flavors that its Queue lists; correct spec.flavors of the one or the other")
+            }
+            Self::NoFlavor(offered) => write!(
+                f,
+                "its nodeSelector or node affinity rules out every flavor that its queue may use ({}); correct the pod, or give the queue another flavor",
+                offered.join(", ")
+            ),
+            Self::InEachFlavor(waits) if self.never_fits() => f.write_str(&in_each_flavor(waits, Self::to_string)),
+            Self::InEachFlavor(_) => write!(f, "{}; it starts in the first that has", self.lack()),
             Self::NeverFits(short) => {
                 write!(f, "it needs {} where the quota or the pool holds {} in all, so it can never fit; raise that, or ask for less", short.needs(), short.has())
             }
@@ -263,9 +300,12 @@ impl fmt::Display for Wait {
                     (lack, false) => write!(f, "{lack}, and would not fit even once the batch work has ended, because of {pods}; it holds no room meanwhile. Stop one of those, or add room"),
                 }
             }
-            Self::Protected { wait, blockers } => {
-                write!(f, "{}, within its guarantee, but the borrowed pods in its way may not be stopped: {}", wait.lack(), list(blockers, 0))?;
-                if blockers.iter().any(Blocker::has_budget) {
+            Self::Protected { wait, blockers, is_guaranteed } => {
+                let pods = if *is_guaranteed { "within its guarantee, but the borrowed pods in its way" } else { "and the pods that it outranks" };
+                write!(f, "{}, {pods} may not be stopped: {}", wait.lack(), list(blockers, 0))?;
+                if blockers.iter().any(|blocker| blocker.hindrance == Hindrance::Young) {
+                    f.write_str("; it starts when they end, or have run for that long")
+                } else if *is_guaranteed && blockers.iter().any(Blocker::has_budget) {
                     f.write_str("; relax the budget, or set overrideDisruptionBudgetsAfter on the Pool")
                 } else if blockers.iter().any(|blocker| blocker.hindrance == Hindrance::Bare) {
                     f.write_str("; it starts when they end, or when the Pool sets reclaimBarePods")
@@ -280,10 +320,19 @@ impl fmt::Display for Wait {
                 }
                 outside.iter().try_for_each(|outsider| write!(f, "; {outsider} takes room there from outside the pool"))
             }
-            Self::Headroom { pool, short, ever: true } => {
+            Self::Kept { pool, short, keeper: Keeper::Guarantee, ever: true } => {
+                write!(f, "it {short} in pool {pool}, beside the guarantees that other queues do not lend (lendable), until pods of that pool end")
+            }
+            Self::Kept { pool, short, keeper: Keeper::Guarantee, ever: false } => write!(
+                f,
+                "it needs {}, and pool {pool} has only {} beside the guarantees that other queues do not lend; ask for less, or raise their lendable",
+                short.needs(),
+                short.has()
+            ),
+            Self::Kept { pool, short, keeper: Keeper::Headroom, ever: true } => {
                 write!(f, "it {short} in pool {pool}, whose headroom is only for work within a guarantee, until pods of that pool end")
             }
-            Self::Headroom { pool, short, ever: false } => write!(
+            Self::Kept { pool, short, keeper: Keeper::Headroom, ever: false } => write!(
                 f,
                 "it needs {}, and pool {pool} lends only {} beside its headroom; ask for less, lower the headroom, or guarantee it",
                 short.needs(),

@@ -1,28 +1,31 @@
-//! Takes borrowed room back for work that is within its queue's guarantee.
+//! Stops running work for work that has a better right to its room: a guarantee, a priority or a fair share.
 //!
 //! A round finds the claims that are due, and makes room for each in one trial. The units that it finds room for are
 //! nominated: they go first in every pass until the next round, so that nothing else takes what was freed for them.
 
 mod claims;
+mod grounds;
 mod nodes;
+mod offers;
+mod round;
 mod victims;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use self::{claims::Claims, nodes::Scans, victims::Search};
+use self::{nodes::Scans, victims::Taken};
 use super::{
     Scheduler, Wake,
-    decision::{Cause, Decision, TakeBack},
+    decision::{Cause, Decision, Ground, TakeBack},
     order::Order,
     protection::{Guard, Protection},
-    scope::{Scope, usage_of},
+    scope::Scope,
     steps::Steps,
     take_back::Chosen,
-    trial::{Horizon, Misfit, Placement, Trial},
+    trial::{Placement, Trial},
     unit::Unit,
 };
 use crate::{
-    api::{Name, meta::Id, pool::MAX_VICTIM_GRACE, time::Moment},
+    api::{meta::Id, time::Moment},
     index::{
         Index,
         pods::{Entry, PodKey},
@@ -31,10 +34,8 @@ use crate::{
 
 /// The pause after a round, for each cycle that it took.
 const PAUSE: Duration = Duration::from_secs(1);
-/// A stall may clear by itself, and then no victim was needed. For so long its node's room counts as the claimant's.
-const STALL_PATIENCE: Duration = Duration::from_secs(10 * 60);
-/// A deletion is dated in whole seconds, by another clock.
-const CLOCK_SLACK: Duration = Duration::from_secs(2);
+/// Queues take turns at claims beyond a guarantee. After this long, one counts as not having had any.
+const TURN_MEMORY: Duration = Duration::from_secs(600);
 
 /// A unit that room has been made for, and where.
 #[derive(Debug)]
@@ -44,12 +45,23 @@ pub(super) struct Nomination {
     pub(super) placement: Placement,
 }
 
-/// What a leader remembers of reclaim in one pool.
+/// A claim that found no room.
+#[derive(Debug, PartialEq)]
+pub(super) struct Unmet {
+    pub(super) order: Order,
+    pub(super) is_guaranteed: bool,
+    /// Pods in its way that it has a right to, and that may not be stopped.
+    pub(super) protected: Vec<(PodKey, Protection)>,
+}
+
+/// What a leader remembers of preemption in one scope.
 #[derive(Debug, Default)]
 pub(super) struct Reclaim {
     pub(super) nominations: Vec<Nomination>,
-    /// For each queue with a claim that found no room: the claim, and borrowed pods in its way that may not be stopped.
-    pub(super) unmet: BTreeMap<Id, (Order, Vec<(PodKey, Protection)>)>,
+    /// The first of each queue.
+    pub(super) unmet: BTreeMap<Id, Unmet>,
+    /// When each queue's claims beyond its guarantee were last looked at.
+    tried_at: BTreeMap<Id, Moment>,
     /// No round begins before then.
     paused_until: Moment,
     /// What a round that ran out of steps has found so far, and how many cycles it has taken.
@@ -57,13 +69,20 @@ pub(super) struct Reclaim {
     cycles: u32,
 }
 
+impl Reclaim {
+    pub(super) fn has_nominated(&self, unit: &Unit) -> bool {
+        self.nominations.iter().any(|nomination| nomination.order == unit.order)
+    }
+}
+
 /// What one round comes to.
 #[derive(Default)]
 struct Outcome {
     nominations: Vec<Nomination>,
-    unmet: BTreeMap<Id, (Order, Vec<(PodKey, Protection)>)>,
-    served: Vec<Arc<Unit>>,
-    victims: Vec<Chosen>,
+    unmet: BTreeMap<Id, Unmet>,
+    /// The units that were found room within their queues' guarantees.
+    guaranteed: Vec<Arc<Unit>>,
+    victims: Vec<Taken>,
     /// Pods that are being deleted with a longer grace period than the pool allows.
     lingering: Vec<PodKey>,
     /// When time alone may next change the outcome.
@@ -81,28 +100,25 @@ impl Outcome {
 }
 
 impl Scheduler {
-    /// Runs a round if one is due. Says whether the pool needs another pass.
-    pub(super) fn reclaim(&mut self, index: &Index, pool: &Name, steps: &mut Steps) -> bool {
-        let (scope, now) = (Scope::Pool(pool.clone()), index.now());
-        let wake = Wake::Reclaim(pool.clone());
-        let trial = Trial::new(index, &scope, &self.throttle, &mut self.shortlists, steps)
-            .filter(|_| self.backlog.has_units_in(&scope));
-        let Some((spec, mut trial)) = trial.and_then(|trial| Some((&trial.pool?.pool.spec, trial))) else {
-            return self.stop_reclaiming(pool);
+    /// Runs a round if one is due. Says whether the scope needs another pass.
+    pub(super) fn reclaim(&mut self, index: &Index, scope: &Scope, steps: &mut Steps) -> bool {
+        if self.backlog.preempting_in(scope).next().is_none() {
+            return self.stop_reclaiming(scope);
+        }
+        let (now, wake) = (index.now(), Wake::Reclaim(scope.clone()));
+        let Some(mut trial) = Trial::new(index, scope, &self.throttle, &mut self.shortlists, steps) else {
+            return self.stop_reclaiming(scope);
         };
-        let Some(after) = spec.reclaim_after else { return self.stop_reclaiming(pool) };
-        let memory = self.reclaims.entry(pool.clone()).or_default();
+        let memory = self.reclaims.entry(scope.clone()).or_default();
         if memory.paused_until > now {
             self.wakes.set(&wake, Some(memory.paused_until));
             return false;
         }
 
         let mut outcome = Outcome::default();
-        let claims = claims::find(&mut trial, &self.backlog, after.0, &mut outcome);
-        let most_grace = spec.max_victim_grace.unwrap_or(MAX_VICTIM_GRACE).0;
+        let claims = claims::find(&mut trial, &self.backlog, &self.accounts, memory, &mut outcome);
         if !claims.due.is_empty() {
-            let guard = Guard::new(index, &self.spared, spec.reclaim_bare_pods);
-            make_room(trial, guard, &claims, most_grace, &mut memory.scans, &mut outcome);
+            round::make_room(trial, Guard::new(index, &self.spared), &self.accounts, &claims, memory, &mut outcome);
         }
         memory.cycles += 1;
         if steps.were_interrupted() {
@@ -111,114 +127,59 @@ impl Scheduler {
 
         let pause = now + PAUSE * std::mem::take(&mut memory.cycles);
         let stops_pods = !outcome.victims.is_empty();
+        std::mem::take(&mut memory.scans).matures_at.into_iter().for_each(|at| outcome.due_at(at));
         memory.paused_until = if stops_pods { pause } else { outcome.next_due.map_or(pause, |due| due.min(pause)) };
-        memory.scans = Scans::default();
+        memory.tried_at.retain(|_, at| *at + TURN_MEMORY > now);
+        memory.tried_at.extend(claims.tried.into_iter().map(|queue| (queue, now)));
         self.wakes.set(&wake, if stops_pods { Some(pause) } else { outcome.next_due });
         let is_news = !outcome.nominations.iter().map(|it| &it.order).eq(memory.nominations.iter().map(|it| &it.order));
         let retold = memory.unmet.keys().chain(outcome.unmet.keys());
         self.changed_queues.extend(retold.filter(|id| memory.unmet.get(id) != outcome.unmet.get(id)).cloned());
         (memory.nominations, memory.unmet) = (outcome.nominations, outcome.unmet);
 
-        self.decided.extend(outcome.lingering.into_iter().map(|pod| Decision::CutGrace(pod, most_grace)));
-        if stops_pods {
-            let mut claimants: Vec<_> = outcome.served.iter().map(|unit| unit.queue.clone()).collect();
-            claimants.dedup();
-            let cost = outcome.served.iter().map(|unit| &*unit.cost).sum();
-            let cause = Cause::Reclaimed { pool: pool.clone(), claimants, cost, after: after.0 };
-            // What a Job has had of backoffs and failed domains stays with it.
-            let terms = |entry: &Entry| index.catalog().job_of(&entry.pod).and_then(|job| job.take_back().cloned());
-            let victims = self.victims(index, outcome.victims, |entry| terms(entry).unwrap_or_default());
-            self.decided.push_back(Decision::TakeBack(TakeBack { cause, victims, most_grace }));
-        }
+        let cut = |entry: &Entry| Decision::CutGrace(entry.key, index.most_grace(entry));
+        self.decided.extend(index.pods(&outcome.lingering).map(cut));
+        self.take_back(index, outcome.victims, &outcome.guaranteed);
         is_news
     }
 
+    /// One decision for each cause. Guaranteed units share theirs, as a victim of one may have made room for another.
+    fn take_back(&mut self, index: &Index, victims: Vec<Taken>, guaranteed: &[Arc<Unit>]) {
+        let mut by_cause: BTreeMap<_, (Arc<Unit>, Vec<Chosen>)> = BTreeMap::new();
+        for Taken { chosen, ground, claimant } in victims {
+            let is_shared =
+                matches!(ground, Ground::Guarantee(_)) && guaranteed.iter().any(|it| Arc::ptr_eq(it, &claimant));
+            let cause = (ground, (!is_shared).then(|| claimant.order.clone()));
+            by_cause.entry(cause).or_insert_with(|| (claimant, Vec::new())).1.push(chosen);
+        }
+        for ((ground, alone), (unit, chosen)) in by_cause {
+            let cause = match (ground, alone) {
+                (Ground::Guarantee(pool), None) => {
+                    let mut claimants: Vec<_> = guaranteed.iter().map(|unit| unit.queue.clone()).collect();
+                    claimants.dedup();
+                    let after = grounds::settings_of(index, &pool).and_then(|it| it.reclaim_after).unwrap_or_default();
+                    Cause::Reclaimed { pool, claimants, cost: guaranteed.iter().map(|unit| &*unit.cost).sum(), after }
+                }
+                (ground, _) => Cause::Preempted {
+                    ground,
+                    claimant: unit.queue.clone(),
+                    work: unit.first(index).map(|first| first.pod.work_name()).unwrap_or_default(),
+                    cost: (*unit.cost).clone(),
+                    waited: index.now().since(unit.since),
+                },
+            };
+            // What a Job has had of backoffs and failed domains stays with it.
+            let terms = |entry: &Entry| index.catalog().job_of(&entry.pod).and_then(|job| job.take_back().cloned());
+            let victims = self.victims(index, chosen, |entry| terms(entry).unwrap_or_default());
+            self.decided.push_back(Decision::TakeBack(TakeBack { cause, victims }));
+        }
+    }
+
     /// Says whether there were nominations, whose room is free for others now.
-    fn stop_reclaiming(&mut self, pool: &Name) -> bool {
-        let Some(memory) = self.reclaims.remove(pool) else { return false };
-        self.wakes.set(&Wake::Reclaim(pool.clone()), None);
+    fn stop_reclaiming(&mut self, scope: &Scope) -> bool {
+        let Some(memory) = self.reclaims.remove(scope) else { return false };
+        self.wakes.set(&Wake::Reclaim(scope.clone()), None);
         self.changed_queues.extend(memory.unmet.into_keys());
         !memory.nominations.is_empty()
     }
-}
-
-/// Serves the claims in their order, each with as few more victims as will do.
-fn make_room<'a>(
-    mut trial: Trial<'a>,
-    guard: Guard<'a>,
-    claims: &Claims,
-    most_grace: Duration,
-    scans: &mut Scans,
-    outcome: &mut Outcome,
-) {
-    let Some(spec) = trial.pool.map(|pool| &pool.pool.spec) else { return };
-    let (index, after) = (trial.index, spec.reclaim_after.unwrap_or_default().0);
-    trial.drop_borrowed_holds();
-    outcome.lingering = let_leave(&mut trial, most_grace);
-    let mut provided_for = Vec::new();
-    for unit in &claims.replacements {
-        if let Ok(placement) = trial.fit(unit, Horizon::Now) {
-            trial.start(unit, &placement);
-            outcome.nominate(unit, placement);
-            provided_for.push(&unit.order);
-        }
-    }
-    let mut search = Search::new(trial, guard);
-    let (mut served, mut failed) = (Vec::new(), Vec::new());
-    for unit in claims.due.iter().filter(|unit| !provided_for.contains(&&unit.order)) {
-        // What found no room once will not find it again in this round.
-        if failed.contains(&(&unit.queue, &unit.cost, unit.class)) {
-            continue;
-        }
-        let placement = match search.trial.fit(unit, Horizon::Now) {
-            Ok(placement) => {
-                search.trial.start(unit, &placement);
-                Some(placement)
-            }
-            // No victim of another queue helps with that.
-            Err(Misfit::Quota(_) | Misfit::Surge(_) | Misfit::LauncherShare(_)) => None,
-            Err(Misfit::Pool(_) | Misfit::Headroom(_) | Misfit::Nodes) => {
-                let patience = unit.since + after + STALL_PATIENCE;
-                let overrides_at = spec.override_disruption_budgets_after.map(|after| unit.since + after.0);
-                if patience > index.now() && search.trial.fits_once_calm(unit) {
-                    outcome.due_at(patience);
-                    None
-                } else {
-                    let found = search.serve(unit, overrides_at.is_some_and(|at| at <= index.now()), scans);
-                    if let Err(protected) = &found {
-                        overrides_at.filter(|at| *at > index.now()).into_iter().for_each(|at| outcome.due_at(at));
-                        outcome.unmet.entry(unit.queue.clone()).or_insert((unit.order.clone(), protected.clone()));
-                    }
-                    found.ok()
-                }
-            }
-        };
-        match placement {
-            Some(placement) => served.push((unit.clone(), placement)),
-            None => failed.push((&unit.queue, &unit.cost, unit.class)),
-        }
-    }
-    for chosen in search.finish(&mut served) {
-        let is_leaving = index.pods(&chosen.pods).all(|entry| entry.pod.deleting().is_some());
-        if is_leaving { outcome.lingering.extend(chosen.pods) } else { outcome.victims.push(chosen) }
-    }
-    for (unit, placement) in served {
-        outcome.nominate(&unit, placement);
-        outcome.served.push(unit);
-    }
-}
-
-/// Lets the pods go that are on their way out and will be gone in time. Gives our own victims that would stay too long.
-fn let_leave(trial: &mut Trial<'_>, most_grace: Duration) -> Vec<PodKey> {
-    let (index, mut lingering) = (trial.index, Vec::new());
-    let queues = trial.pool.into_iter().flat_map(|pool| &pool.usage.queues);
-    for entry in queues.flat_map(|id| index.pods(&usage_of(index, id).leaving)).filter(|entry| !entry.standing.lasts) {
-        let lingers = entry.pod.deleting().is_some_and(|due| due > index.now() + most_grace + CLOCK_SLACK);
-        let is_our_victim = entry.pod.preempted || index.is_being_taken_back(entry);
-        if !lingers || is_our_victim {
-            trial.stop(entry.key);
-            lingering.extend(lingers.then_some(entry.key));
-        }
-    }
-    lingering
 }

@@ -11,7 +11,7 @@ use std::{
 
 use super::victims::Search;
 use crate::{
-    api::{Name, meta::Id},
+    api::{Name, meta::Id, time::Moment},
     index::{
         fleet::NodeKey,
         pods::{Entry, PodKey},
@@ -39,9 +39,13 @@ struct Scan {
     protected: Vec<(PodKey, Protection)>,
 }
 
-/// By claimant, shape, the pressure that it heeds, and whether PodDisruptionBudgets are overridden.
 #[derive(Debug, Default)]
-pub(super) struct Scans(HashMap<(Id, u64, Heeds, bool), Scan>);
+pub(super) struct Scans {
+    /// By the claimant's grounds, shape, the pressure that it heeds, and whether PodDisruptionBudgets are overridden.
+    by_claim: HashMap<(u64, u64, Heeds, bool), Scan>,
+    /// When the first pod that was too young for a claim no longer is.
+    pub(super) matures_at: Option<Moment>,
+}
 
 impl<'a> Search<'a> {
     /// Makes room on nodes for every member, and takes it. `None` if that cannot be done, or not in this cycle.
@@ -80,16 +84,19 @@ impl<'a> Search<'a> {
         let harms = domains.iter().map(try_domain).enumerate().filter_map(|(at, harm)| Some((harm?, at)));
         let (value, scored) = &domains[harms.take(MOST_DOMAINS).min()?.1];
         let domain = Vec::from_iter(topology.ours.then(|| (topology.key.clone(), (*value).clone())));
-        Some(Placement { nodes: self.clear_for_all(unit, scored)?.1, domain })
+        Some(Placement { nodes: self.clear_for_all(unit, scored)?.1, domain, flavors: unit.flavors })
     }
 
     /// The nodes that can be cleared for one pod of the shape. `None` if the steps run out first.
     fn score(&mut self, unit: &Unit, shape: &Shape, scans: &mut Scans) -> Option<Scored> {
         let heeds = self.trial.heeds(unit);
-        let scan = scans.0.entry((unit.queue.clone(), shape.id, heeds, self.overrides_budgets)).or_insert_with(|| {
-            let nodes = self.trial.open_nodes().filter(|node| self.trial.admits(*node, heeds, Horizon::Now));
-            Scan { unscored: nodes.collect(), ..Scan::default() }
-        });
+        let scan = scans
+            .by_claim
+            .entry((self.grounds.digest(), shape.id, heeds, self.overrides_budgets))
+            .or_insert_with(|| {
+                let nodes = self.trial.open_nodes(shape).filter(|node| self.trial.admits(*node, heeds, Horizon::Now));
+                Scan { unscored: nodes.collect(), ..Scan::default() }
+            });
         std::mem::take(&mut scan.protected).into_iter().for_each(|protected| self.name(protected));
         while !scan.unscored.is_empty() && self.trial.steps.allow_search() {
             for node in scan.unscored.drain(scan.unscored.len().saturating_sub(AT_A_TIME)..) {

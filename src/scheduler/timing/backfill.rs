@@ -12,7 +12,7 @@ use crate::{
     index::Index,
     scheduler::{
         backlog::line::Line,
-        order::{Passer, Tier},
+        order::Passer,
         scope::{Scope, rules_of},
         trial::{Horizon, Misfit, Placement, Trial, reservation::Reservation},
         unit::Unit,
@@ -52,7 +52,7 @@ impl Timing {
         &mut self,
         trial: &mut Trial<'_>,
         head: &Unit,
-        tier: Tier,
+        is_owed: bool,
         whole: Reservation,
         stands_now: bool,
     ) -> Reservation {
@@ -60,7 +60,7 @@ impl Timing {
         let allows_guesses = match rules_of(index, queue).spec.backfill {
             Backfill::None => return whole,
             Backfill::Deadlines => false,
-            Backfill::Learned => tier != Tier::Owed && self.overruns.allow_guesses(index, queue, &head.order),
+            Backfill::Learned => !is_owed && self.overruns.allow_guesses(index, queue, &head.order),
         };
         let (earlier, last) = (trial.loans().count(), trial.loans().last().cloned());
         let (start, mut timeline) = (trial.checkpoint(), Timeline::new(index.now(), allows_guesses));
@@ -95,11 +95,11 @@ impl Timing {
         for _ in 0..MOST_ENDINGS {
             let in_the_way = match trial.fit_sums(head, Horizon::Now) {
                 Err(Misfit::Quota(_)) => own,
-                Err(Misfit::Surge(_) | Misfit::LauncherShare(_)) => return None,
+                Err(Misfit::Surge(_) | Misfit::LauncherShare(_) | Misfit::NoFlavor) => return None,
                 Err(_) => scope,
-                Ok(()) if lacks_nodes => scope,
-                Ok(()) if placings == MOST_PLACINGS => break,
-                Ok(()) => {
+                Ok(_) if lacks_nodes => scope,
+                Ok(_) if placings == MOST_PLACINGS => break,
+                Ok(_) => {
                     if let Some(placement) = trial.place(head, Horizon::Now) {
                         // What ends by then too leaves more room beside the head.
                         self.run_to_the_clock(trial, timeline, scope);

@@ -63,7 +63,7 @@ impl Timing {
             return;
         }
         let queue = &entry.standing.queue;
-        let pool = usage_of(index, queue).pool.clone().map(Scope::Pool);
+        let pool = usage_of(index, queue).lineage.top().cloned().map(Scope::Pool);
         for scope in pool.into_iter().chain([Scope::Queue(queue.clone())]) {
             let end = self.endings.contains_key(&scope).then(|| self.end_of(index, entry));
             if let Some((ends, end)) = self.endings.get_mut(&scope).zip(end) {

@@ -15,12 +15,14 @@ use super::{Timing, timeline::Timeline};
 use crate::{
     api::{meta::Id, queue::Basis, time::Moment},
     index::Index,
-    resources::limits::Limits,
+    resources::amounts::Amounts,
     scheduler::{
         Scheduler,
         accounts::Accounts,
-        order::{Order, Rank, Standing, is_guaranteed},
-        scope::{Scope, is_paused, rules_of, usage_of},
+        branch::{Branch, is_guaranteed},
+        order::{Order, Rank},
+        ranking::{self, Head},
+        scope::{Scope, is_paused, lineage_of, rules_of, usage_of},
         steps::{self, Steps},
         trial::{Horizon, Misfit, Placement, Trial},
         unit::Unit,
@@ -105,7 +107,6 @@ struct Play<'a, 't> {
     timing: &'a mut Timing,
     accounts: &'a Accounts,
     timeline: Timeline,
-    whole: Limits,
     /// Whether the index has the cluster's nodes.
     sees_nodes: bool,
     runners: Vec<Runner<'a>>,
@@ -165,7 +166,6 @@ impl Scheduler {
             runners.push(Runner { id, units: units.peekable(), wanted, rank: None });
         }
         let play = Play {
-            whole: trial.pool.map(|pool| pool.whole()).unwrap_or_default(),
             trial,
             timing: &mut self.timing,
             accounts: &self.accounts,
@@ -185,10 +185,13 @@ impl Scheduler {
 /// Work within its queue's guarantee waits for borrowed room no longer than its Pool says.
 fn or_reclaim(index: &Index, unit: &Unit, forecast: Forecast) -> Forecast {
     let queue = rules_of(index, &unit.queue);
-    let after = index.catalog().pool_of(queue).and_then(|pool| pool.spec.reclaim_after);
-    let with_it = usage_of(index, &unit.queue).totals.taken().plus(&unit.cost);
-    let is_owed = is_guaranteed(&queue.guarantee, &with_it, &unit.cost) && queue.quota.admits(&with_it);
-    match (after.map(|after| unit.since + after.0).filter(|at| is_owed && *at > index.now()), forecast) {
+    let (after, taken) =
+        (lineage_of(index, &unit.queue).settings.reclaim_after, usage_of(index, &unit.queue).totals.taken());
+    let is_owed = unit.variants(index).iter().any(|variant| {
+        let with_it = taken.clone().plus(&variant.cost);
+        is_guaranteed(&queue.guarantee, &with_it, &variant.cost) && queue.quota.admits(&with_it)
+    });
+    match (after.map(|after| unit.since + after).filter(|at| is_owed && *at > index.now()), forecast) {
         (Some(at), Forecast::Start(start, _)) if start <= at => forecast,
         (Some(at), _) => Forecast::Start(at, Basis::Reclaim),
         (None, _) => forecast,
@@ -210,7 +213,7 @@ impl<'a> Play<'a, '_> {
                         self.start(runner, unit, placement);
                         continue;
                     }
-                    Err(misfit @ (Misfit::Pool(_) | Misfit::Headroom(_) | Misfit::Nodes)) => {
+                    Err(misfit) if misfit.is_of_shared_room() => {
                         lacks_nodes = (misfit == Misfit::Nodes).then_some(unit);
                         self.note_passers(runner);
                     }
@@ -233,8 +236,11 @@ impl<'a> Play<'a, '_> {
 
     fn fit(&mut self, unit: &Unit, horizon: Horizon) -> Result<Placement, Misfit> {
         self.trial.steps.spend(steps::PER_QUEUE);
-        self.trial.fit_sums(unit, horizon)?;
-        if self.sees_nodes { self.trial.place(unit, horizon).ok_or(Misfit::Nodes) } else { Ok(Placement::default()) }
+        if self.sees_nodes {
+            self.trial.fit(unit, horizon)
+        } else {
+            self.trial.fit_sums(unit, horizon).map(Placement::anywhere)
+        }
     }
 
     fn unrank(&mut self, runner: usize) {
@@ -247,18 +253,16 @@ impl<'a> Play<'a, '_> {
     fn rank(&mut self, runner: usize) {
         self.unrank(runner);
         while let Some(&unit) = self.runners[runner].units.peek().filter(|_| !self.trial.steps.are_spent()) {
-            if self.fit(unit, Horizon::BatchEnded).is_err() {
+            let Ok(placement) = self.fit(unit, Horizon::BatchEnded) else {
                 self.tell(runner, unit, Forecast::NeverFits);
                 self.runners[runner].units.next();
                 continue;
-            }
-            let (index, id) = (self.trial.index, self.runners[runner].id);
-            let used = self.trial.queue_usage(id, Horizon::Now, true);
-            let past_share = self.accounts.past_share(id, &self.whole, index.now());
-            let (head_cost, head_since, taken) = (&*unit.cost, unit.since, used.clone());
-            let standing = Standing { used: &used, taken, past_share, head_cost, head_since, keeps_turn: false };
-            let rank = Rank::of(rules_of(index, id), &standing, &self.whole);
-            self.runners[runner].rank = Some(rank);
+            };
+            let head =
+                Head { cost: &unit.as_placed(self.trial.index, &placement).cost, since: unit.since, keeps_turn: false };
+            let usage = |branch: &Branch<'_>| (self.trial.usage(branch, Horizon::Now), Amounts::default());
+            let rank = ranking::of_queue(&self.trial, self.accounts, self.runners[runner].id, &head, usage);
+            self.runners[runner].rank = Some(rank.clone());
             self.ranked.insert((rank, runner));
             return;
         }
@@ -281,7 +285,7 @@ impl<'a> Play<'a, '_> {
     fn note_passers(&mut self, runner: usize) {
         let (trial, timeline) = (&self.trial, &self.timeline);
         for (unit, fits_since) in self.runners[runner].wanted.iter_mut().filter(|(_, since)| since.is_none()) {
-            let is_simple = !self.sees_nodes || trial.pool.is_none_or(|pool| pool.nodes.is_none());
+            let is_simple = !self.sees_nodes || !trial.has_own_nodes(unit);
             let fits = is_simple && timeline.basis.is_some() && trial.fit_sums(unit, Horizon::Now).is_ok();
             *fits_since = fits.then_some(timeline.clock);
         }

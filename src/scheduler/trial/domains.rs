@@ -75,7 +75,7 @@ impl<'a> Trial<'a> {
             if let Some(nodes) = assign(&unit.shapes, nodes, strategy) {
                 let ours = levels.iter().zip(domain).filter(|(level, _)| level.topology.ours);
                 let labels = ours.filter_map(|(level, value)| Some((level.topology.key.clone(), value?.clone())));
-                return Some(Placement { nodes, domain: labels.collect() });
+                return Some(Placement { nodes, domain: labels.collect(), flavors: unit.flavors });
             }
         }
         None
@@ -100,7 +100,8 @@ impl<'a> Trial<'a> {
         }
         let fleet = self.index.fleet();
         let mut sums: FxHashMap<_, _> = domains.into_iter().map(|domain| (domain, (0.0, 0.0, 0.0))).collect();
-        for entry in self.open_nodes().filter_map(|node| fleet.entry(node)) {
+        let open = unit.shapes.iter().take(1).flat_map(|shape| self.open_nodes(shape));
+        for entry in open.filter_map(|node| fleet.entry(node)) {
             let Some(node) = &entry.node else { continue };
             if let Some((nodes, calm, free)) = domain_of(node, levels).and_then(|domain| sums.get_mut(&domain)) {
                 *nodes += 1.0;
@@ -122,7 +123,7 @@ impl<'a> Trial<'a> {
 
     /// The gang's topology, if an autoscaler can add nodes to its domains. No node is ever added to a host.
     pub(super) fn growing_topology(&self, unit: &Unit) -> Option<Topology<'a>> {
-        self.pool.filter(|pool| pool.pool.spec.elastic)?;
+        self.is_elastic(unit).then_some(())?;
         Topology::of(self.index, unit.first(self.index)?).filter(|it| it.ours && &**it.key != names::HOSTNAME)
     }
 
@@ -137,7 +138,8 @@ impl<'a> Trial<'a> {
         if let Some(pinned) = topology.domain_of(self.index, first) {
             suited.insert(pinned, 0);
         } else {
-            let nodes = self.open_nodes().chain(self.node_set().group().closed.iter().copied());
+            let shape = unit.shapes.first()?;
+            let nodes = self.open_nodes(shape).chain(self.nodes_for(shape).group().closed.iter().copied());
             for entry in nodes.filter_map(|node| fleet.entry(node)) {
                 let Some(value) = entry.node.as_ref().and_then(|node| node.labels.get(topology.key)) else { continue };
                 let suits = unit.shapes.iter().filter(|shape| shape.suits(self.index, entry, true));
@@ -148,6 +150,6 @@ impl<'a> Trial<'a> {
         let allowed =
             suited.into_iter().filter(|(value, _)| unit.shapes.iter().all(|it| it.allows(topology.key, value)));
         let (value, _) = allowed.min_by_key(|(value, nodes)| (failure_in(unit, value), Reverse(*nodes)))?;
-        Some(Placement { nodes: Vec::new(), domain: vec![(topology.key.clone(), value.clone())] })
+        Some(Placement { domain: vec![(topology.key.clone(), value.clone())], ..Placement::anywhere(unit) })
     }
 }

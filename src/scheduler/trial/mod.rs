@@ -1,4 +1,4 @@
-//! The one what-if. A [`Trial`] lays changes over the index, and answers whether a unit fits its quota, its pool and the nodes.
+//! The one what-if. A [`Trial`] lays changes over the index, and answers whether a unit fits its quota, its pools and the nodes.
 //!
 //! Release, reservation, preemption, reasons and forecasts all ask here, so they cannot disagree.
 
@@ -6,19 +6,27 @@ mod assign;
 mod domains;
 mod nodes;
 mod placement;
+mod pools;
 mod pressure;
 pub mod reservation;
 mod shortlists;
 mod steering;
 mod sums;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashSet;
 
-pub use self::{placement::Placement, pressure::Heeds, shortlists::Shortlists, steering::Steering, sums::Misfit};
-use self::{pressure::Pressure, reservation::Reservation};
+pub use self::{
+    placement::Placement,
+    pressure::Heeds,
+    shortlists::Shortlists,
+    steering::Steering,
+    sums::{Keeper, Misfit},
+};
+use self::{pools::PoolDelta, pressure::Pressure, reservation::Reservation};
 use super::{
+    branch::is_guaranteed,
     scope::{Scope, rules_of, usage_of},
     steps::Steps,
     throttle::Throttle,
@@ -26,14 +34,17 @@ use super::{
     unit::Unit,
 };
 use crate::{
-    api::{meta::Id, pool::MAX_PRESSURE_WAIT, time::Moment},
+    api::{Name, meta::Id, time::Moment},
     checks::capacity::PoolRoom,
     index::{
         Index,
         fleet::NodeKey,
         pods::{self, Entry, PodKey},
     },
-    resources::amounts::{Amounts, Sign},
+    resources::{
+        amounts::{Amounts, Sign},
+        limits::Limits,
+    },
 };
 
 /// How much time a question lets pass. Only [`Horizon::Now`] sees the trial's own changes.
@@ -52,6 +63,8 @@ struct Delta {
     freed: Amounts,
     /// Apart from `freed`, since a unit that ignores holds must gain nothing by it.
     unheld: Amounts,
+    /// Of a queue: the part of `taken` that is not kept in all its pools, and so does not stand in for what it does not lend.
+    only_in_quota: Amounts,
 }
 
 /// One change, as it is needed to take it back.
@@ -74,15 +87,15 @@ pub struct Checkpoint(usize);
 pub struct Trial<'a> {
     pub index: &'a Index,
     pub scope: &'a Scope,
-    pub pool: Option<PoolRoom<'a>>,
+    /// The pool at the top of the scope.
+    pub top: Option<PoolRoom<'a>>,
     pub steps: &'a mut Steps,
     shortlists: &'a mut Shortlists,
     pressure: Option<Pressure<'a>>,
     next_lapse: Option<Moment>,
     queues: BTreeMap<Id, Delta>,
-    /// Against the pool's `capacity`. What is taken counts against the sum of its open nodes too.
-    capacity: Delta,
-    freed_on_open_nodes: Amounts,
+    pools: BTreeMap<Name, PoolDelta>,
+    wholes: RefCell<BTreeMap<Name, Rc<Limits>>>,
     nodes: BTreeMap<NodeKey, Delta>,
     stopped: FxHashSet<PodKey>,
     reopened: FxHashSet<NodeKey>,
@@ -92,7 +105,7 @@ pub struct Trial<'a> {
 }
 
 impl<'a> Trial<'a> {
-    /// `None` if the scope's Pool is missing or cannot be read: then nothing fits.
+    /// `None` if the scope's Pool has a fault, or is not at the top: then nothing fits.
     pub fn new(
         index: &'a Index,
         scope: &'a Scope,
@@ -100,22 +113,23 @@ impl<'a> Trial<'a> {
         shortlists: &'a mut Shortlists,
         steps: &'a mut Steps,
     ) -> Option<Self> {
-        let pool = match scope {
-            Scope::Pool(name) => Some(PoolRoom::of(index, name)?),
+        let is_sound_top =
+            |name: &&Name| index.lineage(name).is_some_and(|it| it.fault.is_none() && it.pools.len() == 1);
+        let top = match scope {
+            Scope::Pool(name) => Some(PoolRoom::of(index, Some(name).filter(is_sound_top)?)?),
             Scope::Queue(_) => None,
         };
-        let most_wait = pool.and_then(|pool| pool.pool.spec.max_pressure_wait).unwrap_or(MAX_PRESSURE_WAIT);
         Some(Self {
             index,
             scope,
-            pool,
+            top,
             steps,
             shortlists,
-            pressure: Pressure::new(throttle, scope, most_wait.0),
+            pressure: Pressure::new(throttle, scope),
             next_lapse: None,
             queues: BTreeMap::new(),
-            capacity: Delta::default(),
-            freed_on_open_nodes: Amounts::default(),
+            pools: BTreeMap::new(),
+            wholes: RefCell::default(),
             nodes: BTreeMap::new(),
             stopped: FxHashSet::default(),
             reopened: FxHashSet::default(),
@@ -124,10 +138,29 @@ impl<'a> Trial<'a> {
         })
     }
 
-    /// Where the unit could start, or the first thing that it lacks.
+    /// Where the unit could start, in the first of its flavors that has room, or else what it lacks in the one that comes nearest.
     pub fn fit(&mut self, unit: &Unit, horizon: Horizon) -> Result<Placement, Misfit> {
-        self.fit_sums(unit, horizon)?;
-        self.place(unit, horizon).ok_or(Misfit::Nodes)
+        let (sums, mut nearest) = (self.sums(unit, horizon)?, Misfit::NoFlavor);
+        for variant in self.by_preference(unit, horizon) {
+            match self.check(&sums, variant).and_then(|()| self.place(variant, horizon).ok_or(Misfit::Nodes)) {
+                Ok(placement) => return Ok(placement),
+                Err(misfit) => nearest = nearest.or_nearer(misfit),
+            }
+        }
+        Err(nearest)
+    }
+
+    /// The best flavor to wait for is one that is guaranteed, and then one for which the queue has quota.
+    fn by_preference<'u>(&self, unit: &'u Unit, horizon: Horizon) -> Vec<&'u Unit> {
+        let mut variants: Vec<_> = unit.variants(self.index).iter().collect();
+        if variants.len() > 1 && horizon != Horizon::Now {
+            let (rules, taken) = (rules_of(self.index, &unit.queue), usage_of(self.index, &unit.queue).totals.taken());
+            variants.sort_by_cached_key(|variant| {
+                let with_it = taken.clone().plus(&variant.cost);
+                (!is_guaranteed(&rules.guarantee, &with_it, &variant.cost), !rules.quota.admits(&with_it))
+            });
+        }
+        variants
     }
 
     /// Time alone may change an answer of this trial then.
@@ -147,7 +180,8 @@ impl<'a> Trial<'a> {
 
     /// The unit takes all that it asks for. The rest of a gang takes what is held for it first.
     pub fn start(&mut self, unit: &Unit, placement: &Placement) {
-        self.reserve(Arc::new(Reservation::whole(unit, placement)));
+        let unit = unit.as_placed(self.index, placement);
+        self.reserve(Arc::new(self.whole_room(unit, placement)));
         if let Some(gang) = unit.first(self.index).and_then(|first| self.index.gang_of(first)) {
             let own = gang.held().floor(&unit.cost).floor(&self.held_by(&unit.queue));
             self.record(Step::Unheld(unit.queue.clone(), own));
@@ -156,7 +190,7 @@ impl<'a> Trial<'a> {
 
     /// A unit that was started in this trial ends.
     pub fn finish(&mut self, unit: &Unit, placement: &Placement) {
-        self.record(Step::Finished(Reservation::whole(unit, placement)));
+        self.record(Step::Finished(self.whole_room(unit, placement)));
     }
 
     pub fn reserve(&mut self, reservation: Arc<Reservation>) {
@@ -200,7 +234,7 @@ impl<'a> Trial<'a> {
 
     /// Queues give up what they hold for lost pods beyond their guarantees. That stops nothing, so it comes before any victim.
     pub fn drop_borrowed_holds(&mut self) {
-        let Some(pool) = self.pool.filter(|pool| !pool.totals().held.is_empty()) else { return };
+        let Some(pool) = self.top.filter(|pool| !pool.totals().held.is_empty()) else { return };
         for id in &pool.usage.queues {
             let (totals, guarantee) = (&usage_of(self.index, id).totals, &rules_of(self.index, id).guarantee.0);
             let borrowed = totals.held.floor(&totals.taken().minus(guarantee));
@@ -235,26 +269,22 @@ impl<'a> Trial<'a> {
     /// Makes a change, or takes it back.
     fn count(&mut self, step: &Step, sign: Sign) {
         match step {
-            Step::Reserved(reservation) => self.count_reservation(reservation, |delta| &mut delta.taken, sign),
-            Step::Borrowed(reservation) => {
-                self.count_reservation(reservation, |delta| &mut delta.taken, sign.opposite())
-            }
+            Step::Reserved(reservation) => self.count_taken(reservation, sign),
+            Step::Borrowed(reservation) => self.count_taken(reservation, sign.opposite()),
             Step::Stopped(pod) => self.count_stop(*pod, sign),
             Step::Kept(pod) => self.count_stop(*pod, sign.opposite()),
             Step::Finished(room) => {
                 self.count_reservation(room, |delta| &mut delta.freed, sign);
-                self.freed_on_open_nodes.count(&room.pool, sign);
+                room.pools.iter().for_each(|(pool, freed)| self.delta_of(pool).freed_on_open_nodes.count(freed, sign));
             }
             Step::Unheld(queue, amounts) => {
-                self.queues.entry(queue.clone()).or_default().unheld.count(amounts, sign);
-                self.capacity.unheld.count(amounts, sign);
+                self.count_in_queue(queue, |delta| delta.unheld.count(amounts, sign));
+                self.pools_of(queue).iter().for_each(|pool| self.delta_of(pool).capacity.unheld.count(amounts, sign));
             }
             Step::Reopened(key) => {
                 let Some(entry) = self.index.fleet().entry(*key) else { return };
-                self.freed_on_open_nodes.count(entry.free(), sign);
-                if let Some(delta) = self.nodes.get(key) {
-                    self.freed_on_open_nodes.count(&delta.freed, sign);
-                }
+                let free = self.nodes.get(key).map(|delta| delta.freed.clone()).unwrap_or_default().plus(entry.free());
+                entry.pools.iter().for_each(|pool| self.delta_of(pool).freed_on_open_nodes.count(&free, sign));
                 match sign {
                     Sign::Plus => self.reopened.insert(*key),
                     Sign::Minus => self.reopened.remove(key),
@@ -263,11 +293,24 @@ impl<'a> Trial<'a> {
         }
     }
 
+    fn count_taken(&mut self, reservation: &Reservation, sign: Sign) {
+        self.count_reservation(reservation, |delta| &mut delta.taken, sign);
+        let keeps_room = |queue: &Id| !usage_of(self.index, queue).totals.unlent.at_most.is_empty();
+        if let Some((queue, quota)) = reservation.quota.as_ref().filter(|(queue, _)| keeps_room(queue)) {
+            let is_in_all = reservation.pools.len() == self.pools_of(queue).len();
+            let in_all = reservation.pools.iter().fold(quota.clone(), |least, (_, kept)| least.floor(kept));
+            let only_in_quota = if is_in_all { quota.clone().minus(&in_all) } else { quota.clone() };
+            self.count_in_queue(queue, |delta| delta.only_in_quota.count(&only_in_quota, sign));
+        }
+    }
+
     fn count_reservation(&mut self, reservation: &Reservation, side: fn(&mut Delta) -> &mut Amounts, sign: Sign) {
         if let Some((queue, quota)) = &reservation.quota {
-            side(self.queues.entry(queue.clone()).or_default()).count(quota, sign);
+            self.count_in_queue(queue, |delta| side(delta).count(quota, sign));
         }
-        side(&mut self.capacity).count(&reservation.pool, sign);
+        for (pool, amounts) in &reservation.pools {
+            side(&mut self.delta_of(pool).capacity).count(amounts, sign);
+        }
         for (node, requests) in &reservation.nodes {
             self.count_on_node(*node, |delta| side(delta).count(requests, sign));
         }
@@ -281,16 +324,21 @@ impl<'a> Trial<'a> {
             Sign::Minus => self.stopped.remove(&pod),
         };
         let refund = self.refund(entry);
-        self.queues.entry(entry.standing.queue.clone()).or_default().freed.count(&refund, sign);
-        self.capacity.freed.count(&refund, sign);
+        let own_pools = self.pools_of(&entry.standing.queue);
+        self.count_in_queue(&entry.standing.queue, |delta| delta.freed.count(&refund, sign));
+        own_pools.iter().for_each(|pool| self.delta_of(pool).capacity.freed.count(&refund, sign));
         let node = index.node_of(entry);
         if let Some(node) = node {
             self.count_on_node(node, |delta| delta.freed.count(&entry.pod.requests, sign));
         }
-        let is_bound_to_open = entry.pod.node.is_some() && node.is_some_and(|node| self.is_usable(node));
-        if is_bound_to_open || entry.standing.placement == pods::Placement::Arriving {
-            self.freed_on_open_nodes.count(&entry.pod.requests, sign);
-        }
+        // A pod that is bound takes room from every pool that has its node, and one that is arriving from its own.
+        let bound_to = node.filter(|_| entry.pod.node.is_some()).and_then(|key| Some((key, index.fleet().entry(key)?)));
+        let pools = match bound_to {
+            Some((key, node)) if node.is_open() || self.reopened.contains(&key) => &node.pools[..],
+            None if entry.standing.placement == pods::Placement::Arriving => own_pools,
+            _ => &[],
+        };
+        pools.iter().for_each(|pool| self.delta_of(pool).freed_on_open_nodes.count(&entry.pod.requests, sign));
     }
 
     /// What its queue is charged less once the pod is gone, beside those that are stopped already.

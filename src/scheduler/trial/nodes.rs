@@ -1,9 +1,10 @@
-//! The nodes of a scope, and the load on each.
+//! The nodes that a pod may go to, and the load on each.
 
 use std::borrow::Cow;
 
 use super::{Horizon, Trial, pressure::Pressure};
 use crate::{
+    api::Name,
     index::{
         Index,
         fleet::{NodeEntry, NodeKey},
@@ -53,34 +54,31 @@ impl Loaded<'_> {
     }
 }
 
-/// The nodes that a scope's pods may go to, as the index has them.
+/// The nodes that one kind of pod may go to, as the index has them.
 #[derive(Clone, Copy)]
 pub(super) struct Nodes<'a> {
     pub(super) index: &'a Index,
     pub(super) scope: &'a Scope,
-    /// The pool's own, if it has a `nodeSelector`.
-    own: Option<&'a NodeGroup>,
+    /// Those of the nearest pool that has a `nodeSelector`.
+    own: Option<(&'a Name, &'a NodeGroup)>,
     /// What keeps the pod in question from some of them.
     pub(super) pressure: Option<Pressure<'a>>,
 }
 
 impl<'a> Nodes<'a> {
     pub(super) fn group(&self) -> &'a NodeGroup {
-        self.own.unwrap_or(self.index.fleet().everything())
+        self.own.map_or(self.index.fleet().everything(), |(_, group)| group)
     }
 
     /// Whether the node is one of them, open or not.
     pub(super) fn has(&self, entry: &NodeEntry) -> bool {
-        match (self.scope, self.own) {
-            (Scope::Pool(pool), Some(_)) => entry.pools.contains(pool),
-            _ => true,
-        }
+        self.own.is_none_or(|(pool, _)| entry.pools.contains(pool))
     }
 
     pub(super) fn is_open(&self, entry: &NodeEntry) -> bool {
-        match (self.scope, self.own) {
-            (Scope::Pool(pool), Some(_)) => entry.is_open() && entry.pools.contains(pool),
-            _ => entry.node.as_ref().is_some_and(|node| node.schedulable),
+        match self.own {
+            Some(_) => entry.is_open() && self.has(entry),
+            None => entry.node.as_ref().is_some_and(|node| node.schedulable),
         }
     }
 
@@ -106,7 +104,8 @@ impl<'a> Nodes<'a> {
 
     /// Whether the node would take such a pod if it were empty.
     pub(super) fn suits(&self, key: NodeKey, shape: &Shape, is_reopened: bool) -> bool {
-        let usable = self.index.fleet().entry(key).filter(|entry| is_reopened || self.is_open(entry));
+        let usable =
+            self.index.fleet().entry(key).filter(|entry| (is_reopened && self.has(entry)) || self.is_open(entry));
         usable.is_some_and(|entry| shape.suits(self.index, entry, is_reopened))
     }
 
@@ -118,39 +117,56 @@ impl<'a> Nodes<'a> {
 }
 
 impl<'a> Trial<'a> {
-    pub(super) fn node_set(&self) -> Nodes<'a> {
-        Nodes { index: self.index, scope: self.scope, own: self.pool.and_then(|pool| pool.nodes), pressure: None }
+    pub(super) fn all_nodes(&self) -> Nodes<'a> {
+        Nodes { index: self.index, scope: self.scope, own: None, pressure: None }
     }
 
-    pub(super) fn is_usable(&self, key: NodeKey) -> bool {
-        self.reopened.contains(&key)
-            || self.index.fleet().entry(key).is_some_and(|entry| self.node_set().is_open(entry))
+    pub(super) fn nodes_for(&self, shape: &Shape) -> Nodes<'a> {
+        let pool = shape.pool.as_ref().filter(|_| self.top.is_some());
+        Nodes { own: pool.and_then(|pool| self.index.fleet().pool_with_nodes(pool)), ..self.all_nodes() }
     }
 
-    /// The open nodes of the scope, the emptiest first.
-    pub fn open_nodes(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
-        self.node_set().group().open.iter().map(|(_, key)| *key)
+    /// Whether a pool confines the unit to its nodes.
+    pub fn has_own_nodes(&self, unit: &Unit) -> bool {
+        self.top.is_some() && unit.shapes.iter().any(|shape| shape.pool.is_some())
     }
 
-    pub fn closed_node_count(&self) -> usize {
-        self.node_set().group().closed.len()
+    /// The open nodes of the shape's pool, the emptiest first.
+    pub fn open_nodes(&self, shape: &Shape) -> impl Iterator<Item = NodeKey> + use<'a> {
+        self.nodes_for(shape).group().open.iter().map(|(_, key)| *key)
     }
 
-    /// The pool's own nodes that only a stall keeps closed.
-    pub fn stalled_nodes(&self) -> impl Iterator<Item = NodeKey> + use<'a> {
-        let (fleet, nodes) = (self.index.fleet(), self.node_set());
-        let closed = nodes.own.into_iter().flat_map(|_| fleet.closed_by_stall());
-        closed.filter(move |(_, entry)| nodes.has(entry)).map(|(key, _)| key)
+    /// Whether an open node would take such a pod if it were empty.
+    pub fn has_node_that_suits(&self, shape: &Shape) -> bool {
+        self.open_nodes(shape).any(|node| self.suits(node, shape))
+    }
+
+    pub fn closed_node_count(&self, shape: &Shape) -> usize {
+        self.nodes_for(shape).group().closed.len()
+    }
+
+    /// The nodes of the unit's pool that only a stall keeps closed.
+    pub fn stalled_nodes(&self, unit: &Unit) -> Vec<NodeKey> {
+        let nodes = unit.shapes.first().map(|shape| self.nodes_for(shape)).filter(|nodes| nodes.own.is_some());
+        let closed =
+            nodes.iter().flat_map(|nodes| self.index.fleet().closed_by_stall().filter(|(_, it)| nodes.has(it)));
+        closed.map(|(key, _)| key).collect()
+    }
+
+    /// Whether any pool of the scope has such a node.
+    pub fn has_stalled_nodes(&self) -> bool {
+        let mut pools = self.index.fleet().closed_by_stall().flat_map(|(_, entry)| &entry.pools);
+        pools.any(|pool| Scope::above(self.index, pool) == *self.scope)
     }
 
     /// Whether the node would take such a pod if it were empty.
     pub fn suits(&self, node: NodeKey, shape: &Shape) -> bool {
-        self.node_set().suits(node, shape, self.reopened.contains(&node))
+        self.nodes_for(shape).suits(node, shape, self.reopened.contains(&node))
     }
 
     /// The node under this trial.
     pub(super) fn loaded(&self, key: NodeKey, horizon: Horizon) -> Option<Loaded<'a>> {
-        let mut loaded = self.node_set().at(key, horizon)?;
+        let mut loaded = self.all_nodes().at(key, horizon)?;
         if let Some(delta) = self.nodes.get(&key).filter(|_| horizon == Horizon::Now) {
             loaded.load = Cow::Owned(loaded.load.into_owned().plus(&delta.taken).minus(&delta.freed));
         }
@@ -161,12 +177,13 @@ impl<'a> Trial<'a> {
     pub fn has_made_room(&self, pod: PodKey, unit: &Unit) -> bool {
         let node = self.index.pod(pod).and_then(|entry| self.index.node_of(entry));
         let loaded = node.and_then(|node| self.loaded(node, Horizon::Now));
-        loaded.is_some_and(|it| unit.shapes.iter().any(|shape| it.holds(&shape.requests) && self.suits(it.key, shape)))
+        let mut shapes = unit.variants(self.index).iter().flat_map(|variant| &variant.shapes);
+        loaded.is_some_and(|it| shapes.any(|shape| it.holds(&shape.requests) && self.suits(it.key, shape)))
     }
 
     /// By how much the node falls short of what has been started and reserved on it in this trial.
     pub fn node_deficit(&self, key: NodeKey) -> Option<Amounts> {
-        let (delta, mut loaded) = (self.nodes.get(&key)?, self.node_set().at(key, Horizon::Now)?);
+        let (delta, mut loaded) = (self.nodes.get(&key)?, self.all_nodes().at(key, Horizon::Now)?);
         loaded.load.to_mut().subtract(&delta.freed);
         Some(loaded.deficit(&delta.taken)).filter(|deficit| !deficit.is_empty())
     }

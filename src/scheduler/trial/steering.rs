@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Heeds, Horizon, Placement, Trial, nodes::Loaded, reservation::Reservation, shortlists::Strategy};
+use super::{Heeds, Horizon, Placement, Trial, nodes::Loaded, reservation::on_nodes, shortlists::Strategy};
 use crate::{
     index::fleet::NodeKey,
     resources::quantity::Quantity,
@@ -71,7 +71,7 @@ impl Trial<'_> {
         let (mut avoid, own) = (Vec::new(), own.iter().collect::<BTreeSet<_>>());
         if unit.shapes.len() > 1 {
             let all = shape.requests.times(u32::try_from(shape.pods.len()).unwrap_or(u32::MAX));
-            for (node, planned) in Reservation::whole(unit, placement).nodes {
+            for (node, planned) in on_nodes(unit, placement) {
                 let has_room = self.loaded(node, Horizon::Now).is_some_and(|it| it.holds(&planned.plus(&all)));
                 avoid.extend((!own.contains(&node) && !has_room && self.suits(node, shape)).then_some(node));
             }
@@ -84,7 +84,7 @@ impl Trial<'_> {
             })
             .collect();
         // A release can name only so many, and kube-scheduler chooses among those that have room now.
-        reserved.sort_by_key(|node| !holds(self.node_set().at(*node, Horizon::Now)));
+        reserved.sort_by_key(|node| !holds(self.all_nodes().at(*node, Horizon::Now)));
         avoid.extend(reserved);
         avoid
     }

@@ -1,15 +1,16 @@
-//! Whether a unit fits the sums: its queue's quota, the share of launchers, and its pool.
+//! Whether a unit fits the sums: its queue's quota, the share of launchers, and its pools.
 
 use super::{Horizon, Trial};
 use crate::{
-    api::meta::Id,
+    api::{Name, meta::Id},
+    checks::capacity::PoolRoom,
     resources::{
-        amounts::Amounts,
+        amounts::{Amounts, Key},
         limits::{Limits, Shortfall},
+        quantity::Quantity,
     },
     scheduler::{
-        order::is_guaranteed,
-        scope::{rules_of, usage_of},
+        scope::{lineage_of, rules_of, usage_of},
         unit::{Precedence, Unit},
     },
 };
@@ -21,17 +22,69 @@ pub enum Misfit {
     /// The queue is over its quota by its surge.
     Surge(Shortfall),
     LauncherShare(Shortfall),
-    Pool(Shortfall),
-    /// The pool has the room, and does not lend it.
-    Headroom(Shortfall),
+    Pool {
+        pool: Name,
+        short: Shortfall,
+        /// Set if the pool has the room, and does not lend it.
+        kept_by: Option<Keeper>,
+    },
     Nodes,
+    /// No flavor is open to it.
+    NoFlavor,
 }
 
-impl Trial<'_> {
-    pub fn fit_sums(&self, unit: &Unit, horizon: Horizon) -> Result<(), Misfit> {
-        let (queue, Some(first)) = (rules_of(self.index, &unit.queue), unit.first(self.index)) else {
-            return Err(Misfit::Nodes);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Keeper {
+    Headroom,
+    /// Another queue's `lendable`.
+    Guarantee,
+}
+
+impl Misfit {
+    /// Whether only the room of other queues could help.
+    pub fn is_of_shared_room(&self) -> bool {
+        matches!(self, Self::Pool { .. } | Self::Nodes)
+    }
+
+    /// Of two flavors, the one that has passed more of the tests, or else the earlier.
+    pub(super) fn or_nearer(self, other: Self) -> Self {
+        let passed = |misfit: &Self| match misfit {
+            Self::NoFlavor => 0,
+            Self::Quota(_) => 1,
+            Self::Surge(_) | Self::LauncherShare(_) => 2,
+            Self::Pool { .. } => 3,
+            Self::Nodes => 4,
         };
+        if passed(&other) > passed(&self) { other } else { self }
+    }
+}
+
+/// What a unit is held against. It is the same in every flavor.
+pub(super) struct Sums<'a> {
+    horizon: Horizon,
+    quota: Limits,
+    over_by_surge: Option<Shortfall>,
+    launchers: Option<Limits>,
+    pools: Vec<(PoolRoom<'a>, Limits)>,
+}
+
+impl<'a> Trial<'a> {
+    /// The first variant of the unit that fits all sums.
+    pub fn fit_sums<'u>(&self, unit: &'u Unit, horizon: Horizon) -> Result<&'u Unit, Misfit> {
+        let (sums, mut nearest) = (self.sums(unit, horizon)?, Misfit::NoFlavor);
+        for variant in unit.variants(self.index) {
+            match self.check(&sums, variant) {
+                Ok(()) => return Ok(variant),
+                Err(misfit) => nearest = nearest.or_nearer(misfit),
+            }
+        }
+        Err(nearest)
+    }
+
+    pub(super) fn sums(&self, unit: &Unit, horizon: Horizon) -> Result<Sums<'a>, Misfit> {
+        let (queue, usage) = (rules_of(self.index, &unit.queue), usage_of(self.index, &unit.queue));
+        let has_sound_pools = self.top.is_none() || lineage_of(self.index, &unit.queue).fault.is_none();
+        let first = unit.first(self.index).filter(|_| has_sound_pools).ok_or(Misfit::Nodes)?;
         let is_rest_of_gang = unit.precedence == Precedence::RestOfGang;
         // The members that run wait for the rest, and do not end. Those of a service are counted as lasting already.
         let gang = self.index.gang_of(first).filter(|_| is_rest_of_gang && horizon != Horizon::Now);
@@ -39,50 +92,75 @@ impl Trial<'_> {
         let beside = running.map(|gang| gang.running_charge.clone()).unwrap_or_default();
 
         let used = self.queue_usage(&unit.queue, horizon, !is_rest_of_gang).plus(&beside);
-        let room = if unit.surges { queue.quota.raised(&queue.surge).less(&used) } else { queue.quota.less(&used) };
-        if let Some(short) = room.shortfall(&unit.cost) {
-            return Err(Misfit::Quota(short));
-        }
-        if !unit.surges
-            && !queue.surge.is_empty()
-            && horizon == Horizon::Now
-            && let Some(over) = queue.quota.shortfall(&usage_of(self.index, &unit.queue).totals.used)
-        {
-            return Err(Misfit::Surge(over));
-        }
-        if first.pod.profile.is_launcher
+        let waits_for_surge = !unit.surges && !queue.surge.is_empty() && horizon == Horizon::Now;
+        let is_new_launcher = first.pod.profile.is_launcher
             && first.standing.gang.is_none()
             && unit.precedence == Precedence::None
-            && horizon != Horizon::AllEnded
-            && let Some(short) = self.launcher_room(&unit.queue).and_then(|room| room.shortfall(&unit.cost))
-        {
-            return Err(Misfit::LauncherShare(short));
-        }
-        let room = self.pool_room(&unit.queue, horizon, !is_rest_of_gang).less(&beside);
-        if let Some(short) = room.shortfall(&unit.cost) {
-            return Err(Misfit::Pool(short));
-        }
-        // What takes the place of a lost pod borrows nothing new.
-        let takes_a_place = is_rest_of_gang || unit.precedence == Precedence::Replacement;
-        let Some(pool) = self.pool.filter(|pool| !pool.pool.headroom.is_empty() && !takes_a_place) else {
-            return Ok(());
+            && horizon != Horizon::AllEnded;
+        let with_room = |pool: PoolRoom<'a>| {
+            let room = self.room_in(&pool, horizon, !is_rest_of_gang, &usage.unschedulable);
+            (pool, if beside.is_empty() { room } else { room.less(&beside) })
         };
-        if is_guaranteed(&queue.guarantee, &used.plus(&unit.cost), &unit.cost) {
-            return Ok(());
-        }
-        let room = match horizon {
-            Horizon::Now => room,
-            Horizon::BatchEnded => pool.whole().less(&pool.totals().lasting),
-            Horizon::AllEnded => pool.whole(),
+        Ok(Sums {
+            horizon,
+            quota: self.quota_for(unit).less(&used),
+            over_by_surge: waits_for_surge.then(|| queue.quota.shortfall(&usage.totals.used)).flatten(),
+            launchers: is_new_launcher.then(|| self.launcher_room(&unit.queue)).flatten(),
+            pools: self.pool_rooms(&unit.queue).map(with_room).collect(),
+        })
+    }
+
+    /// With the surge, for a unit that may use that. It holds in each flavor as well.
+    fn quota_for(&self, unit: &Unit) -> Limits {
+        let queue = rules_of(self.index, &unit.queue);
+        let raised = |key: &Key, most: Quantity| most.plus(queue.surge.get(&key.resource()));
+        if unit.surges { Limits(queue.quota.0.map(raised)) } else { queue.quota.clone() }
+    }
+
+    fn pool_rooms(&self, queue: &Id) -> impl Iterator<Item = PoolRoom<'a>> + use<'a> {
+        let index = self.index;
+        self.pools_of(queue).iter().filter_map(move |name| PoolRoom::of(index, name))
+    }
+
+    pub(super) fn check(&self, sums: &Sums<'a>, variant: &Unit) -> Result<(), Misfit> {
+        let cost = &variant.cost;
+        let fault = sums.quota.shortfall(cost).map(Misfit::Quota);
+        let fault = fault.or_else(|| sums.over_by_surge.clone().map(Misfit::Surge));
+        let fault = fault.or_else(|| sums.launchers.as_ref()?.shortfall(cost).map(Misfit::LauncherShare));
+        let in_pool = |(pool, room): &(PoolRoom<'_>, Limits)| {
+            Some(Misfit::Pool { short: room.shortfall(cost)?, pool: pool.name.clone(), kept_by: None })
         };
-        let lendable =
-            Limits(room.0.floor(&pool.pool.headroom).map(|key, _| room.0.get(key))).less(&pool.pool.headroom);
-        lendable.shortfall(&unit.cost).map_or(Ok(()), |short| Err(Misfit::Headroom(short)))
+        let fault = fault.or_else(|| sums.pools.iter().find_map(in_pool));
+        fault.or_else(|| self.takes_kept_room(sums, variant)).map_or(Ok(()), Err)
+    }
+
+    fn takes_kept_room(&self, sums: &Sums<'a>, variant: &Unit) -> Option<Misfit> {
+        if variant.takes_a_place() || !sums.pools.iter().any(|(pool, _)| pool.keeps_room()) {
+            return None;
+        }
+        for ((pool, room), is_guaranteed) in sums.pools.iter().zip(self.guaranteed_in_pools(variant, sums.horizon)) {
+            let room = match sums.horizon {
+                Horizon::Now => room.clone(),
+                Horizon::BatchEnded => self.whole(Some(pool.name)).less(&pool.totals().lasting),
+                Horizon::AllEnded => (*self.whole(Some(pool.name))).clone(),
+            };
+            let headroom = if is_guaranteed { Amounts::default() } else { pool.pool.headroom.clone() };
+            let both = self.unlent_to(&variant.queue, pool, is_guaranteed, sums.horizon).plus(&headroom);
+            for (kept, keeper) in [(headroom, Keeper::Headroom), (both, Keeper::Guarantee)] {
+                let lent = Limits(room.0.only(|key| kept.stated(key).is_some())).less(&kept);
+                if let Some(short) = lent.shortfall(&variant.cost) {
+                    return Some(Misfit::Pool { pool: pool.name.clone(), short, kept_by: Some(keeper) });
+                }
+            }
+        }
+        None
     }
 
     /// No unit of the queue's line that costs more than this fits. It lets a search skip most of a line.
     pub fn room(&self, queue: &Id, horizon: Horizon) -> Limits {
-        self.quota_room(queue, horizon).and(&self.pool_room(queue, horizon, true))
+        let unschedulable = &usage_of(self.index, queue).unschedulable;
+        let of_pools = self.pool_rooms(queue).map(|pool| self.room_in(&pool, horizon, true, unschedulable));
+        of_pools.fold(self.quota_room(queue, horizon), |room, of_pool| room.and(&of_pool))
     }
 
     pub fn quota_room(&self, queue: &Id, horizon: Horizon) -> Limits {
@@ -114,44 +192,20 @@ impl Trial<'_> {
         held
     }
 
-    fn held_in_pool(&self) -> Amounts {
-        self.pool.map(|pool| pool.totals().held.clone().minus(&self.capacity.unheld)).unwrap_or_default()
-    }
-
-    fn pool_room(&self, queue: &Id, horizon: Horizon, with_held: bool) -> Limits {
-        let Some(pool) = &self.pool else { return Limits::default() };
-        let (capacity, totals) = (&pool.pool.capacity, pool.totals());
-        match horizon {
-            Horizon::Now => {
-                let mut on_nodes = pool.on_nodes(&self.freed_on_open_nodes);
-                // Pods that find no node hold no room. But a queue that has a whole pool's worth of them releases no more.
-                let unschedulable = &usage_of(self.index, queue).unschedulable;
-                if !unschedulable.is_empty() {
-                    on_nodes = on_nodes.less(&unschedulable.clone().minus(&pool.whole().0));
-                }
-                let room = capacity.raised(&self.capacity.freed).less(&totals.used).and(&on_nodes);
-                let room = room.less(&self.capacity.taken);
-                if with_held { room.less(&self.held_in_pool()) } else { room }
-            }
-            Horizon::BatchEnded => capacity.less(&totals.lasting),
-            Horizon::AllEnded => capacity.clone(),
-        }
-    }
-
     /// What is left for another launcher. `None` while the queue runs none, since one may always run.
     fn launcher_room(&self, queue: &Id) -> Option<Limits> {
         let (rules, usage) = (rules_of(self.index, queue), usage_of(self.index, queue));
         let percent = Some(rules.spec.launcher_percent()).filter(|percent| *percent < 100 && usage.launchers > 0)?;
         let of_quota = rules.quota.percent(percent).less(&usage.totals.launchers);
-        let of_pool = self.pool.map(|pool| pool.whole().percent(percent).less(&pool.totals().launchers));
-        Some(of_quota.and(&of_pool.unwrap_or_default()))
+        let of_pools =
+            self.pool_rooms(queue).map(|it| self.whole(Some(it.name)).percent(percent).less(&it.totals().launchers));
+        Some(of_pools.fold(of_quota, |room, of_pool| room.and(&of_pool)))
     }
 
-    /// By how much the pool falls short of what has been started and reserved in this trial.
-    pub fn pool_deficit(&self) -> Option<Amounts> {
-        let pool = self.pool.as_ref()?;
-        let capacity = pool.pool.capacity.raised(&self.capacity.freed).less(&pool.totals().used);
-        let room = capacity.and(&pool.on_nodes(&self.freed_on_open_nodes)).less(&self.held_in_pool());
-        room.shortfall(&self.capacity.taken).map(|short| short.missing())
+    /// By how much the unit's queue falls short of what has been started and reserved in this trial.
+    pub fn quota_deficit(&self, unit: &Unit) -> Option<Amounts> {
+        let (delta, totals) = (self.queues.get(&unit.queue)?, &usage_of(self.index, &unit.queue).totals);
+        let room = self.quota_for(unit).raised(&delta.freed).less(&totals.used).less(&self.held_by(&unit.queue));
+        room.shortfall(&delta.taken).map(|short| short.missing())
     }
 }

@@ -1,11 +1,12 @@
 //! What the status of each of our kinds should be.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
 use super::{ready, usage};
 use crate::{
     api::{
         Name, count,
+        flavor::{Flavor, FlavorUsage},
         meta::Id,
         one_line,
         pool::{Member, PoolStatus},
@@ -30,6 +31,7 @@ use crate::{
 
 // Every part of a status is bounded, since etcd refuses a large one whole.
 const LISTED_QUEUES: usize = 50;
+const LISTED_FLAVORS: usize = 32;
 const MOST_WARNINGS: usize = 50;
 const NAMED_REFUSALS: usize = 10;
 const LONGEST_TEXT: usize = 2000;
@@ -44,9 +46,24 @@ fn texts(advice: Vec<Advice>) -> Vec<String> {
 
 /// The first of `amounts`, those that are `capped` before the others.
 fn some_of(amounts: &Amounts, capped: &Limits) -> Amounts {
-    let mut all: Vec<_> = amounts.iter().collect();
+    let mut all: Vec<_> = amounts.iter().filter(|(key, _)| !key.is_in_flavor()).collect();
     all.sort_by_key(|(key, _)| capped.0.stated(key).is_none());
     all.into_iter().take(MOST_KEYS).map(|(key, quantity)| (key.clone(), quantity)).collect()
+}
+
+/// Each flavor of the pool, and any other that pods are still in.
+fn by_flavor(used: &Amounts, offered: Vec<&Arc<Flavor>>, capped: &Limits) -> Vec<FlavorUsage> {
+    let mut names: Vec<&str> = offered.iter().map(|flavor| &*flavor.name).collect();
+    for (_, name) in used.iter().filter_map(|(key, _)| key.split_flavor()) {
+        if !names.contains(&name) && names.len() < LISTED_FLAVORS {
+            names.push(name);
+        }
+    }
+    let usage = |name: &str| FlavorUsage {
+        name: name.into(),
+        used: some_of(&used.of_flavor(name), &Limits(capped.0.of_flavor(name))),
+    };
+    names.into_iter().map(usage).collect()
 }
 
 fn percent(used: &Amounts, whole: &Limits) -> u64 {
@@ -56,7 +73,7 @@ fn percent(used: &Amounts, whole: &Limits) -> u64 {
 /// Nodes offer many resources that nobody asks for.
 fn in_use(limits: &Limits, pool: &PoolRoom<'_>) -> Limits {
     let is_shown = |key: &_| {
-        pool.pool.capacity.0.stated(key).is_some()
+        pool.lineage().is_some_and(|lineage| lineage.capacity.0.stated(key).is_some())
             || pool.totals().used.get(key) > Quantity::ZERO
             || matches!(key.as_str(), "cpu" | "memory")
     };
@@ -92,7 +109,7 @@ pub(super) fn queue(
             expected_start: forecasts.iter().find(|it| it.pod == *entry.pod.id.name).and_then(|it| it.start),
         }
     });
-    let pool = usage.pool.as_ref().and_then(|pool| PoolRoom::of(index, pool));
+    let pool = usage.pool().and_then(|pool| PoolRoom::of(index, pool));
     let failing = scheduler.failing_in(index, id);
     let charged = failing.iter().filter(|entry| entry.standing.role.is_charged()).count();
     let mut warnings = texts(advice::queue(index, id, queue, enablement));
@@ -116,7 +133,7 @@ pub(super) fn queue(
         last_refusal: queue.status.last_refusal,
         used: some_of(used, &queue.quota),
         usage: text(queue.quota.usage(used)),
-        flavors: Vec::new(),
+        flavors: by_flavor(used, usage.lineage.flavors_of(queue), &queue.quota),
         running: (usage.running.len() - charged) as u64,
         waiting: (usage.waiting.len() + charged) as u64,
         bypassed: index.catalog().is_best_effort(&id.namespace).then_some(usage.bypassed as u64),
@@ -162,7 +179,8 @@ pub(super) fn pool(index: &Index, scheduler: &mut Scheduler, name: &Name, pool: 
     PoolStatus {
         usage: text(capacity.usage(used)),
         used: some_of(used, &capacity),
-        capacity: capacity.0,
+        flavors: by_flavor(used, index.lineage(name).into_iter().flat_map(|it| &it.flavors).collect(), &capacity),
+        capacity: capacity.0.without_flavors(),
         running: usages().map(|(_, usage)| usage.running.len() as u64).sum(),
         waiting,
         open_nodes: room.nodes.map(|nodes| nodes.open.len() as u64),

@@ -143,7 +143,7 @@ impl Reporter {
         if index.catalog().queues.get(queue).is_some() {
             self.stale.insert((Kind::Queue, queue.clone()));
         }
-        usage.pool.iter().for_each(|pool| self.pool_changed(pool));
+        usage.lineage.pools.iter().for_each(|pool| self.pool_changed(pool));
     }
 
     /// Once an audited queue is back within its quota.

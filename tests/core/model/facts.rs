@@ -340,6 +340,19 @@ impl Facts {
         queue == other || (self.queues[queue].pool.is_some() && self.queues[queue].pool == self.queues[other].pool)
     }
 
+    /// Whether the queue may take what the other borrows, for its priority alone.
+    pub fn outranks(&self, queue: usize, other: usize) -> bool {
+        let theirs = if self.queues[other].state == State::Deleted { 0 } else { self.queues[other].priority };
+        self.share_a_pool(queue, other)
+            && self.pool_of(queue).reclaim_after.is_some()
+            && self.queues[queue].priority > theirs
+            && queue != other
+    }
+
+    pub fn outranks_a_peer(&self, queue: usize) -> bool {
+        self.peers(queue).any(|peer| self.outranks(queue, peer))
+    }
+
     /// The queues of this one's pool, itself included.
     pub fn peers(&self, queue: usize) -> impl Iterator<Item = usize> {
         (0..self.queues.len()).filter(move |other| self.share_a_pool(queue, *other))

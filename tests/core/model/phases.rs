@@ -35,8 +35,8 @@ impl World {
         let before = (self.count("reclaim"), changes(self));
         spell(self);
         // Guaranteed work that no node takes claims room again after each backoff, and times out only later.
-        let retries =
-            |it: &Progress| it.work.unplaceable && it.timed_out && self.truth.queues[it.work.queue].guaranteed > 0;
+        let may_claim = |queue: usize| self.truth.queues[queue].guaranteed > 0 || self.truth.outranks_a_peer(queue);
+        let retries = |it: &Progress| it.work.unplaceable && it.timed_out && may_claim(it.work.queue);
         if self.count("reclaim") > before.0 && changes(self) == before.1 && !self.works.iter().any(retries) {
             self.judge(Err("reclaim cycle: it never ends".into()));
         }

@@ -40,11 +40,13 @@
 - expression: >-
     {{ include "cel.onlyKeys" (list "spec" (printf "k in ['schedulingGates', 'tolerations'] || (k in ['nodeSelector', 'affinity', 'activeDeadlineSeconds'] && %s)" (include "cel.gated" "oldObject"))) }}
     && {{ include "cel.onlyItems" (list "spec.?schedulingGates" "i.name == 'stallgate.dev/queue'") }}
-    && {{ include "cel.onlyItems" (list "spec.?tolerations" "i.?key.orValue('') == 'stallgate.dev/stalled'") }}
+    && ({{ include "cel.onlyItems" (list "spec.?tolerations" "i.?key.orValue('') == 'stallgate.dev/stalled'") }}
+    || ({{ include "cel.gated" "oldObject" }} && !{{ include "cel.gated" "object" }}
+    && object.metadata.?annotations[?'stallgate.dev/released-flavor'].hasValue()))
   reason: Forbidden
   message: >-
     of a pod's spec, stallgate may only lift its own gate, and narrow the placement and deadline of a pod that has it;
-    and it may add a toleration of its own taint
+    and it may add a toleration of its own taint, and those of a flavor as it releases the pod in that
 - expression: >-
     {{ include "cel.preferences" "object" }} == {{ include "cel.preferences" "oldObject" }}
     || (!{{ include "cel.gated" "object" }}

@@ -14,15 +14,18 @@ use crate::{
     cli::dashboard::Dashboard,
     index::{Index, catalog::global, records::Queue},
     pressure::tracker::Verdict,
-    scheduler::order::is_guaranteed,
+    scheduler::branch::is_guaranteed,
 };
 
 /// A guarantee counts as unmet once it has waited this much longer than its Pool lets borrowers keep the room.
 const GUARANTEE_SLACK: Duration = Duration::from_secs(60);
 /// The reasons for which a head waits on a person, and not on other work.
-const BLOCKED: [&str; 7] = [
+const BLOCKED: [&str; 10] = [
     "NeverFits",
     "PoolMissing",
+    "PoolCycle",
+    "PoolTooDeep",
+    "NoFlavor",
     "DisruptionBudget",
     "ReleaseRefused",
     "ReleaseFailing",

@@ -10,10 +10,12 @@ use crate::model::{
 };
 
 impl World {
-    /// Whether the unit could be within its queue's guarantee, once the pods that are leaving have.
+    /// Whether the unit could be within its queue's guarantee, once the pods that are leaving have, or have a claim by its
+    /// queue's priority.
     pub(super) fn may_be_owed(&self, queue: usize, cpus: u32) -> bool {
         let stays = |pod: &Pod| pod.is_active() && self.is_charged(pod) && !self.works[pod.work].taken_back;
         self.shown.total(|pod| pod.queue == queue && stays(pod)).0 + cpus <= self.shown.queues[queue].guaranteed
+            || self.shown.outranks_a_peer(queue)
     }
 
     /// Whether the unit could not start even if all had ended that ever will. It then blocks nobody.
@@ -24,7 +26,8 @@ impl World {
         if own.overshoots(shown.queues[queue].quota, unit.size) {
             return true;
         }
-        let may_reclaim = pool.reclaim_after.is_some() && own.0 <= shown.queues[queue].guaranteed;
+        let may_reclaim =
+            (pool.reclaim_after.is_some() && own.0 <= shown.queues[queue].guaranteed) || shown.outranks_a_peer(queue);
         let in_pool = lasting(&|other| shown.share_a_pool(queue, other)) + unit.size;
         let fits_nodes = self.fits_nodes(queue, unit, |pod| self.surely_lasts(pod));
         !may_reclaim && (in_pool.overshoots(pool.capacity, unit.size) || !fits_nodes)
@@ -100,7 +103,7 @@ impl World {
         // A claim that is due may pass its own queue's head.
         let behind = backlog.units[position + 1..].iter().filter(|_| pool.reclaim_after.is_some());
         let passing: Size = behind.filter(|unit| self.may_be_owed(queue, unit.size.0)).map(|unit| unit.size).sum();
-        let in_queue = if spec.pool.is_some() && spec.guaranteed > 0 {
+        let in_queue = if (spec.pool.is_some() && spec.guaranteed > 0) || self.shown.outranks_a_peer(queue) {
             self.kept_in_pool(queue, ahead, backlogs)
         } else {
             backlog.held + backlog.loose + self.reserved(queue, ahead, |_| spec.overtake_for, backlogs)

@@ -102,7 +102,8 @@ impl World {
         if pool.live {
             let is_stalled =
                 shown.nodes.iter().any(|node| Some(node.pool) == spec.pool && node.health == Health::Stalled);
-            let is_rival = |peer: &usize| *peer != queue && shown.queues[*peer].guaranteed > 0;
+            let is_rival =
+                |peer: &usize| *peer != queue && (shown.queues[*peer].guaranteed > 0 || shown.outranks_a_peer(*peer));
             let rivals = shown.peers(queue).filter(is_rival).any(|peer| {
                 !backlogs[peer].units.is_empty() || backlogs[peer].loose + backlogs[peer].held != Size::default()
             });
@@ -149,7 +150,8 @@ impl World {
         let is_borrowed = taken(pod.queue).0 > self.shown.queues[pod.queue].guaranteed;
         let may_claim = |other: &Progress| {
             let queue = other.work.queue;
-            queue != pod.queue && self.shown.share_a_pool(queue, pod.queue) && self.shown.queues[queue].guaranteed > 0
+            let has_a_right = self.shown.queues[queue].guaranteed > 0 || self.shown.outranks(queue, pod.queue);
+            queue != pod.queue && self.shown.share_a_pool(queue, pod.queue) && has_a_right
         };
         let may_be_claimed = self.shown.pool_of(pod.queue).reclaim_after.is_some() && self.works.iter().any(may_claim);
         // kube-scheduler may give the node to a pod that was released long ago.

@@ -143,7 +143,8 @@ impl World {
         };
         // A head that has reserved room keeps its turn.
         let may_have_reserved = self.now >= unit.arrival + self.shown.queues[pod.queue].overtake_for
-            || self.shown.queues[pod.queue].guaranteed > 0;
+            || self.shown.queues[pod.queue].guaranteed > 0
+            || self.shown.outranks_a_peer(pod.queue);
         let is_free_to_go = may_have_reserved || self.may_borrow(pod) || self.shown.pool_of(pod.queue).live;
         if is_free_to_go || !is_plain(unit) || !holds(unit.work, &|other| self.is_surely_charged(other)) {
             return Ok(());

@@ -108,7 +108,7 @@ impl World {
         is_short && self.now >= progress.submitted + timeout
     }
 
-    /// The waiting pods of the pool that may be within their guarantee, and whose work has waited this long.
+    /// The waiting pods of the pool that may be within their guarantee or outrank this queue, and whose work has waited this long.
     pub(super) fn claimants(&self, queue: usize, waited: Duration) -> Vec<&Pod> {
         self.shown.select(|pod| {
             let progress = &self.works[pod.work];
@@ -117,7 +117,8 @@ impl World {
             let own = self
                 .shown
                 .total(|other| other.queue == pod.queue && other.is_running() && !self.works[other.work].taken_back);
-            let is_owed = own.0 + pod.size.0 <= self.shown.queues[pod.queue].guaranteed;
+            let is_owed =
+                own.0 + pod.size.0 <= self.shown.queues[pod.queue].guaranteed || self.shown.outranks(pod.queue, queue);
             self.shown.share_a_pool(queue, pod.queue) && waits && is_owed && self.now >= progress.submitted + waited
         })
     }
@@ -163,7 +164,9 @@ impl World {
         for peer in shown.peers(pod.queue) {
             let mut claims =
                 shown.sum(&claimants.iter().copied().filter(|other| other.queue == peer).collect::<Vec<_>>());
-            claims.0 = claims.0.min(shown.queues[peer].guaranteed);
+            if !shown.outranks_a_peer(peer) {
+                claims.0 = claims.0.min(shown.queues[peer].guaranteed);
+            }
             needed = needed + claims + backlogs[peer].held;
             let gone: Size =
                 shown.select(|other| other.queue == peer && goes(other)).iter().map(|other| other.size).sum();
