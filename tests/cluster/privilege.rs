@@ -158,6 +158,12 @@ fn relief(lab: &Lab) {
         json!({"metadata": {"annotations": {PREEMPTED: "2030-01-01T00:00:00Z", "stallgate.dev/moved": "roomy"}}});
     let allowed = [tolerating(json!({"key": "stallgate.dev/stalled", "effect": "NoSchedule"})), moved.clone()];
     judge(team, "Pod", "free", &allowed, &[tolerating(json!({"key": "example.com/theirs"})), tolerating(json!({}))]);
+    let lift = json!({"spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]}});
+    let (theirs, flavor) =
+        (tolerating(json!({"key": "example.com/theirs"})), json!({"stallgate.dev/released-flavor": "a"}));
+    let in_flavor = theirs.clone().merge(json!({"metadata": {"annotations": flavor}}));
+    judge(team, "Pod", "waiting", &[in_flavor.clone().merge(lift.clone())], &[theirs.merge(lift), in_flavor.clone()]);
+    judge(team, "Pod", "free", &[], &[in_flavor]);
     system.run(&system.pod("free", "1"));
     judge(system, "Pod", "free", &[], &[moved]);
 

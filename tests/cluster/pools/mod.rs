@@ -3,6 +3,7 @@
 mod live;
 mod reclaim;
 mod sharing;
+mod trees;
 
 use lab::{Lab, Value, build, build::Edit, json};
 
@@ -25,6 +26,9 @@ fn queues_share_a_pool_and_get_their_guarantees_back() {
             reclaim::a_disruption_budget_is_honoured,
             reclaim::an_owners_suspension_is_left_alone,
             reclaim::bare_pods_are_taken_only_on_request,
+            trees::flavors_fall_back_and_count_at_every_level,
+            trees::a_cycle_releases_nothing_and_departments_reclaim,
+            trees::priority_and_fair_share_preempt,
             live::a_closed_node_shrinks_the_pool,
             live::only_what_open_nodes_have_free_counts,
             live::a_pod_that_fits_no_single_node_waits,
@@ -36,7 +40,7 @@ fn queues_share_a_pool_and_get_their_guarantees_back() {
 /// A pool, and a namespace in it for each pair of a name and a Queue's spec.
 pub fn pool<'a, const N: usize>(lab: &'a Lab, name: &str, spec: Value, queues: [(&'a str, Value); N]) -> [Team<'a>; N] {
     lab.api.create(&build::pool(name, spec)).ok();
-    queues.map(|(ns, queue)| Team::new(lab, ns, queue.merge(json!({"pool": name}))))
+    queues.map(|(ns, queue)| Team::new(lab, ns, json!({"pool": name}).merge(queue)))
 }
 
 /// The most CPUs that the teams ever held together.
