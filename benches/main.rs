@@ -77,12 +77,14 @@ enum Benchmark {
     Backlog,
     /// Handover and API writes with 10,000 pods waiting
     Deep,
-    /// Six queues in a pool, with the mix of Kueue's scheduler test
+    /// Six queues in a pool, with the mix of Kueue's scheduler test, beside Kueue
     Mix,
     /// Extender calls with 5,000 node names
     Extender,
     /// The scheduler's cycles and events, and the simulation of a real trace
     Scheduler,
+    /// Planning a handover among 1,000 queues in nested pools with flavors
+    Tree,
     /// Memory, time and pod changes at 5,000 nodes and 150,000 pods
     Scale,
     /// Polling 5,000 kubelets
@@ -157,6 +159,7 @@ fn run(name: Benchmark, options: &Options, report: &mut Report) -> Result<()> {
         Benchmark::Mix => mix::run(options, report),
         Benchmark::Extender => extender::run(options, report),
         Benchmark::Scheduler => scheduler::run(options, report),
+        Benchmark::Tree => scheduler::tree::run(options, report),
         Benchmark::Scale => scale::run(options, report),
         Benchmark::Polling => polling::run(options, report),
     }

@@ -8,7 +8,6 @@ use lab::{Lab, PodEvent};
 use super::process::until;
 
 pub struct Life {
-    pub created: Instant,
     pub released: Instant,
     pub ended: Instant,
 }
@@ -22,13 +21,12 @@ fn firsts(lab: &Lab, prefix: &str, step: fn(&PodEvent) -> bool) -> Vec<PodEvent>
 pub fn finished(lab: &Lab, prefix: &str, count: usize) -> Result<Vec<Life>> {
     let ended = || lab.pods.count("", |pod| pod.name.starts_with(prefix) && pod.ended());
     until(&format!("{count} pods called {prefix}* to end"), || Ok(ended() >= count))?;
-    let by_uid =
-        |step| -> HashMap<_, _> { firsts(lab, prefix, step).into_iter().map(|pod| (pod.uid, pod.at)).collect() };
-    let (created, released) = (by_uid(|_| true), by_uid(|pod| !pod.gated));
+    let released: HashMap<_, _> =
+        firsts(lab, prefix, |pod| !pod.gated).into_iter().map(|pod| (pod.uid, pod.at)).collect();
     let life = |pod: &PodEvent| {
         ensure!(pod.phase == "Succeeded", "pod {} ended as {}", pod.name, pod.phase);
         let released = *released.get(&pod.uid).context("a pod ended without a release")?;
-        Ok(Life { created: created[&pod.uid], released, ended: pod.at })
+        Ok(Life { released, ended: pod.at })
     };
     firsts(lab, prefix, PodEvent::ended).iter().map(life).collect()
 }

@@ -84,22 +84,37 @@ fn set_webhook_port(value: &mut Value, port: u16) {
 
 /// Makes a namespace with a queue of `cpus`, and gives the labels that put work into it.
 pub fn queue(lab: &Lab, namespace: &str, cpus: usize) -> Value {
-    let flavors = json!([{"name": "main", "resources": [
-        {"name": "cpu", "nominalQuota": cpus},
-        // Kueue admits only work whose every resource has a quota.
-        {"name": "memory", "nominalQuota": "1Ti"},
-    ]}]);
-    let groups = json!([{"coveredResources": ["cpu", "memory"], "flavors": flavors}]);
-    lab.namespace(namespace, json!({}));
-    for (kind, scope, spec) in [
-        ("ResourceFlavor", "", json!({})),
-        ("ClusterQueue", "", json!({"namespaceSelector": {}, "resourceGroups": groups})),
-        ("LocalQueue", namespace, json!({"clusterQueue": "main"})),
-    ] {
-        lab.api.create(&build::object(API_VERSION, kind, scope, "main").merge(json!({"spec": spec}))).ok();
+    queues(lab, &[namespace.to_owned()], &json!({"nominalQuota": cpus}), &json!({}))
+}
+
+/// The same for namespaces whose queues share a cohort, and preempt as in Kueue's own scheduler test.
+pub fn cohort(lab: &Lab, namespaces: &[String], nominal: u32, borrowing: u32) -> Value {
+    let preemption = json!({"reclaimWithinCohort": "Any", "withinClusterQueue": "LowerPriority"});
+    let cpus = json!({"nominalQuota": nominal, "borrowingLimit": borrowing});
+    queues(lab, namespaces, &cpus, &json!({"cohortName": "main", "preemption": preemption}))
+}
+
+fn queues(lab: &Lab, namespaces: &[String], cpus: &Value, more: &Value) -> Value {
+    let create = |kind, namespace: &str, name: &str, spec: Value| {
+        lab.api.create(&build::object(API_VERSION, kind, namespace, name).merge(json!({"spec": spec}))).ok();
+    };
+    // Kueue admits only work whose every resource has a quota.
+    let resources = [cpus.clone().merge(json!({"name": "cpu"})), json!({"name": "memory", "nominalQuota": "1Ti"})];
+    let groups =
+        json!([{"coveredResources": ["cpu", "memory"], "flavors": [{"name": "main", "resources": resources}]}]);
+    create("ResourceFlavor", "", "main", json!({}));
+    for namespace in namespaces {
+        lab.namespace(namespace, json!({}));
+        create(
+            "ClusterQueue",
+            "",
+            namespace,
+            json!({"namespaceSelector": {}, "resourceGroups": groups}).merge(more.clone()),
+        );
+        create("LocalQueue", namespace, "main", json!({"clusterQueue": namespace}));
+        lab.wait_until("Kueue's queue is active", 120, || {
+            build::condition(&lab.api.get("LocalQueue", namespace, "main").body, "Active")["status"] == "True"
+        });
     }
-    lab.wait_until("Kueue's queue is active", 120, || {
-        build::condition(&lab.api.get("LocalQueue", namespace, "main").body, "Active")["status"] == "True"
-    });
     json!({"kueue.x-k8s.io/queue-name": "main"})
 }

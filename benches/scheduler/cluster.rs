@@ -13,7 +13,7 @@ use stallgate::offline::Core;
 use crate::simulated::PODS_A_NODE;
 
 const POOL_LABEL: &str = "example.com/pool";
-const POOL: &str = "fleet";
+pub const POOL: &str = "fleet";
 pub const RACK: &str = "example.com/rack";
 pub const BLOCK: &str = "example.com/block";
 const NODES_A_RACK: usize = 20;
@@ -51,17 +51,24 @@ impl Planned {
 
 impl Cluster {
     pub fn new(nodes: usize, cpu_a_node: &str) -> Result<Self> {
+        Self::with(nodes, cpu_a_node, json!({}), |_| json!({}))
+    }
+
+    /// With more in the pool's spec, and more labels on each node.
+    pub fn with(nodes: usize, cpu_a_node: &str, pool: Value, labels_of: fn(usize) -> Value) -> Result<Self> {
         let mut cluster = Self { core: Core::default(), now: START, nodes, revision: 0 };
         cluster.core.lead();
         cluster.core.relist("Pod", &[], START);
-        cluster.create(build::pool(POOL, json!({"nodeSelector": {POOL_LABEL: POOL}, "reclaimAfter": "1m"})))?;
+        let pool = json!({"nodeSelector": {POOL_LABEL: POOL}, "reclaimAfter": "1m"}).merge(pool);
+        cluster.create(build::pool(POOL, pool))?;
         for index in 0..nodes {
             let room = json!({"cpu": cpu_a_node, "memory": "256Gi", "pods": "110"});
             let status =
                 json!({"allocatable": room, "capacity": room, "conditions": [{"type": "Ready", "status": "True"}]});
             let (rack, block) = ((index / NODES_A_RACK).to_string(), (index / NODES_A_BLOCK).to_string());
             let labels =
-                json!({POOL_LABEL: POOL, "kubernetes.io/hostname": node_name(index), RACK: rack, BLOCK: block});
+                json!({POOL_LABEL: POOL, "kubernetes.io/hostname": node_name(index), RACK: rack, BLOCK: block})
+                    .merge(labels_of(index));
             let node = build::object("v1", "Node", "", &node_name(index));
             cluster.create(node.merge(json!({"metadata": {"labels": labels}, "status": status})))?;
         }
@@ -73,7 +80,7 @@ impl Cluster {
         let enabled = json!({"metadata": {"labels": {"stallgate.dev/enabled": "true"}}});
         Ok([
             self.create(build::object("v1", "Namespace", "", namespace).merge(enabled))?,
-            self.create(build::queue(namespace, "default", spec.merge(json!({"pool": POOL}))))?,
+            self.create(build::queue(namespace, "default", json!({"pool": POOL}).merge(spec)))?,
         ])
     }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod cycles;
 mod events;
 mod trace;
+pub mod tree;
 
 use anyhow::{Result, ensure};
 
