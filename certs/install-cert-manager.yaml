@@ -1132,6 +1132,9 @@ spec:
                 description: The unit that is next.
                 nullable: true
                 properties:
+                  blocked:
+                    description: Waiting alone will not start it, so someone has to act.
+                    type: boolean
                   expectedStart:
                     description: When it is expected to start, if that can be told.
                     format: date-time

@@ -309,6 +309,9 @@ pub struct Head {
     pub reason: String,
     /// Why it waits, with figures.
     pub message: String,
+    /// Waiting alone will not start it, so someone has to act.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blocked: bool,
     /// When it is expected to start, if that can be told.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_start: Option<Moment>,

@@ -28,26 +28,31 @@ pub struct Row<'a> {
     pub first: &'a Entry,
     pub name: String,
     pub pods: usize,
-    /// Its position from 1, and its first unit. `None` if it does not stand in line.
-    pub place: Option<(usize, Arc<Unit>)>,
+    /// From 1. Work that can never fit has none, and is ahead of nobody.
+    pub position: Option<usize>,
+    /// Its first. `None` if something keeps it out of the line.
+    pub unit: Option<Arc<Unit>>,
 }
 
-/// Those in line first, in order.
+/// Those with a position first, in order.
 pub fn rows<'a>(snapshot: &'a Snapshot, queue: &Id) -> Vec<Row<'a>> {
     let (index, mut rows) = (&snapshot.index, Vec::<Row<'_>>::new());
-    for (unit, position) in snapshot.line(queue).into_iter().zip(1..) {
+    let (never_fit, in_line): (Vec<_>, Vec<_>) =
+        snapshot.line(queue).into_iter().partition(|it| snapshot.never_fits(it));
+    let placed = in_line.into_iter().zip((1..).map(Some));
+    for (unit, position) in placed.chain(never_fit.into_iter().map(|unit| (unit, None))) {
         let Some(first) = unit.first(index) else { continue };
         let name = first.pod.work_name();
-        match rows.last_mut().filter(|last| last.name == name) {
+        match rows.last_mut().filter(|last| last.name == name && last.position.is_some() == position.is_some()) {
             Some(last) => last.pods += unit.len(),
-            None => rows.push(Row { first, name, pods: unit.len(), place: Some((position, unit)) }),
+            None => rows.push(Row { first, name, pods: unit.len(), position, unit: Some(unit) }),
         }
     }
     let waiting = index.usage(queue).into_iter().flat_map(|usage| &usage.waiting).map(|(_, pod)| pod);
     let mut aside = BTreeMap::new();
     for first in index.pods(waiting).filter(|entry| snapshot.unit_of(entry).is_none()) {
         let name = first.pod.work_name();
-        aside.entry(name.clone()).or_insert(Row { first, name, pods: 0, place: None }).pods += 1;
+        aside.entry(name.clone()).or_insert(Row { first, name, pods: 0, position: None, unit: None }).pods += 1;
     }
     rows.extend(aside.into_values());
     rows
@@ -79,13 +84,16 @@ pub async fn fetch(cluster: &Connection, queues: &[Queue]) -> Result<Vec<Waiting
 fn front(snapshot: &Snapshot) -> Vec<Waiting> {
     let mut front = Vec::new();
     for (queue, _) in snapshot.index.usages() {
-        let (in_line, aside): (Vec<_>, Vec<_>) = rows(snapshot, queue).into_iter().partition(|row| row.place.is_some());
-        for Row { first, name, pods, place } in in_line.into_iter().take(FRONT).chain(aside.into_iter().take(FRONT)) {
+        let (in_line, aside): (Vec<_>, Vec<_>) =
+            rows(snapshot, queue).into_iter().partition(|row| row.position.is_some());
+        for Row { first, name, pods, position, .. } in
+            in_line.into_iter().take(FRONT).chain(aside.into_iter().take(FRONT))
+        {
             let cause = snapshot.cause(first, &snapshot.wait(first));
             front.push(Waiting {
                 namespace: queue.namespace.clone(),
                 queue: queue.name.clone(),
-                position: place.map(|(position, _)| position),
+                position,
                 name,
                 pods,
                 since: first.pod.arrival,

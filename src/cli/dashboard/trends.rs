@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde_json::{Value, json};
 
+use super::pages::bars::with_flavors;
 use crate::{
     api::{Name, meta::Id, time::Moment},
     cli::shared::fleet,
@@ -77,12 +78,15 @@ impl Load {
     /// As the leader last reported it.
     fn of(index: &Index, subject: &Subject) -> Self {
         let catalog = index.catalog();
-        let found = match subject {
+        let load = |used, flavors, running, waiting| Self { used: with_flavors(used, flavors), running, waiting };
+        match subject {
             Subject::Queue(id) => {
-                catalog.queues.get(id).map(|it| (&it.status.used, it.status.running, it.status.waiting))
+                let status = catalog.queues.get(id).map(|queue| &queue.status);
+                status.map(|it| load(&it.used, &it.flavors, it.running, it.waiting)).unwrap_or_default()
             }
             Subject::Pool(name) => {
-                catalog.pools.named(name).map(|it| (&it.status.used, it.status.running, it.status.waiting))
+                let status = catalog.pools.named(name).map(|pool| &pool.status);
+                status.map(|it| load(&it.used, &it.flavors, it.running, it.waiting)).unwrap_or_default()
             }
             Subject::Everything => {
                 let mut total = Self::default();
@@ -90,10 +94,9 @@ impl Load {
                     total.running = total.running.saturating_add(queue.status.running);
                     total.waiting = total.waiting.saturating_add(queue.status.waiting);
                 }
-                return total;
+                total
             }
-        };
-        found.map(|(used, running, waiting)| Self { used: used.clone(), running, waiting }).unwrap_or_default()
+        }
     }
 }
 

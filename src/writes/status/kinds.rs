@@ -105,6 +105,7 @@ pub(super) fn queue(
             name: entry.pod.work_name(),
             since: entry.pod.arrival.whole_seconds(),
             reason: wait.reason().into(),
+            blocked: wait.needs_someone(),
             message: text(wait),
             expected_start: forecasts.iter().find(|it| it.pod == *entry.pod.id.name).and_then(|it| it.start),
         }

@@ -44,6 +44,7 @@ fn the_dashboards_show_a_live_cluster() {
     page.wait_for_text(&["Stalled node", "Budget spent", "30 of 32", "job/final-cut"]);
     every_page_shows_its_subject(&mut page);
     a_workload_has_the_words_of_why(&lab, &mut page);
+    work_that_can_never_fit_needs_a_person(&lab, &mut page);
     names_stay_text(&lab, &mut page);
 
     let requests = requests.lock().unwrap().clone();
@@ -173,6 +174,16 @@ fn a_workload_has_the_words_of_why(lab: &Lab, page: &mut Browser) {
     let words: Vec<_> = printed.split_whitespace().filter(|word| !word.starts_with(char::is_numeric)).collect();
     page.visit("workload/genomics/gang/mpi");
     page.wait_for_text(&words);
+}
+
+fn work_that_can_never_fit_needs_a_person(lab: &Lab, page: &mut Browser) {
+    lab.queue("etl", "shrunk", json!({"quota": {"cpu": 4}, "state": "Paused"}));
+    lab.api.create(&build::pod("etl", "wide", "4").label("stallgate.dev/queue", "shrunk")).ok();
+    lab.api.patch("Queue", "etl", "shrunk", &json!({"spec": {"quota": {"cpu": 2}, "state": "Open"}})).ok();
+    page.visit("");
+    page.wait_for_text(&["Blocked", "etl/shrunk pod/wide"]);
+    page.click("etl/shrunk");
+    page.wait_for_text(&["–\tpod/wide", "NeverFits"]);
 }
 
 fn names_stay_text(lab: &Lab, page: &mut Browser) {

@@ -75,13 +75,17 @@ fn a_simulated_run_is_shown_in_the_same_pages() {
     let server = Server::start();
     let Some(mut page) = Browser::open(server.port) else { return };
     for (name, fragment, parts) in [
-        ("overview", "overview", &["Simulation", "Waiting longest", "language/default"][..]),
-        ("nodes", "nodes", &["gpu-6", "Requests over time"]),
-        ("node", "node/gpu-1", &["nvidia.com/gpu", "Running for"]),
-        ("pools", "pools", &["speech/default", "8 guaranteed"]),
-        ("pool", "pool/gpus", &["Reclaims after", "Usage by day"]),
-        ("queues", "queues", &["4 queues"]),
-        ("queue", "queue/language/default", &["job/pretrain", "starts in", "succeeded after"]),
+        ("overview", "overview", &["Simulation", "Guarantee unmet", "language/default"][..]),
+        ("nodes", "nodes", &["h100-4", "Requests over time"]),
+        ("node", "node/h100-1", &["nvidia.com/gpu", "Running for"]),
+        ("pools", "pools", &["research pool", "speech/default", "Flavor h100", "of 32, 16 guaranteed"]),
+        ("pool", "pool/research", &["part of company", "Reclaims after\n10m", "Usage by day"]),
+        ("queues", "queues", &["5 queues"]),
+        (
+            "queue",
+            "queue/language/default",
+            &["job/pretrain", "starts in", "succeeded after", "nvidia.com/gpu in h100"],
+        ),
         ("workloads", "workloads", &["deployment/transcribe"]),
         ("workload", "workload/language/job/pretrain", &["3 waiting", "position"]),
     ] {

@@ -7,10 +7,17 @@ use serde::Serialize;
 
 use super::{
     Link,
+    bars::with_flavors,
     hours::{Balance, balances},
 };
 use crate::{
-    api::{count, meta::Id, queue::Head, time::Moment},
+    api::{
+        count,
+        meta::Id,
+        queue::{Basis, Head},
+        time::Moment,
+    },
+    checks::flavors::eligible,
     cli::dashboard::Dashboard,
     index::{Index, catalog::global, records::Queue},
     pressure::tracker::Verdict,
@@ -19,19 +26,6 @@ use crate::{
 
 /// A guarantee counts as unmet once it has waited this much longer than its Pool lets borrowers keep the room.
 const GUARANTEE_SLACK: Duration = Duration::from_secs(60);
-/// The reasons for which a head waits on a person, and not on other work.
-const BLOCKED: [&str; 10] = [
-    "NeverFits",
-    "PoolMissing",
-    "PoolCycle",
-    "PoolTooDeep",
-    "NoFlavor",
-    "DisruptionBudget",
-    "ReleaseRefused",
-    "ReleaseFailing",
-    "Inadmissible",
-    "VolumeMissing",
-];
 /// The reasons for which a head lacks room that its guarantee should have given it.
 const LACKS_SHARED_ROOM: [&str; 5] = ["PoolFull", "NoNode", "NoDomain", "Reserved", "Pressure"];
 
@@ -114,8 +108,8 @@ fn of_queue(index: &Index, id: &Id, queue: &Queue, now: Moment) -> Vec<Item> {
     if let Some(head) = &queue.status.head {
         let topic = match &*head.reason {
             "Deadlock" => Some(Topic::Deadlock),
-            reason if BLOCKED.contains(&reason) => Some(Topic::Blocked),
-            _ => is_owed(index, id, queue, head, now).then_some(Topic::GuaranteeUnmet),
+            _ if is_owed(index, id, queue, head, now) => Some(Topic::GuaranteeUnmet),
+            _ => head.blocked.then_some(Topic::Blocked),
         };
         items.extend(topic.map(|topic| item(topic, format!("{}: {}", head.name, head.message), Some(head.since))));
     }
@@ -141,19 +135,39 @@ fn spent(balances: &[Balance]) -> Option<String> {
     Some(format!("Its hours of {} are used up, so new work waits until {renews}.", balance.resource))
 }
 
-/// Whether the head is within its queue's guarantee, and has waited for room for longer than that allows.
+/// Whether the head is within the guarantee of its queue or of a pool above it, and has waited for room for longer than that allows.
 fn is_owed(index: &Index, id: &Id, queue: &Queue, head: &Head, now: Moment) -> bool {
-    let reclaim_after = index.catalog().pool_of(queue).and_then(|pool| pool.spec.reclaim_after).unwrap_or_default();
-    let is_overdue = now >= head.since + reclaim_after.0 + GUARANTEE_SLACK;
-    if queue.guarantee.0.is_empty() || !is_overdue || !LACKS_SHARED_ROOM.contains(&&*head.reason) {
+    let Some(usage) = index.usage(id) else { return false };
+    // A tenant cannot read the Pool, and learns of a reclaim that is still to come from the forecast.
+    let awaits_reclaim = queue.status.forecasts.first().is_some_and(|first| first.basis == Some(Basis::Reclaim));
+    let reclaim_after = usage.lineage.settings.reclaim_after.unwrap_or_default();
+    let is_overdue = !awaits_reclaim && now >= head.since + reclaim_after + GUARANTEE_SLACK;
+    if !is_overdue || !LACKS_SHARED_ROOM.contains(&&*head.reason) {
         return false;
     }
-    let waiting = index.usage(id).into_iter().flat_map(|usage| &usage.waiting).map(|(_, pod)| pod);
+    let mut levels = vec![(&queue.guarantee, with_flavors(&queue.status.used, &queue.status.flavors))];
+    for pool in usage.lineage.pools.iter().filter_map(|name| index.catalog().pools.named(name)) {
+        levels.push((&pool.guarantee, with_flavors(&pool.status.used, &pool.status.flavors)));
+    }
+    if levels.iter().all(|(guarantee, _)| guarantee.0.is_empty()) {
+        return false;
+    }
+
+    let waiting = usage.waiting.iter().map(|(_, pod)| pod);
     let mut of_head = index.pods(waiting).filter(|entry| entry.pod.work_name() == head.name).peekable();
-    let is_gang = of_head.peek().is_some_and(|first| first.standing.gang.is_some());
-    let members: Vec<_> = of_head.take(if is_gang { usize::MAX } else { 1 }).collect();
+    let Some(&first) = of_head.peek() else { return false };
+    let members: Vec<_> = of_head.take(if first.standing.gang.is_some() { usize::MAX } else { 1 }).collect();
+
     let cost = index.cost(&members);
-    is_guaranteed(&queue.guarantee, &queue.status.used.clone().plus(&cost), &cost)
+    let is_within = |flavor: Option<&str>| {
+        let cost = cost.with_flavor(flavor);
+        levels.iter().any(|(guarantee, used)| is_guaranteed(guarantee, &used.clone().plus(&cost), &cost))
+    };
+    let wants = first.pod.constraints.clone().unwrap_or_default();
+    match eligible(queue, &usage.lineage, &wants, &cost) {
+        Some(flavors) => flavors.iter().any(|flavor| is_within(Some(&flavor.name))),
+        None => is_within(None),
+    }
 }
 
 #[cfg(test)]
@@ -168,10 +182,12 @@ mod tests {
 
     const ARRIVAL: &str = "2026-01-01T00:00:00Z";
 
-    /// The topics of a queue that is guaranteed 4 CPUs, and whose head needs 2, so many seconds after that arrived.
+    /// The topics of a queue that is guaranteed 4 CPUs of the flavor `fast`, so many seconds after its head arrived. That needs 2.
     fn topics(status: &Value, seconds: u64) -> Vec<Topic> {
-        let pool = json!({"metadata": {"name": "p"}, "spec": {"capacity": {"cpu": 8}, "reclaimAfter": "5m"}});
-        let spec = json!({"pool": "p", "guaranteed": {"cpu": 4}, "budget": {"per": "Day", "hours": {"cpu": 10}}});
+        let flavors = ["slow", "fast"].map(|name| json!({"name": name, "nodeLabels": {"kind": name}}));
+        let pool = json!({"metadata": {"name": "p"}, "spec": {"flavors": flavors, "reclaimAfter": "5m"}});
+        let spec = json!({"pool": "p", "flavors": [{"name": "slow"}, {"name": "fast", "guaranteed": {"cpu": 4}}],
+            "budget": {"per": "Day", "hours": {"cpu": 10}}});
         let queue = json!({"metadata": {"namespace": "a", "name": "default"}, "spec": spec, "status": status});
         let pod = json!({"metadata": {"namespace": "a", "name": "next", "uid": "1"}, "spec": {
             "schedulingGates": [{"name": names::GATE}], "containers": [{"resources": {"requests": {"cpu": 2}}}]}});
@@ -185,7 +201,12 @@ mod tests {
 
     #[test]
     fn only_what_waiting_will_not_mend_needs_a_person() {
-        let head = |reason: &str, cpu: u32| json!({"used": {"cpu": cpu}, "head": {"name": "pod/next", "since": ARRIVAL, "reason": reason, "message": ""}});
+        let head = |reason: &str, cpu: u32| {
+            let blocked = ["Deadlock", "NeverFits"].contains(&reason);
+            let head =
+                json!({"name": "pod/next", "since": ARRIVAL, "reason": reason, "message": "", "blocked": blocked});
+            json!({"used": {"cpu": cpu}, "flavors": [{"name": "fast", "used": {"cpu": cpu}}], "head": head})
+        };
         let hours =
             |cpu: f64| json!({"budget": {"spent": {"cpu": cpu}, "renews": ARRIVAL}, "warnings": ["80% is spent"]});
         for (case, status, seconds, want) in [

@@ -2,9 +2,15 @@
 
 use serde::Serialize;
 
-use crate::resources::amounts::{Amounts, Key};
+use crate::{
+    api::flavor::FlavorUsage,
+    resources::{
+        amounts::{Amounts, Key},
+        quantity::Quantity,
+    },
+};
 
-/// One resource.
+/// One resource, or its part in one flavor, such as `cpu@spot`.
 #[derive(Serialize)]
 pub struct Bar {
     resource: String,
@@ -17,7 +23,9 @@ pub struct Bar {
 pub fn bar(key: &Key, used: &Amounts, caps: &Amounts, guaranteed: &Amounts) -> Bar {
     let (cap, floor) = (caps.stated(key), guaranteed.stated(key));
     let of = cap.map(|cap| format!(" of {cap}")).unwrap_or_default();
-    let kept = floor.map(|floor| format!(", {floor} guaranteed")).unwrap_or_default();
+    // A guarantee in one flavor implies one of zero in the others, which nobody has written.
+    let stated_floor = floor.filter(|floor| !key.is_in_flavor() || *floor > Quantity::ZERO);
+    let kept = stated_floor.map(|floor| format!(", {floor} guaranteed")).unwrap_or_default();
     Bar {
         resource: key.to_string(),
         label: format!("{}{of}{kept}", used.get(key)),
@@ -33,8 +41,18 @@ pub fn bars(used: &Amounts, caps: &Amounts, guaranteed: &Amounts) -> Vec<Bar> {
     if named.is_empty() { vec![bar(&Key::Cpu)] } else { named.iter().map(|(key, _)| bar(key)).collect() }
 }
 
-/// Amounts for a table: without the count of pods, and without the limits that stand beside each request.
-pub fn requests(amounts: &Amounts) -> Amounts {
-    let is_request = |key: &Key| *key != Key::Pods && !key.as_str().starts_with("limits.");
+/// What a status says is used, with the part in each flavor under a key of its own.
+pub fn with_flavors(used: &Amounts, flavors: &[FlavorUsage]) -> Amounts {
+    flavors.iter().fold(used.clone(), |all, flavor| all.plus(&flavor.used.in_flavor(&flavor.name)))
+}
+
+/// Without the count of pods, and without the limits that stand beside each request.
+pub fn essentials(amounts: &Amounts) -> Amounts {
+    let is_request = |key: &Key| key.resource() != Key::Pods && !key.as_str().starts_with("limits.");
     amounts.without_zeros().iter().filter(|(key, _)| is_request(key)).map(|(key, n)| (key.clone(), n)).collect()
+}
+
+/// Amounts for a table, in all flavors together.
+pub fn requests(amounts: &Amounts) -> Amounts {
+    essentials(&amounts.without_flavors())
 }

@@ -73,12 +73,16 @@ impl Query {
         move |text| words.iter().all(|word| text.contains(word))
     }
 
-    /// The part of `all` that is asked for. Past the end, that is the last part.
     fn part<T>(&self, all: &[T], row: impl FnMut(&T) -> Value) -> Value {
-        let last = all.len().saturating_sub(1) / ROWS * ROWS;
+        self.part_of_size(ROWS, all, row)
+    }
+
+    /// The part of `all` that is asked for. Past the end, that is the last part.
+    fn part_of_size<T>(&self, size: usize, all: &[T], row: impl FnMut(&T) -> Value) -> Value {
+        let last = all.len().saturating_sub(1) / size * size;
         let from = self.get("from").parse().unwrap_or(0).min(last);
-        let rows: Vec<_> = all.iter().skip(from).take(ROWS).map(row).collect();
-        json!({"rows": rows, "from": from, "total": all.len(), "size": ROWS})
+        let rows: Vec<_> = all.iter().skip(from).take(size).map(row).collect();
+        json!({"rows": rows, "from": from, "total": all.len(), "size": size})
     }
 }
 

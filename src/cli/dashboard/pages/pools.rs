@@ -6,53 +6,27 @@ use std::{
 };
 
 use anyhow::Context;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
     Link, Query,
-    bars::{Bar, bar, bars, requests},
+    bars::{Bar, bar, essentials, with_flavors},
     hours,
 };
 use crate::{
-    api::{
-        Name,
-        kind::Kind,
-        meta::{Id, Parts},
-    },
+    api::{Name, time::Span},
     cli::{
         dashboard::{Dashboard, mirror::Mirror, trends::Subject},
         shared::clock::now,
     },
     index::catalog::global,
-    resources::{
-        amounts::Amounts,
-        limits::{Limits, Quota},
-    },
+    resources::amounts::Amounts,
 };
 
 /// The pools of a page share so many rows of queues. Each lists its busiest, and at least a few.
 const QUEUE_ROWS: usize = 60;
 const FEWEST_QUEUES: usize = 3;
-
-/// What a Pool or a Queue says of its place in the tree and of its flavors. Its spec and its status both read as this.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Layout {
-    parent: Option<Name>,
-    guaranteed: Quota,
-    flavors: Vec<Flavor>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Flavor {
-    name: String,
-    #[serde(alias = "capacity")]
-    quota: Option<Quota>,
-    guaranteed: Quota,
-    used: Amounts,
-}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -62,32 +36,14 @@ pub(super) struct Row {
     running: u64,
     waiting: u64,
     bars: Vec<Bar>,
-    flavors: BTreeMap<String, Vec<Bar>>,
     /// Of a pool: how many of its own queues have no row.
     more_queues: usize,
 }
 
-fn layout(mirror: &Mirror, kind: Kind, id: &Id) -> Parts<Layout, Layout> {
-    mirror.object(kind, id).unwrap_or_default()
-}
-
 /// One for each resource that is capped, guaranteed or in use.
 fn all_bars(used: &Amounts, caps: &Amounts, guaranteed: &Amounts) -> Vec<Bar> {
-    let named = requests(used).plus(caps).plus(guaranteed);
+    let named = essentials(used).plus(caps).plus(guaranteed);
     named.iter().map(|(key, _)| bar(key, used, caps, guaranteed)).collect()
-}
-
-/// The bars of each flavor that the object names or uses.
-pub(super) fn flavors(mirror: &Mirror, kind: Kind, id: &Id) -> BTreeMap<String, Vec<Bar>> {
-    let Parts { spec, status, .. } = layout(mirror, kind, id);
-    let (mut flavors, unnamed) = (BTreeMap::new(), Flavor::default());
-    for name in spec.flavors.iter().chain(&status.flavors).map(|flavor| &flavor.name) {
-        let [rules, usage] =
-            [&spec, &status].map(|it| it.flavors.iter().find(|it| it.name == *name).unwrap_or(&unnamed));
-        let caps = rules.quota.as_ref().map(Limits::from_quota).unwrap_or_default();
-        flavors.insert(name.clone(), all_bars(&usage.used, &caps.0, &Limits::from_quota(&rules.guaranteed).0));
-    }
-    flavors
 }
 
 struct Tree<'a> {
@@ -103,8 +59,8 @@ struct Tree<'a> {
 impl<'a> Tree<'a> {
     fn new(mirror: &'a Mirror, most_queues: usize) -> Self {
         let (pools, mut children) = (&mirror.index.catalog().pools, BTreeMap::<_, Vec<_>>::new());
-        for (id, _) in pools.iter() {
-            let parent = layout(mirror, Kind::Pool, id).spec.parent.filter(|parent| pools.named(parent).is_some());
+        for (id, pool) in pools.iter() {
+            let parent = pool.spec.parent.clone().filter(|parent| pools.named(parent).is_some());
             children.entry(parent).or_default().push(id.name.clone());
         }
         Self { mirror, children, most_queues, visited: BTreeSet::new(), rows: Vec::new() }
@@ -132,22 +88,22 @@ impl<'a> Tree<'a> {
 
     fn add_pool(&mut self, name: &Name, depth: usize) {
         let (mirror, id, catalog) = (self.mirror, global(name), self.mirror.index.catalog());
-        let Some(status) = catalog.pools.get(&id).map(|pool| &pool.status) else { return };
-        let members = mirror.index.pool_usage(name).into_iter().flat_map(|usage| &usage.queues);
+        let Some(pool) = catalog.pools.get(&id) else { return };
+        let members = mirror.index.pool_usage(name).into_iter().flat_map(|usage| &usage.own_queues);
         let mut queues: Vec<_> = members.filter_map(|id| Some((id, catalog.queues.get(id)?))).collect();
-        queues.retain(|(_, queue)| queue.spec.pool.as_ref() == Some(name));
         queues.sort_by_key(|(_, queue)| Reverse((queue.status.share, queue.status.waiting)));
         let more_queues = queues.drain(self.most_queues.min(queues.len())..).count();
         queues.sort_by_key(|(id, _)| *id);
 
-        let guaranteed = Limits::from_quota(&layout(mirror, Kind::Pool, &id).spec.guaranteed).0;
+        // The status has what the nodes offer now, and only the specs have the caps of flavors.
+        let (status, mut caps) = (&pool.status, pool.status.capacity.clone());
+        caps.fill_from(&mirror.index.lineage(name).map_or(&pool.capacity, |lineage| &lineage.capacity).0);
         self.rows.push(Row {
             about: Link::new("pool", &id),
             depth,
             running: status.running,
             waiting: status.waiting,
-            bars: bars(&status.used, &status.capacity, &guaranteed),
-            flavors: flavors(mirror, Kind::Pool, &id),
+            bars: all_bars(&with_flavors(&status.used, &status.flavors), &caps, &pool.guarantee.0),
             more_queues,
         });
         self.rows.extend(queues.into_iter().map(|(id, queue)| Row {
@@ -155,8 +111,11 @@ impl<'a> Tree<'a> {
             depth: depth + 1,
             running: queue.status.running,
             waiting: queue.status.waiting,
-            bars: all_bars(&queue.status.used, &queue.quota.0, &queue.guarantee.0),
-            flavors: flavors(mirror, Kind::Queue, id),
+            bars: all_bars(
+                &with_flavors(&queue.status.used, &queue.status.flavors),
+                &queue.quota.0,
+                &queue.guarantee.0,
+            ),
             more_queues: 0,
         }));
     }
@@ -184,8 +143,8 @@ pub(super) fn one(dashboard: &Dashboard, query: &Query) -> anyhow::Result<Value>
     tree.add_branch(id.name.clone());
     Ok(json!({
         "tree": tree.rows,
-        "parent": layout(&mirror, Kind::Pool, &id).spec.parent,
-        "reclaimAfter": pool.spec.reclaim_after,
+        "parent": pool.spec.parent,
+        "reclaimAfter": mirror.index.lineage(&id.name).and_then(|lineage| lineage.settings.reclaim_after).map(Span),
         "openNodes": pool.status.open_nodes,
         "closedNodes": pool.status.closed_nodes,
         "outside": pool.status.outside.iter().map(ToString::to_string).collect::<Value>(),
@@ -199,6 +158,7 @@ pub(super) fn one(dashboard: &Dashboard, query: &Query) -> anyhow::Result<Value>
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::kind::Kind;
 
     fn rows(pools: &[Value], queues: &[Value]) -> Value {
         let mut mirror = Mirror::new(None, None);
@@ -234,8 +194,10 @@ mod tests {
             "spec": {"pool": "p", "flavors": [{"name": "h100", "quota": gpus(16), "guaranteed": gpus(8)}]},
             "status": {"flavors": [{"name": "h100", "used": gpus(12)}, {"name": "a100", "used": gpus(2)}]}});
         let rows = rows(&[pool], &[queue]);
-        assert_eq!(rows[0]["flavors"]["h100"][0]["label"], "20 of 32");
-        assert_eq!(rows[1]["flavors"]["h100"][0]["label"], "12 of 16, 8 guaranteed");
-        assert_eq!(rows[1]["flavors"]["a100"][0]["label"], "2");
+        let label = |row: usize, flavor: &str| {
+            let mut bars = rows[row]["bars"].as_array().unwrap().iter();
+            bars.find(|bar| bar["resource"] == format!("nvidia.com/gpu@{flavor}")).unwrap()["label"].clone()
+        };
+        assert_eq!([label(0, "h100"), label(1, "h100"), label(1, "a100")], ["20 of 32", "12 of 16, 8 guaranteed", "2"]);
     }
 }

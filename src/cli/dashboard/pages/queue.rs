@@ -3,9 +3,8 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{Query, attention, bars::requests, hours, pools, queues, timeline};
+use super::{Query, attention, bars::requests, hours, queues, timeline};
 use crate::{
-    api::kind::Kind,
     cli::{
         dashboard::{
             Dashboard,
@@ -18,6 +17,8 @@ use crate::{
     index::records::Queue,
 };
 
+/// Fewer than in other tables, since charts follow it.
+const LINE_ROWS: usize = 20;
 /// Each forecast plays out the whole line ahead of it.
 const MOST_FORECASTS: usize = 100;
 
@@ -37,18 +38,18 @@ pub(super) async fn page(dashboard: &Dashboard, query: &Query) -> anyhow::Result
     });
     let mut page = json!({
         "queue": queues::row(&id, queue),
-        "flavors": pools::flavors(&mirror, Kind::Queue, &id),
         "attention": items,
         "warnings": queue.status.warnings,
         "recent": queue.status.recent,
         "wouldHaveWaited": queue.status.would_have_waited,
+        "overQuotaSeconds": queue.status.over_quota_seconds,
         "trend": dashboard.trends.borrow().chart(&mirror.index, &Subject::Queue(id.clone()), now()),
         "budget": hours::balances(queue.spec.budget.as_ref(), queue.status.budget.as_ref()),
         "byDay": hours::by_day(queue.status.history.as_ref(), now()),
     });
     if let Some(snapshot) = snapshot {
         let rows = line::rows(&snapshot, &id);
-        page["line"] = query.part(&rows, |row| waiting(&snapshot, row));
+        page["line"] = query.part_of_size(LINE_ROWS, &rows, |row| waiting(&snapshot, row));
         page["timeline"] = timeline::of(&snapshot, &id, &rows, mirror.ended.of(&id));
     }
     Ok(page)
@@ -57,21 +58,19 @@ pub(super) async fn page(dashboard: &Dashboard, query: &Query) -> anyhow::Result
 fn waiting(snapshot: &Snapshot, row: &Row<'_>) -> Value {
     let wait = snapshot.wait(row.first);
     let cause = snapshot.cause(row.first, &wait);
-    let start = match &row.place {
-        Some((position, _)) if *position > MOST_FORECASTS => {
-            Err("this far back, only its own page tells a start".into())
-        }
+    let start = match row.position {
+        Some(position) if position > MOST_FORECASTS => Err("this far back, only its own page tells a start".into()),
         _ => estimate(snapshot, row.first, &wait, &cause),
     };
     json!({
-        "position": row.place.as_ref().map(|(position, _)| position),
+        "position": row.position,
         "name": row.name,
         "pods": row.pods,
-        "needs": requests(row.place.as_ref().map_or(&row.first.standing.charge, |(_, unit)| &unit.cost)),
+        "needs": requests(row.unit.as_ref().map_or(&row.first.standing.charge, |unit| &unit.cost)),
         "since": row.first.pod.arrival,
         "reason": cause.reason,
         "message": cause.message,
-        "needsSomeone": wait.needs_someone() && cause.is_local,
+        "needsSomeone": (wait.needs_someone() && cause.is_local) || (row.unit.is_some() && row.position.is_none()),
         "start": start.as_ref().ok().map(|start| json!({"at": start.at, "basis": start.basis.words()})),
         "noStart": start.err(),
     })

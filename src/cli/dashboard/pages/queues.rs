@@ -4,7 +4,10 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::{Query, bars::bars};
+use super::{
+    Query,
+    bars::{bars, with_flavors},
+};
 use crate::{
     api::{meta::Id, time::Moment},
     cli::dashboard::Dashboard,
@@ -19,7 +22,7 @@ pub(super) fn row(id: &Id, queue: &Queue) -> Value {
         "pool": queue.spec.pool,
         "running": queue.status.running,
         "waiting": queue.status.waiting,
-        "bars": bars(&queue.status.used, &queue.quota.0, &queue.guarantee.0),
+        "bars": bars(&with_flavors(&queue.status.used, &queue.status.flavors), &queue.quota.0, &queue.guarantee.0),
         "head": queue.status.head,
     })
 }

@@ -1,13 +1,13 @@
 //! A queue's work on one axis of time: what has ended, what runs until when, and what is expected to start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{bars::requests, workload_name};
 use crate::{
-    api::{meta::Id, time::Moment},
+    api::{Name, meta::Id, time::Moment},
     cli::{
         dashboard::{ended::Run, line::Row},
         shared::snapshot::Snapshot,
@@ -28,6 +28,8 @@ struct Span {
     stage: &'static str,
     pods: usize,
     holds: Amounts,
+    /// Those that its running pods are in.
+    flavors: BTreeSet<Name>,
     /// Since when work that has not started has waited.
     arrival: Option<Moment>,
     from: Moment,
@@ -39,7 +41,8 @@ struct Span {
 
 impl Span {
     fn new(name: String, stage: &'static str, from: Moment, until: Option<Moment>) -> Self {
-        Self { name, stage, pods: 0, holds: Amounts::default(), arrival: None, from, until, basis: None }
+        let (holds, flavors) = Default::default();
+        Self { name, stage, pods: 0, holds, flavors, arrival: None, from, until, basis: None }
     }
 
     fn add_pod(&mut self, from: Moment, until: Option<Moment>) {
@@ -77,6 +80,7 @@ fn running(snapshot: &Snapshot, queue: &Id) -> Vec<Span> {
         let span = spans.entry(name.clone()).or_insert_with(|| Span::new(name, "running", from, until));
         span.add_pod(from, until);
         span.holds.add(&requests(&entry.standing.charge));
+        span.flavors.extend(entry.standing.flavor.clone());
         span.basis = span.until.and(basis).map(|basis| basis.words());
     }
     let mut spans = Vec::from_iter(spans.into_values());
@@ -89,8 +93,8 @@ fn expected(snapshot: &Snapshot, queue: &Id, line: &[Row<'_>]) -> Vec<Span> {
     let index = &snapshot.index;
     let overtake_for = index.catalog().queues.get(queue).map(|queue| queue.spec.overtake_for.0).unwrap_or_default();
     let (mut spans, mut has_head) = (Vec::new(), false);
-    for Row { first, name, place, .. } in line.iter().take(FRONT) {
-        let Some((_, unit)) = place else { break };
+    for Row { first, name, position, unit, .. } in line.iter().take(FRONT) {
+        let (Some(_), Some(unit)) = (position, unit) else { break };
         let wait = snapshot.wait(first);
         // The head is the first unit that waiting will help. Once it may no longer be overtaken, its room is reserved.
         let is_head = !wait.needs_someone() && !std::mem::replace(&mut has_head, true);

@@ -21,6 +21,7 @@ const MOST_RUNS: usize = 20;
 /// What `why` takes for the pod's workload, such as `job/train`.
 pub fn workload_name(pod: &PodRecord) -> String {
     match (&pod.profile.workload, &pod.profile.owner) {
+        _ if pod.top_owner().is_some() => pod.work_name(),
         (Some(workload), _) if workload.starts_with("deployment/") => workload.to_string(),
         (_, Some(owner)) if owner.kind == Kind::StatefulSet.name() => format!("statefulset/{}", owner.name),
         _ => pod.work_name(),
@@ -127,6 +128,7 @@ pub(super) fn one(dashboard: &Dashboard, query: &Query) -> Value {
             "name": entry.pod.id.name,
             "stage": stage(entry),
             "node": entry.pod.node,
+            "flavor": entry.standing.flavor,
             "requests": requests(&entry.standing.charge),
             "arrival": entry.pod.arrival,
             "released": entry.released().map(|released| released.at),

@@ -98,10 +98,23 @@ export function amounts(all) {
 }
 
 /**
- * The unit in which a resource is charted.
- * @param {string} resource
+ * A resource's part in one flavor has a key such as cpu@spot.
+ * @param {string} key
+ * @returns {{resource: string, flavor?: string}}
  */
-export function unitOf(resource) {
-  const isBytes = /memory$|storage$|hugepages-/.test(resource);
+export function splitKey(key) {
+  const [resource, flavor] = key.split("@");
+  return { resource, flavor };
+}
+
+/** @param {string} key */
+export const keyName = (key) => key.replace("@", " in ");
+
+/**
+ * The unit in which a resource is charted.
+ * @param {string} key
+ */
+export function unitOf(key) {
+  const isBytes = /memory$|storage$|hugepages-/.test(splitKey(key).resource);
   return isBytes ? { size: GIB, name: "GiB" } : { size: 1, name: "" };
 }

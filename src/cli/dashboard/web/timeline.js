@@ -59,7 +59,7 @@ export function timeline(namespace, { spans, moreRunning }) {
   /** @param {Span} span */
   function row(span) {
     const size = [span.pods > 1 && count(span.pods, "pod"), Object.keys(span.holds).length && amounts(span.holds)];
-    const words = size.filter(Boolean).join(", ");
+    const words = size.filter(Boolean).join(", ") + (span.flavors.length ? ` in ${span.flavors.join(" and ")}` : "");
     const end = span.until ? dateAndTime(span.until) : "an unknown time";
     const hint = `${dateAndTime(span.from)} until ${end}${span.basis ? `, ${span.basis}` : ""}`;
     return el(

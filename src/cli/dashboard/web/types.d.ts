@@ -57,6 +57,7 @@ interface Part<Row> {
 }
 
 interface Bar {
+  /** Such as cpu, or cpu@spot for its part in one flavor. */
   resource: string;
   label: string;
   used: number;
@@ -140,7 +141,6 @@ interface TreeRow {
   running: number;
   waiting: number;
   bars: Bar[];
-  flavors: Record<string, Bar[] | undefined>;
   moreQueues: number;
 }
 
@@ -164,6 +164,7 @@ interface PoolPage extends Hours {
 interface Told {
   reason: string;
   message: string;
+  blocked?: boolean;
 }
 
 interface QueueRow {
@@ -195,6 +196,7 @@ interface Span {
   stage: string;
   pods: number;
   holds: Amounts;
+  flavors: string[];
   arrival: string | null;
   from: string;
   until: string | null;
@@ -203,11 +205,11 @@ interface Span {
 
 interface QueuePage extends Hours {
   queue: QueueRow;
-  flavors: Record<string, Bar[]>;
   attention: Attention[];
   warnings: string[];
   recent: { medianWait: string; longestWait: string } | null;
   wouldHaveWaited: number | null;
+  overQuotaSeconds: number | null;
   trend: Trend;
   /** These two are absent for a user who may not list pods. */
   line?: Part<LineRow>;
@@ -233,6 +235,7 @@ interface WorkloadPage {
     name: string;
     stage: string;
     node: string | null;
+    flavor: string | null;
     requests: Amounts;
     arrival: string;
     released: string | null;

@@ -2,7 +2,7 @@
 
 import { chart } from "./chart.js";
 import { el } from "./dom.js";
-import { dateAndTime, fromNow, number, unitOf } from "./format.js";
+import { dateAndTime, fromNow, keyName, number, splitKey, unitOf } from "./format.js";
 import { card, dim, empty, legend, resourceChoice } from "./widgets.js";
 
 /** The share of a budget at which the leader warns. */
@@ -25,19 +25,22 @@ function track({ used, cap, guaranteed }, whole) {
   if (cap === null && guaranteed === null && whole === undefined) return el("div", "bar unlimited");
   if (guaranteed === null) return el("div", "bar", stretch("used", used / scale));
   const parts = [stretch("borrowed", used / scale), stretch("used", Math.min(used, guaranteed) / scale)];
-  return el("div", "bar", parts, stretch("guarantee", guaranteed / scale));
+  return el("div", "bar", parts, guaranteed > 0 && stretch("guarantee", guaranteed / scale));
 }
 
 /**
  * @param {Bar} bar
  * @param {{name?: string, whole?: number}} [options]
  */
-export function meter(bar, { name = bar.resource, whole } = {}) {
+export function meter(bar, { name = keyName(bar.resource), whole } = {}) {
   return el("div", "meter", el("div", "split", name && dim(name), el("span", "", bar.label)), track(bar, whole));
 }
 
 /** @param {Bar[]} bars */
 export const meters = (bars) => bars.map((bar) => meter(bar));
+
+/** @param {Bar[]} bars */
+export const limited = (bars) => bars.filter((bar) => bar.cap !== null || bar.guaranteed !== null);
 
 /** @param {Bar[]} bars */
 export function barLegend(bars) {
@@ -97,13 +100,13 @@ const hoursOf = (resource) => (unitOf(resource).name ? `${unitOf(resource).name}
  */
 function daysChart({ days, hours }, resource) {
   if (!hours[resource]?.some(Boolean))
-    return empty(`No use of ${resource} is recorded in the last ${days.length} days.`);
+    return empty(`No use of ${keyName(resource)} is recorded in the last ${days.length} days.`);
   const first = Math.min(hours[resource].findIndex(Boolean), days.length - FEWEST_DAYS);
   const values = hours[resource].slice(first).map((value) => value / unitOf(resource).size);
   return chart({
     name: `Hours of ${resource} by day`,
     at: days.slice(first).map((day) => Date.parse(day) / 1000),
-    series: [{ label: resource, values, colour: "use", shape: "days" }],
+    series: [{ label: keyName(resource), values, colour: "use", shape: "days" }],
     unit: hoursOf(resource),
   });
 }
@@ -113,7 +116,7 @@ function budgetMeter({ resource, spent, allowed }) {
   const [share, { size }] = [allowed > 0 ? spent / allowed : 1, unitOf(resource)];
   const tone = share >= 1 ? "spent" : share >= NEARLY_SPENT ? "nearly-spent" : "used";
   const label = `${number(spent / size)} of ${number(allowed / size)} ${hoursOf(resource)}`;
-  return el("div", "meter", el("div", "split", dim(resource), label), el("div", "bar", stretch(tone, share)));
+  return el("div", "meter", el("div", "split", dim(keyName(resource)), label), el("div", "bar", stretch(tone, share)));
 }
 
 /** @param {Hours["budget"]} budget */
@@ -132,7 +135,8 @@ export function budgetCard(budget) {
  */
 export function history(route, { trend, byDay }, bars) {
   const isRequest = (/** @type {string} */ name) => name !== "pods" && !name.startsWith("limits.");
-  const names = [...bars.map((bar) => bar.resource), ...Object.keys(byDay.hours).filter(isRequest)];
+  const used = Object.keys(byDay.hours).filter((key) => isRequest(key) && !splitKey(key).flavor);
+  const names = [...bars.map((bar) => bar.resource), ...used];
   const { resource, buttons } = resourceChoice(route, names);
   const unlimited = { resource, label: "", used: 0, cap: null, guaranteed: null };
   return [
@@ -141,7 +145,11 @@ export function history(route, { trend, byDay }, bars) {
       "div",
       "columns three",
       card("Pods", null, podsChart(trend)),
-      card("Usage", dim(resource), usageChart(trend, bars.find((bar) => bar.resource === resource) ?? unlimited)),
+      card(
+        "Usage",
+        dim(keyName(resource)),
+        usageChart(trend, bars.find((bar) => bar.resource === resource) ?? unlimited),
+      ),
       card("Usage by day", dim("UTC"), daysChart(byDay, resource)),
     ),
   ];

@@ -1,7 +1,7 @@
 // The parts that several pages share.
 
 import { el, typed } from "./dom.js";
-import { age, dateAndTime, number } from "./format.js";
+import { age, dateAndTime, keyName, number } from "./format.js";
 import { adjust, href, title } from "./route.js";
 
 /** @typedef {"good" | "wary" | "bad" | "plain" | "busy"} Tone */
@@ -26,8 +26,8 @@ export const workloadLink = (namespace, name) => link({ page: "workload", namesp
 export const badge = (tone, text) => el("span", `badge ${tone}`, text);
 
 /** @param {Told} told */
-export const reasonBadge = ({ reason, message }) =>
-  el("span", { title: message }, badge(reason === "Deadlock" ? "bad" : "plain", reason));
+export const reasonBadge = ({ reason, message, blocked }) =>
+  el("span", { title: message }, badge(blocked ? "bad" : "plain", reason));
 
 /** @param {Child[]} text */
 export const dim = (...text) => el("span", "dim", ...text);
@@ -151,10 +151,10 @@ export function choice(param, chosen, options) {
  * @param {string[]} all
  */
 export function resourceChoice(route, all) {
-  const resources = [...new Set(all)];
+  const resources = [...new Set(all)].sort();
   const usual = resources.find((name) => name.includes("/") && !name.startsWith("limits.")) ?? resources[0] ?? "cpu";
   const resource = resources.includes(route.params.resource) ? route.params.resource : usual;
-  const options = resources.map((name) => [name]);
+  const options = resources.map((key) => [key, keyName(key)]);
   return { resource, buttons: choice("resource", resource, options) };
 }
 

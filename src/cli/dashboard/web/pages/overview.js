@@ -4,7 +4,7 @@ import { el } from "../dom.js";
 import { age, count, number } from "../format.js";
 import { describeStates, heatLegend, measureOf, tiles } from "../heat.js";
 import { adjust, href, title } from "../route.js";
-import { fullestFirst, meters, podsChart } from "../usage.js";
+import { fullestFirst, limited, meters, podsChart } from "../usage.js";
 import { attentionList, badge, card, dim, empty, figures, forbidden, heading, link } from "../widgets.js";
 import { queueTable } from "./queues.js";
 
@@ -49,7 +49,7 @@ function pools({ data, context }) {
       "div",
       { class: "pool", key: about.name },
       el("div", "split", el("b", "", link(about)), dim(`${number(running)} running, ${number(waiting)} waiting`)),
-      meters(fullestFirst(bars).slice(0, data.pools.length > 1 ? 1 : 3)),
+      meters(fullestFirst(limited(bars)).slice(0, data.pools.length > 1 ? 1 : 4)),
     );
   const body = data.pools.length ? data.pools.map(pool) : empty("There are no Pools.");
   return card("Pools", link({ page: "pools" }, "The pool tree"), forbidden(context, "pools") ?? body);

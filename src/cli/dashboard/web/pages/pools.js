@@ -1,9 +1,9 @@
 // The tree of pools and queues, and one pool.
 
 import { el } from "../dom.js";
-import { count, number } from "../format.js";
+import { count, number, splitKey } from "../format.js";
 import { href } from "../route.js";
-import { barLegend, budgetCard, history, meter, meters } from "../usage.js";
+import { barLegend, budgetCard, history, limited, meter, meters } from "../usage.js";
 import {
   absent,
   card,
@@ -32,17 +32,17 @@ function branch({ about, depth, moreQueues }) {
  * @param {TreeRow[]} rows
  */
 function tree(route, rows) {
-  const flavors = [...new Set(rows.flatMap((row) => Object.keys(row.flavors)))];
-  const everyBar = rows.flatMap((row) => [row.bars, ...Object.values(row.flavors)].flatMap((bars) => bars ?? []));
-  const limited = everyBar.filter((bar) => bar.cap !== null || bar.guaranteed !== null).map((bar) => bar.resource);
-  const { resource, buttons } = resourceChoice(route, limited);
+  const everyBar = rows.flatMap((row) => row.bars);
+  const resources = limited(everyBar).map((bar) => splitKey(bar.resource).resource);
+  const { resource, buttons } = resourceChoice(route, resources);
+  const inFlavors = new Set(everyBar.map((bar) => bar.resource).filter((key) => key.startsWith(`${resource}@`)));
 
   /**
    * @param {string} name
-   * @param {(row: TreeRow) => Bar[] | undefined} barsOf
+   * @param {string} key
    */
-  function column(name, barsOf) {
-    const barOf = (/** @type {TreeRow} */ row) => barsOf(row)?.find((bar) => bar.resource === resource);
+  function column(name, key) {
+    const barOf = (/** @type {TreeRow} */ row) => row.bars.find((bar) => bar.resource === key);
     // A row without a cap of its own is drawn against the nearest cap above it.
     /** @type {(number | undefined)[]} */
     const capAtDepth = [];
@@ -59,8 +59,8 @@ function tree(route, rows) {
     { name: "Pool or queue", cell: branch },
     { name: "Running", kind: "number", cell: (row) => number(row.running) },
     { name: "Waiting", kind: "number", cell: (row) => number(row.waiting) },
-    column(flavors.length ? "All flavors" : resource, (row) => row.bars),
-    ...flavors.map((flavor) => column(flavor, (row) => row.flavors[flavor])),
+    column(inFlavors.size ? "All flavors" : resource, resource),
+    ...[...inFlavors].sort().map((key) => column(`Flavor ${splitKey(key).flavor}`, key)),
   ]);
   return card("Usage against guarantee and quota", buttons ?? dim(resource), body, barLegend(everyBar));
 }
@@ -76,8 +76,9 @@ export function pools({ data, route, context }) {
 /** @param {View<PoolPage>} view */
 export function pool({ data, route }) {
   const [own] = data.tree;
+  const bars = limited(own.bars).length ? limited(own.bars) : own.bars;
   const parent = data.parent && dim("part of ", link({ page: "pool", name: data.parent }));
-  const nodes = data.openNodes === null ? "a fixed capacity" : `${number(data.closedNodes ?? 0)} closed`;
+  const nodes = data.openNodes === null ? "it selects none itself" : `${number(data.closedNodes ?? 0)} closed`;
   const outside = data.outside.length > 0 && el("p", "small dim", `Taken from outside by ${data.outside.join(", ")}.`);
   return [
     heading(link({ page: "pools" }, "Pools"), route.name, parent),
@@ -89,7 +90,7 @@ export function pool({ data, route }) {
       { name: "Reclaims after", value: data.reclaimAfter ?? "never" },
     ]),
     tree(route, data.tree),
-    el("div", "columns", card("Usage now", null, meters(own.bars), outside), budgetCard(data.budget)),
-    history(route, data, own.bars),
+    el("div", "columns", card("Usage now", null, meters(bars), outside), budgetCard(data.budget)),
+    history(route, data, bars),
   ];
 }

@@ -1,7 +1,7 @@
 // The table of queues, and one queue.
 
 import { el } from "../dom.js";
-import { amounts, count, dateAndTime, fromNow, number } from "../format.js";
+import { amounts, count, dateAndTime, duration, fromNow, number } from "../format.js";
 import { adjust } from "../route.js";
 import { timeline } from "../timeline.js";
 import { barLegend, budgetCard, fullestFirst, history, meter, meters } from "../usage.js";
@@ -104,13 +104,17 @@ function lineTable(namespace, line) {
 }
 
 /** @param {QueuePage} data */
-function totals({ queue, recent, wouldHaveWaited }) {
+function totals({ queue, recent, wouldHaveWaited, overQuotaSeconds }) {
   const { head } = queue;
   return figures([
     { name: "Running pods", value: number(queue.running) },
     wouldHaveWaited === null
       ? { name: "Waiting pods", value: number(queue.waiting) }
-      : { name: "Would have waited", value: number(wouldHaveWaited), note: "pods, in audit mode" },
+      : {
+          name: "Would have waited",
+          value: number(wouldHaveWaited),
+          note: `pods, in audit mode; over its quota for ${duration(overQuotaSeconds ?? 0)}`,
+        },
     { name: "Next start", value: head?.expectedStart ? start(head.expectedStart) : "–", note: head?.name },
     { name: "Median wait", value: recent?.medianWait ?? "–", note: recent && `longest ${recent.longestWait}` },
   ]);
@@ -119,7 +123,6 @@ function totals({ queue, recent, wouldHaveWaited }) {
 /** @param {View<QueuePage>} view */
 export function queue({ data, route, context }) {
   const { namespace, name, state, pool, bars } = data.queue;
-  const flavors = Object.entries(data.flavors).map(([flavor, own]) => [el("h3", "", `Flavor ${flavor}`), meters(own)]);
   const hasProblems = data.attention.length + data.warnings.length > 0;
   const denied = forbidden(context, "pods");
   return [
@@ -131,12 +134,7 @@ export function queue({ data, route, context }) {
     ),
     hasProblems && el("section", "card", attentionList(data.attention), warningList(data.warnings)),
     totals(data),
-    el(
-      "div",
-      "columns",
-      card("Usage now", barLegend([bars, ...Object.values(data.flavors)].flat()), meters(bars), flavors),
-      budgetCard(data.budget),
-    ),
+    el("div", "columns", card("Usage now", barLegend(bars), meters(bars)), budgetCard(data.budget)),
     card("Timeline", null, data.timeline ? timeline(namespace, data.timeline) : denied),
     card("Line", null, data.line ? lineTable(namespace, data.line) : denied),
     history(route, data, bars),

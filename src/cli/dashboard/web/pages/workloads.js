@@ -65,6 +65,7 @@ function podTable(pods) {
     { name: "Pod", cell: (pod) => pod.name },
     { name: "Stage", cell: (pod) => stageBadge(pod.stage) },
     { name: "Node", cell: ({ node }) => (node ? link({ page: "node", name: node }) : absent()) },
+    pods.rows.some((pod) => pod.flavor) && { name: "Flavor", cell: (pod) => pod.flavor ?? absent() },
     { name: "Waited", kind: "number", cell: waited },
     { name: "Requests", kind: "prose", cell: (pod) => amounts(pod.requests) },
   ]);
