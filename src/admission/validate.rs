@@ -131,6 +131,9 @@ fn own_kind(view: View<'_>, kind: Kind, request: &Request<'_>, warnings: &mut Ve
         Ok(Record::WorkloadPolicy(policy)) if view.source != Source::Files => advice::workload_policy(index, policy),
         _ => Vec::new(),
     };
+    if let Some(fault) = found.iter().find(|it| it.about == About::Reference && view.source == Source::Files) {
+        return Err(Stop::Refuse(format!("this {} cannot be used: {fault}", kind.name())));
+    }
     let holds = |advice: &&Advice| advice.about != About::Nodes || view.knows_nodes();
     warnings.extend(found.iter().filter(holds).map(Advice::to_string));
     Ok(())

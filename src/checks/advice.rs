@@ -37,6 +37,9 @@ pub enum About {
     Guarantee,
     /// It holds only if the index has the cluster's nodes.
     Nodes,
+    /// It names what its Pool does not have, or its parents can never lead to a top. A cluster may be passing through that
+    /// state, but a set of files is not.
+    Reference,
     Other,
 }
 
@@ -138,7 +141,8 @@ pub fn queue(index: &Index, id: &Id, queue: &Queue, enablement: Enablement) -> V
 }
 
 fn blocked_by(fault: &Fault) -> Advice {
-    Advice::new(About::Other, format!("{fault}, so nothing is released")).fix(fault.fix())
+    let about = if matches!(fault, Fault::Cycle(_) | Fault::TooDeep) { About::Reference } else { About::Other };
+    Advice::new(about, format!("{fault}, so nothing is released")).fix(fault.fix())
 }
 
 fn in_its_pool(queue: &Queue, pool: &Name, lineage: &Lineage) -> Vec<Advice> {
@@ -171,7 +175,7 @@ pub fn unknown_flavors<'a>(pool: &Name, lineage: &Lineage, named: impl Iterator<
     };
     let unknown: BTreeSet<_> = named.filter(|name| !known.contains(name)).collect();
     let advice =
-        |name| Advice::new(About::Other, format!("pool {pool} has no flavor {:?}", one_line(name, 70))).fix(&fix);
+        |name| Advice::new(About::Reference, format!("pool {pool} has no flavor {:?}", one_line(name, 70))).fix(&fix);
     unknown.into_iter().map(advice).collect()
 }
 

@@ -27,6 +27,7 @@ use crate::{
         queue::QueueStatus,
     },
     cluster::now,
+    resources::amounts::Key,
 };
 
 /// A running leader writes far more often.
@@ -134,6 +135,12 @@ fn keys(rows: &[Row]) -> BTreeSet<&str> {
     rows.iter().flat_map(|row| row.hours.keys()).map(String::as_str).collect()
 }
 
+fn is_bytes(key: &str) -> bool {
+    let resource = Key::from(key).resource();
+    let name = resource.as_str();
+    name.ends_with("memory") || name.ends_with("ephemeral-storage") || name.contains("hugepages-")
+}
+
 fn table(rows: &[Row], format: Option<Format>) -> String {
     if rows.is_empty() {
         return "No usage is recorded for that time. A Queue counts from its first pod on.\n".into();
@@ -141,8 +148,7 @@ fn table(rows: &[Row], format: Option<Format>) -> String {
     let keys = keys(rows);
     let figure = |row: &Row, key: &str| {
         let hours = row.hours.get(key).copied().unwrap_or_default();
-        let is_bytes = key.ends_with("memory") || key.ends_with("ephemeral-storage") || key.contains("hugepages-");
-        let (unit, hours) = if is_bytes { ("GiB-HOURS", hours / GIB) } else { ("HOURS", hours) };
+        let (unit, hours) = if is_bytes(key) { ("GiB-HOURS", hours / GIB) } else { ("HOURS", hours) };
         cell(format!("{} {unit}", key.to_uppercase()), format!("{hours:.2}"))
     };
     let cells = |row: &Row| {

@@ -24,7 +24,7 @@ use crate::{
         queue::QueueSpec,
         time::{Moment, Span},
     },
-    resources::{amounts::Amounts, limits::Limits},
+    resources::{amounts::Amounts, limits::{Limits, Quota}},
 };
 
 /// Longer than any backoff, of the leader or of a controller.
@@ -193,8 +193,11 @@ impl Simulation {
         }
         for (id, spec) in specs::<QueueSpec>(&self.cluster, Kind::Queue) {
             let queue = outcome.queues.entry(id).or_default();
-            (queue.quota, queue.pool) = (Limits::from_quota(&spec.quota), spec.pool);
+            let of_flavors = in_all_flavors(spec.flavors.iter().map(|flavor| &flavor.quota));
+            (queue.quota, queue.pool) = (Limits::from_quota(&spec.quota).and(&of_flavors), spec.pool);
         }
+        let pools = specs::<PoolSpec>(&self.cluster, Kind::Pool).into_iter();
+        outcome.parents = pools.filter_map(|(id, spec)| Some((id.name, spec.parent?))).collect();
 
         let is_stuck = |key: &WorkloadKey| {
             let workload = &self.cluster.workloads[*key];
@@ -239,17 +242,24 @@ fn longest_wait(cluster: &Cluster) -> Duration {
     let queues = specs::<QueueSpec>(cluster, Kind::Queue).into_iter();
     let pools = specs::<PoolSpec>(cluster, Kind::Pool).into_iter();
     let of_queues =
-        queues.flat_map(|(_, queue)| [queue.max_wait, Some(queue.start_timeout), queue.budget.map(|_| LONGEST_BUDGET)]);
+        queues.flat_map(|(_, queue)| [queue.max_wait, queue.preempt_after, Some(queue.start_timeout), queue.budget.map(|_| LONGEST_BUDGET)]);
     let of_pools =
-        pools.flat_map(|(_, pool)| [pool.reclaim_after, pool.override_disruption_budgets_after, pool.max_victim_grace]);
+        pools.flat_map(|(_, pool)| [pool.reclaim_after, pool.override_disruption_budgets_after, pool.max_victim_grace, pool.min_run_time]);
     let Span(longest) = of_queues.chain(of_pools).flatten().max().unwrap_or_default();
     longest.saturating_mul(3).saturating_add(LONGEST_BACKOFF)
+}
+
+/// The sum of each resource that every flavor caps.
+fn in_all_flavors<'a>(caps: impl Iterator<Item = &'a Quota>) -> Limits {
+    let both = |sum: Amounts, more: Amounts| sum.floor(&more).map(|key, _| sum.get(key).plus(more.get(key)));
+    Limits(caps.map(|caps| Limits::from_quota(caps).0).reduce(both).unwrap_or_default())
 }
 
 fn pool_capacities(cluster: &Cluster) -> BTreeMap<Name, Limits> {
     let nodes = cluster.list(Kind::Node, "");
     let capacity = |pool: PoolSpec| {
         let fixed = pool.capacity.as_ref().map(Limits::from_quota).unwrap_or_default();
+        let fixed = fixed.and(&in_all_flavors(pool.flavors.iter().map(|flavor| &flavor.capacity)));
         let Some(selector) = pool.node_selector else { return fixed };
         let mut live = Amounts::default();
         for node in &nodes {

@@ -58,6 +58,7 @@ pub struct Outcome {
     pub queues: BTreeMap<Id, QueueRun>,
     /// Each pool's capacity at the start.
     pub pools: BTreeMap<Name, Limits>,
+    pub parents: BTreeMap<Name, Name>,
     /// How many running pods the scheduler stopped.
     pub preemptions: usize,
     /// When the last thing happened.

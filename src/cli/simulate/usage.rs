@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use crate::{
+    api::Name,
+    index::lineage::MOST_LEVELS,
     resources::{amounts::Key, limits::Limits},
     simulator::scenario::{Outcome, QueueRun, Sample},
 };
@@ -13,21 +15,30 @@ pub struct Group<'a> {
     pub queues: Vec<&'a QueueRun>,
 }
 
+fn lineage<'a>(outcome: &'a Outcome, pool: Option<&'a Name>) -> impl Iterator<Item = &'a Name> {
+    std::iter::successors(pool, |pool| outcome.parents.get(*pool)).take(MOST_LEVELS)
+}
+
+fn capacity(outcome: &Outcome, pool: Option<&Name>) -> Limits {
+    lineage(outcome, pool).filter_map(|pool| outcome.pools.get(pool)).fold(Limits::default(), Limits::and)
+}
+
 impl<'a> Group<'a> {
-    /// Its limit is the lower of its quota and its pool's capacity.
+    /// Its limit is the lowest of its quota and its pools' capacities.
     pub fn of_queue(outcome: &Outcome, queue: &'a QueueRun) -> Self {
-        let capacity = queue.pool.as_ref().and_then(|pool| outcome.pools.get(pool));
-        Self { limits: queue.quota.clone().and(capacity.unwrap_or(&Limits::default())), queues: vec![queue] }
+        Self { limits: queue.quota.clone().and(&capacity(outcome, queue.pool.as_ref())), queues: vec![queue] }
     }
 
-    pub fn of_pool(outcome: &'a Outcome, pool: &str) -> Self {
-        let queues = outcome.queues.values().filter(|queue| queue.pool.as_deref() == Some(pool)).collect();
-        Self { limits: outcome.pools.get(pool).cloned().unwrap_or_default(), queues }
+    /// With the queues of the pools beneath it.
+    pub fn of_pool(outcome: &'a Outcome, pool: &Name) -> Self {
+        let is_beneath = |queue: &&QueueRun| lineage(outcome, queue.pool.as_ref()).any(|above| above == pool);
+        Self { limits: capacity(outcome, Some(pool)), queues: outcome.queues.values().filter(is_beneath).collect() }
     }
 
-    /// The pools that have queues, and the queues outside them: each queue once.
+    /// The top pools that have queues, and the queues outside them: each queue once.
     pub fn all(outcome: &'a Outcome) -> Vec<Self> {
-        let pools = outcome.pools.keys().map(|pool| Self::of_pool(outcome, pool));
+        let tops = outcome.pools.keys().filter(|pool| !outcome.parents.contains_key(*pool));
+        let pools = tops.map(|pool| Self::of_pool(outcome, pool));
         let alone = outcome.queues.values().filter(|queue| queue.pool.is_none());
         pools.chain(alone.map(|queue| Self::of_queue(outcome, queue))).filter(|it| !it.queues.is_empty()).collect()
     }

@@ -134,3 +134,16 @@ fn the_chart_keeps_names_as_text_and_does_not_grow_with_the_trace() {
     assert_says(&few, &["<svg", "team/&lt;b&gt;&amp;: cpu in use", "limit 4", "pods waiting"]);
     assert!(many.len() < 2 * few.len(), "{} and {} bytes", few.len(), many.len());
 }
+
+#[test]
+fn utilization_counts_all_flavors_of_the_top_pool() {
+    let flavors = ["a", "b"].map(|name| json!({"name": name, "nodeLabels": {"kind": name}, "capacity": {"cpu": 4}}));
+    let objects = [
+        build::pool("top", json!({"flavors": flavors})),
+        build::pool("inner", json!({"parent": "top"})),
+        build::queue("team", "default", json!({"pool": "inner"})),
+    ];
+    let report = simulate(&objects, "name,submit,run,cpu\na,0,100,3\nb,0,100,3\nc,0,100,2\n", &["-o", "json"]).json();
+    assert_eq!(times(&report), json!([["a", 0, 0, 100], ["b", 0, 0, 100], ["c", 0, 100, 200]]));
+    assert_eq!(report["summary"]["utilization"], 0.5);
+}
