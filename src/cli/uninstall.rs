@@ -1,6 +1,9 @@
 //! `stallgate uninstall`: takes away everything of ours that could hold a pod back. It needs no running server.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
@@ -16,12 +19,18 @@ use super::{
         output::{self, clean},
     },
 };
-use crate::api::{
-    marks::{self, Requeue},
-    names,
-    patch::{ANNOTATIONS, Patch, child},
-    pod::Taint,
-    verb::Verb,
+use crate::{
+    api::{
+        gang_plan::GangPlan,
+        kind::Kind,
+        marks::{self, Requeue},
+        meta::Id,
+        names,
+        patch::{ANNOTATIONS, Patch, child},
+        pod::Taint,
+        verb::Verb,
+    },
+    writes::gang_groups::pod_group,
 };
 
 /// How long replicas get to stop, and how long sweeps may go on removing nothing.
@@ -102,6 +111,7 @@ pub async fn run(args: &Args, common: &Common, cluster: &Connection) -> anyhow::
         }
     }
     report.stop(cluster, &namespace).await?;
+    report.make_pod_groups(cluster).await?;
     report.sweep(cluster).await?;
     report.delete(cluster, &installed::leases(&namespace), names::INSTALL).await?;
     output::show(common.output, &report, || report.text())
@@ -137,6 +147,28 @@ impl Report {
                 break;
             }
             tokio::time::sleep(PAUSE).await;
+        }
+        Ok(())
+    }
+
+    /// The leader makes the PodGroup of a framework's gang only as that starts, and no pod is placed without its group.
+    async fn make_pod_groups(&mut self, cluster: &Connection) -> Result<(), Failure> {
+        let Some(native) = cluster.workload_api().await? else { return Ok(()) };
+        let group_of = |pod: &Value| {
+            let name = pod["spec"]["schedulingGroup"]["podGroupName"]
+                .as_str()
+                .filter(|_| pod["spec"]["nodeName"].is_null())?;
+            let meta = meta(pod);
+            Some((Id::new(&meta.namespace, name), GangPlan::of(&meta)?.pod_group?))
+        };
+        let pods = cluster.list_where(&path(CORE, None, "pods"), |pod| group_of(pod).is_some()).await?;
+        for (id, plan) in pods.iter().filter_map(group_of).collect::<BTreeMap<_, _>>() {
+            let (collection, group) =
+                (Kind::PodGroup.collection(Some(native), &id.namespace), pod_group(&id, &plan, native, None));
+            // A plan is a tenant's word, and must not be able to stop this.
+            if let Err(failure) = unless(&[409], cluster.send(Verb::Create, &collection, &group).await) {
+                self.warnings.push(format!("the pods of PodGroup {id} will not start until it is made: {failure}"));
+            }
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! Makes the PodGroup of a framework's gang when the gang starts, and deletes it after its last member.
+//!
+//! kube-scheduler places no pod whose group is missing. So pods that lose their gate in any other way get a group too.
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::action::{Subject, Write};
 use crate::{
@@ -15,7 +17,7 @@ use crate::{
         verb::Verb,
         workload::{self, Native},
     },
-    index::{Index, event::Change, pods::Entry, timers::Timers},
+    index::{Index, event::Change, pods::Entry, records::Enablement, timers::Timers},
 };
 
 /// The value of [`names::MADE_FOR`].
@@ -42,13 +44,29 @@ fn members<'a>(index: &'a Index, id: &'a Id) -> impl Iterator<Item = &'a Entry> 
     planned.flat_map(|(_, gang)| index.pods(&gang.running)).filter(|entry| plan_of(entry).is_some())
 }
 
+fn has_opted_out(index: &Index, id: &Id) -> bool {
+    index.catalog().enablement(&id.namespace) != Enablement::On
+}
+
+/// The name of the group that we would make for the pod.
+fn group_of(entry: &Entry) -> Option<Id> {
+    plan_of(entry)?;
+    Some(Id::new(&entry.pod.id.namespace, entry.pod.profile.gang.as_ref()?.0.clone()))
+}
+
+/// A pod that needs the group. In a namespace that has opted out there are no gangs, and every gate is lifted.
+fn first_in_need<'a>(index: &'a Index, id: &'a Id) -> Option<&'a Entry> {
+    if !has_opted_out(index, id) {
+        return members(index, id).next();
+    }
+    index.pods_in(&id.namespace).find(|entry| entry.pod.node.is_none() && group_of(entry).as_ref() == Some(id))
+}
+
 impl GangGroups {
     pub fn new(index: &Index) -> Self {
         let mut groups = Self::default();
-        let gangs =
-            index.all_pods().filter(|entry| plan_of(entry).is_some()).filter_map(|it| it.standing.gang.as_ref());
-        let made = index.catalog().groups.iter().map(|(id, _)| id);
-        gangs.map(|gang| &gang.id).chain(made).for_each(|id| groups.look_at(index, id));
+        let made = index.catalog().groups.iter().map(|(id, _)| id.clone());
+        index.all_pods().filter_map(group_of).chain(made).for_each(|id| groups.look_at(index, &id));
         groups
     }
 
@@ -56,15 +74,20 @@ impl GangGroups {
         match change {
             Change::Gang(gang) if gang.size == Some(0) => self.look_at(index, &gang.id),
             Change::Object(Kind::PodGroup, id) => self.look_at(index, id),
+            Change::Pod(pod) => {
+                let outside_a_gang = index.pod(*pod).filter(|entry| entry.standing.gang.is_none());
+                outside_a_gang.and_then(group_of).inspect(|id| self.look_at(index, id));
+            }
             _ => {}
         }
     }
 
     fn look_at(&mut self, index: &Index, id: &Id) {
         let (now, group) = (index.now(), index.catalog().groups.get(id).map(|group| &group.provenance));
-        let is_missing = index.catalog().native.is_some() && group.is_none() && members(index, id).next().is_some();
+        let is_missing = index.catalog().native.is_some() && group.is_none() && first_in_need(index, id).is_some();
         self.to_make.set(id, is_missing.then(|| self.to_make.get(id).unwrap_or(now)));
         let is_unused = group.is_some_and(|made| made.made_for.as_deref() == Some(FOR_A_GANG) && !made.deleting)
+            && !has_opted_out(index, id)
             && index.gangs_named(id).all(|(_, gang)| gang.live_members() == 0);
         self.to_delete.set(id, is_unused.then(|| self.to_delete.get(id).unwrap_or(now + KEPT_FOR)));
     }
@@ -95,18 +118,25 @@ impl GangGroups {
 
 /// Its minimum is the first stage, since the others are made only once that runs. We pick the domain ourselves.
 fn create(index: &Index, id: &Id, native: Native) -> Option<Write> {
-    let first = members(index, id).next()?;
+    let first = first_in_need(index, id)?;
     let (plan, group) = (first.pod.membership().plan.as_ref()?, plan_of(first)?);
     let first_stage: usize = plan.roles.iter().filter(|role| role.stage == 0).map(|role| role.pods as usize).sum();
     let min_count = members(index, id).take(first_stage.max(1)).count();
-    let mut spec = json!({"schedulingPolicy": workload::policy(u32::try_from(min_count).ok())});
+    let body = pod_group(id, group, native, u32::try_from(min_count).ok().filter(|members| *members > 0));
+    let create = Write::new("create", Verb::Create, Kind::PodGroup.collection(Some(native), &id.namespace), body);
+    Some(Write { on_behalf_of: Some(Subject::pod(&first.pod)), ..create })
+}
+
+/// Without `min_count`, its pods are placed one by one.
+pub fn pod_group(id: &Id, group: &PodGroupPlan, native: Native, min_count: Option<u32>) -> Value {
+    let mut spec = json!({"schedulingPolicy": workload::policy(min_count)});
     let optional = json!({
         "priorityClassName": group.priority_class_name,
-        "disruptionMode": group.disruption_mode.map(|mode| native.disruption(mode)),
+        "disruptionMode": group.disruption_mode.filter(|_| min_count.is_some()).map(|mode| native.disruption(mode)),
     });
     json_patch::merge(&mut spec, &optional);
     let owner = &group.owner;
-    let body = json!({
+    json!({
         "apiVersion": Kind::PodGroup.api_version(Some(native)),
         "kind": "PodGroup",
         "metadata": {
@@ -118,7 +148,5 @@ fn create(index: &Index, id: &Id, native: Native) -> Option<Write> {
             "ownerReferences": [{"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name, "uid": owner.uid}],
         },
         "spec": spec,
-    });
-    let create = Write::new("create", Verb::Create, Kind::PodGroup.collection(Some(native), &id.namespace), body);
-    Some(Write { on_behalf_of: Some(Subject::pod(&first.pod)), ..create })
+    })
 }

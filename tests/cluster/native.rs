@@ -4,7 +4,7 @@ use lab::{Lab, Options, Value, assert_says, build, build::Edit, json, text};
 
 use crate::{
     defaults::{RACK, add_rack, examples, on_own_racks, rack_of},
-    frameworks::{a_gang_gets_a_pod_group, with_stand_ins},
+    frameworks::{a_gang_gets_a_pod_group, a_waiting_gang_starts_once_stallgate_lets_go_of_it, with_stand_ins},
     harness::{scenarios, start},
     team::{Team, add_devices, claim_spec, claiming, device_key, running, waiting},
 };
@@ -52,6 +52,7 @@ fn run(workload_with_job: bool) {
                 examples::shared_fabric,
             ]
         );
+        a_waiting_gang_starts_once_stallgate_lets_go_of_it(&lab);
     });
 }
 

@@ -11,7 +11,7 @@ use lab::{Lab, Launch, NodeSpec, Options, Value, build::Edit, frameworks::*, jso
 
 use crate::{
     harness::scenarios,
-    team::{Team, running},
+    team::{Team, running, waiting},
 };
 
 #[test]
@@ -74,4 +74,21 @@ pub fn a_gang_gets_a_pod_group(lab: &Lab) {
             );
         }
     }
+}
+
+/// For such a cluster too. It uninstalls stallgate.
+pub fn a_waiting_gang_starts_once_stallgate_lets_go_of_it(lab: &Lab) {
+    let [opts_out, stays] = ["opts-out", "stays"].map(|ns| {
+        let team = Team::new(lab, ns, json!({"state": "Paused"}));
+        team.policy(json!({"gang": {"frameworks": ["All"]}, "disruptionMode": "Group"}));
+        team.add(&pytorch_job(ns, "train", 2));
+        team.has(3, waiting);
+        assert_eq!(team.list("PodGroup"), Vec::<Value>::new());
+        team
+    });
+    lab.api.patch("Namespace", "", opts_out.ns, &json!({"metadata": {"labels": {"stallgate.dev/enabled": null}}})).ok();
+    opts_out.has(3, running);
+    lab.stop(&lab.leader());
+    lab::succeed(&mut lab.cli(&["uninstall", "--yes"]));
+    stays.has(3, running);
 }

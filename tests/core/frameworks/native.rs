@@ -58,3 +58,22 @@ fn an_elastic_gang_has_no_group_where_one_gated_member_would_hold_all() {
         assert_eq!(pod["spec"]["schedulingGroup"].is_object(), has_group, "{served:?}");
     }
 }
+
+#[test]
+fn pods_whose_namespace_opts_out_get_a_group_that_holds_nothing_back() {
+    for restarts in [false, true] {
+        let mut cluster = Cluster::serving(Some("v1alpha2"));
+        let pods = pods_of(&mut cluster, pytorch_job(ML, "work", 2));
+        assert_eq!((cluster.submit(pods.into_iter().take(2)).len(), cluster.actions.len()), (0, 0));
+        cluster.put(crate::wire::namespace("false"));
+        if restarts {
+            cluster.restart();
+        }
+        assert_eq!(cluster.run().len(), 2);
+        let group = cluster.only_action()["body"].take();
+        assert_eq!(group["spec"]["schedulingPolicy"], json!({"basic": {}}));
+        cluster.put(group);
+        cluster.wait(600);
+        assert_eq!(cluster.actions, Vec::<Value>::new(), "it stays for as long as its owner does");
+    }
+}
