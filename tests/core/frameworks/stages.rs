@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{ML, World};
 use crate::{
-    fixture::{Cluster, Edit, node, pod},
+    fixture::{Cluster, Edit, RACK, node, pod},
     wire::{GANG, ours},
 };
 
@@ -114,4 +114,25 @@ fn a_gang_whose_later_stages_could_never_fit_is_refused_at_its_first_pod() {
 
     let cleaner = cluster.mutate(&head.labelled(json!({"ray.io/node-type": "redis-cleanup"})));
     assert_eq!(cleaner["metadata"]["labels"][GANG], Value::Null, "it runs after the cluster, and alone");
+}
+
+#[test]
+fn the_room_of_later_stages_is_held_in_the_gangs_flavor() {
+    for (object, first) in staged() {
+        let flavors = json!([{"name": "small", "quota": {"cpu": 2}}, {"name": "large", "quota": {"cpu": 3}}]);
+        let (kind, mut world) = (object["kind"].clone(), World::new(json!({"pool": "fleet", "flavors": flavors})));
+        let flavor = |name| json!({"name": name, "nodeLabels": {RACK: name}, "capacity": {"cpu": 8}});
+        world.put(ours(
+            "Pool",
+            "fleet",
+            json!({"capacity": {"cpu": 16}, "flavors": [flavor("small"), flavor("large")]}),
+        ));
+        ["small", "large"].iter().for_each(|name| world.put(node(name, name, 8)));
+        start_first_stage(&mut world, object, first);
+        ["a", "b", "c", "d"].iter().for_each(|name| world.add(pod(&format!("other-{name}"), 1)));
+        assert_eq!(world.count("other"), (2, 2), "{kind}");
+        world.stand_ins_run = true;
+        world.wait(5);
+        assert_eq!(world.count("work"), (3, 0), "{kind}");
+    }
 }
