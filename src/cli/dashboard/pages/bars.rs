@@ -48,8 +48,7 @@ pub fn with_flavors(used: &Amounts, flavors: &[FlavorUsage]) -> Amounts {
 
 /// Without the count of pods, and without the limits that stand beside each request.
 pub fn essentials(amounts: &Amounts) -> Amounts {
-    let is_request = |key: &Key| key.resource() != Key::Pods && !key.as_str().starts_with("limits.");
-    amounts.without_zeros().iter().filter(|(key, _)| is_request(key)).map(|(key, n)| (key.clone(), n)).collect()
+    amounts.without_zeros().only(|key| key.resource() != Key::Pods && !key.as_str().starts_with("limits."))
 }
 
 /// Amounts for a table, in all flavors together.

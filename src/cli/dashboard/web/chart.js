@@ -81,7 +81,7 @@ class Chart extends Component {
     const margin = isDaily ? DAY / 2 : 0;
     return {
       ...this.size(),
-      padding: [8, 16, 0, 0],
+      padding: [8, 26, 0, 0],
       tzDate: clock.isUtc || isDaily ? (at) => uPlot.tzDate(new Date(at * 1000), "Etc/UTC") : undefined,
       legend: { markers: { fill: (_, index) => this.marker(index) } },
       cursor: { y: false, drag: { x: false, y: false } },

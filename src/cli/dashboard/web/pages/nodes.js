@@ -93,10 +93,11 @@ function pressureChart({ trend, stalls, stallAbove, whyUnread }) {
   if (whyUnread && trend.cpu.every((value) => value === null)) return empty(`No live figures: ${whyUnread}.`);
   /** @type {import("../chart.js").Series[]} */
   const series = [
-    { label: "memory stall", values: trend.stall, colour: "hot", shape: "line" },
     { label: "memory", values: trend.memory, colour: "wait", shape: "line" },
     { label: "cpu", values: trend.cpu, colour: "use", shape: "line" },
     { label: "io", values: trend.io, colour: "good", shape: "line" },
+    // The last is drawn on top, and this is the one that closes a node.
+    { label: "memory stall", values: trend.stall, colour: "hot", shape: "line" },
   ];
   if (stallAbove !== null) {
     series.push({ label: "stalled above", values: trend.at.map(() => stallAbove), colour: "hot", shape: "limit" });
