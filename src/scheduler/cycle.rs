@@ -135,6 +135,7 @@ impl Scheduler {
         };
         let unit = unit.as_placed(index, &placement);
         trial.steps.spend(unit.len() * steps::PER_RELEASE);
+        self.accounts.released_from(index, &unit.queue);
         if let Some(gang) =
             unit.first(index).and_then(|first| first.standing.gang.as_deref()).filter(|_| unit.is_staged())
         {

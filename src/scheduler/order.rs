@@ -125,6 +125,10 @@ pub(super) struct Place {
     /// Zero unless the pool has a `usageHalfLife`.
     weighted_past_share: Fraction,
     weighted_share: Fraction,
+    /// Where pools share a pool, equals take turns. Elsewhere it is zero, and the oldest head goes first.
+    ///
+    /// Finding the oldest head beneath equal pools would take ranking all their queues for every release.
+    last_release: u64,
 }
 
 impl Place {
@@ -136,7 +140,12 @@ impl Place {
             keeps_turn: Reverse(keeps_turn),
             weighted_past_share: branch.weighted(past_share).into(),
             weighted_share: branch.weighted(share).into(),
+            last_release: 0,
         }
+    }
+
+    pub(super) fn taking_turns(self, last_release: u64) -> Self {
+        Self { last_release, ..self }
     }
 }
 

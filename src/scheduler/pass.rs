@@ -102,11 +102,13 @@ impl Pass {
             for (_, reservation) in kept_from_borrowers.extract_if(.., |(keeper, _)| *keeper < tiers) {
                 trial.reserve(reservation);
             }
+            let loans = trial.loans().count();
             match take_turn(trial, inputs, &id, rank.is_owed()) {
                 Turn::Goes(pick) => return Some(pick),
                 Turn::Reserves => {
                     first_to_reserve.get_or_insert(id);
-                    if !has_room_left(trial, inputs.backlog) {
+                    let lends_its_room = trial.loans().count() > loans;
+                    if !lends_its_room && !has_room_left(trial, inputs.backlog) {
                         break;
                     }
                 }

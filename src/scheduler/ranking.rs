@@ -34,13 +34,16 @@ fn place(
     tier: Tier,
     keeps_turn: bool,
 ) -> Place {
-    let whole = trial.whole(branch.parent);
-    let past_share = accounts.past_share(&branch.member.account(), &whole, trial.index.now());
+    let (whole, account) = (trial.whole(branch.parent), branch.member.account());
+    let past_share = accounts.past_share(&account, &whole, trial.index.now());
     // Work that started ahead of a smaller share would be preempted for that at once.
     let settings = branch.parent.and_then(|pool| trial.index.lineage(pool)).map(|lineage| &lineage.settings);
     let keeps_turn =
         keeps_turn && !settings.is_some_and(|it| it.reclaim_after.is_some() && it.reclaim_for == ReclaimFor::FairShare);
-    Place::new(branch, tier, keeps_turn, past_share, whole.dominant_share(used))
+    let place = Place::new(branch, tier, keeps_turn, past_share, whole.dominant_share(used));
+    let is_among_pools = matches!(branch.member, Member::Pool(_))
+        || branch.parent.is_some_and(|pool| trial.index.child_pools(pool).next().is_some());
+    if is_among_pools { place.taking_turns(accounts.last_release(&account)) } else { place }
 }
 
 pub(super) fn of_queue(

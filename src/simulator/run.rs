@@ -24,7 +24,10 @@ use crate::{
         queue::QueueSpec,
         time::{Moment, Span},
     },
-    resources::{amounts::Amounts, limits::{Limits, Quota}},
+    resources::{
+        amounts::Amounts,
+        limits::{Limits, Quota},
+    },
 };
 
 /// Longer than any backoff, of the leader or of a controller.
@@ -241,10 +244,12 @@ fn specs<S: serde::de::DeserializeOwned>(cluster: &Cluster, kind: Kind) -> Vec<(
 fn longest_wait(cluster: &Cluster) -> Duration {
     let queues = specs::<QueueSpec>(cluster, Kind::Queue).into_iter();
     let pools = specs::<PoolSpec>(cluster, Kind::Pool).into_iter();
-    let of_queues =
-        queues.flat_map(|(_, queue)| [queue.max_wait, queue.preempt_after, Some(queue.start_timeout), queue.budget.map(|_| LONGEST_BUDGET)]);
-    let of_pools =
-        pools.flat_map(|(_, pool)| [pool.reclaim_after, pool.override_disruption_budgets_after, pool.max_victim_grace, pool.min_run_time]);
+    let of_queues = queues.flat_map(|(_, queue)| {
+        [queue.max_wait, queue.preempt_after, Some(queue.start_timeout), queue.budget.map(|_| LONGEST_BUDGET)]
+    });
+    let of_pools = pools.flat_map(|(_, pool)| {
+        [pool.reclaim_after, pool.override_disruption_budgets_after, pool.max_victim_grace, pool.min_run_time]
+    });
     let Span(longest) = of_queues.chain(of_pools).flatten().max().unwrap_or_default();
     longest.saturating_mul(3).saturating_add(LONGEST_BACKOFF)
 }

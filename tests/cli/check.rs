@@ -207,9 +207,16 @@ fn a_cycle_or_an_unknown_flavor_among_the_files_is_an_error() {
     let child = |name, parent| build::pool(name, json!({"parent": parent}));
     let with_h100 = build::pool("a", json!({"flavors": [{"name": "h100", "nodeLabels": {"gpu": "h100"}}]}));
     let listing = |flavor| build::queue("ml", "default", json!({"pool": "b", "flavors": [{"name": flavor}]}));
-    assert_says(check(json!([child("a", "b"), child("b", "a")]).to_string()).failure(2), &["a -> b -> a", "spec.parent"]);
+    assert_says(
+        check(json!([child("a", "b"), child("b", "a")]).to_string()).failure(2),
+        &["a -> b -> a", "spec.parent"],
+    );
     let unknown = check(json!([listing("h200"), child("b", "a"), with_h100]).to_string());
     assert_says(unknown.failure(2), &["no flavor \"h200\"", "one of: h100"]);
     assert_eq!(check(json!([listing("h100"), child("b", "a"), with_h100]).to_string()).code, 0);
-    assert_eq!(check(json!([listing("h200"), child("b", "a")]).to_string()).code, 0, "the parent may be in the cluster");
+    assert_eq!(
+        check(json!([listing("h200"), child("b", "a")]).to_string()).code,
+        0,
+        "the parent may be in the cluster"
+    );
 }

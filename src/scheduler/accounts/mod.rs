@@ -39,6 +39,8 @@ pub struct Accounts {
     budget_changes: Timers<Scope>,
     /// For each pool, the deleted Queues that its status may not have yet.
     departed: BTreeMap<Name, Vec<Departed>>,
+    /// How many units this leader has released.
+    releases: u64,
 }
 
 #[derive(Debug)]
@@ -48,6 +50,8 @@ struct Account {
     meter: Meter,
     /// What its users were last told of each resource of its budget.
     levels: BTreeMap<Key, Level>,
+    /// Which of this leader's releases was its latest. Zero if none was.
+    last_release: u64,
 }
 
 /// What a status should say of usage over time.
@@ -104,6 +108,19 @@ impl Accounts {
         self.open.get(of).map_or(0.0, |account| account.meter.past_share(whole, now))
     }
 
+    pub(super) fn released_from(&mut self, index: &Index, queue: &Id) {
+        self.releases += 1;
+        for scope in Scope::accounts_of(index, queue) {
+            if let Some(account) = self.open.get_mut(&scope) {
+                account.last_release = self.releases;
+            }
+        }
+    }
+
+    pub(super) fn last_release(&self, of: &Scope) -> u64 {
+        self.open.get(of).map_or(0, |account| account.last_release)
+    }
+
     /// The account, counted until now.
     fn updated<'a>(&mut self, index: &'a Index, scope: &Scope) -> Option<(&mut Account, Holder<'a>)> {
         let (account, holder) = (self.open.get_mut(scope)?, Holder::of(index, scope)?);
@@ -131,8 +148,8 @@ impl Accounts {
         for (scope, ended) in new {
             let Some(holder) = Holder::of(index, scope) else { continue };
             let told = holder.stored.0.map(|history| balances(scope, &holder, history)).unwrap_or_default();
-            let account =
-                Account { uid: holder.uid.clone(), meter: Meter::open(scope, &holder, &ended), levels: levels(&told) };
+            let meter = Meter::open(scope, &holder, &ended);
+            let account = Account { uid: holder.uid.clone(), meter, levels: levels(&told), last_release: 0 };
             self.open.insert(scope.clone(), account);
         }
     }

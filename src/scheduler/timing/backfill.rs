@@ -24,8 +24,12 @@ const MOST_ENDINGS: usize = 1000;
 const MOST_PLACINGS: usize = 64;
 /// So many heads of a pool get a start time of their own. Those after them take the last of these.
 const MOST_TIMED: usize = 8;
+/// So many heads of a pool lend their room. Each queue's turn goes through all loans, so without a bound a pass would be quadratic.
+const MOST_LOANS: usize = 32;
 /// So many kinds of unit, from the front of a line, are tried for lent room.
 const MOST_CANDIDATES: usize = 1000;
+/// In a line of so few kinds, their lengths are looked at before their sizes.
+const FEW_KINDS: usize = 16;
 
 /// Until when a reservation's room is lent.
 #[derive(Clone, Debug)]
@@ -63,6 +67,9 @@ impl Timing {
             Backfill::Learned => !is_owed && self.overruns.allow_guesses(index, queue, &head.order),
         };
         let (earlier, last) = (trial.loans().count(), trial.loans().last().cloned());
+        if earlier >= MOST_LOANS {
+            return whole;
+        }
         let (start, mut timeline) = (trial.checkpoint(), Timeline::new(index.now(), allows_guesses));
         let reached = (earlier < MOST_TIMED).then(|| self.run_until_it_fits(trial, &mut timeline, head)).flatten();
         let loan = |until, basis| Some(Loan { queue: queue.clone(), until, basis, allows_guesses });
@@ -164,6 +171,12 @@ impl Timing {
     ) -> Option<(Arc<Unit>, Placement)> {
         let (index, start) = (trial.index, trial.checkpoint());
         let latest = trial.loans().map(|loan| loan.until).max()?;
+        // Freeing the lent room is the dear part, and most often no unit is short enough for it.
+        let kinds = line.kinds(FEW_KINDS + 1, |_| true);
+        let mut is_too_long = |unit: &Unit| self.end_if_started(index, unit).is_none_or(|(end, _)| end > latest);
+        if kinds.len() <= FEW_KINDS && kinds.iter().all(|unit| is_too_long(unit)) {
+            return None;
+        }
         trial.borrow(|_| true);
         let room = trial.room(queue, Horizon::Now);
         trial.roll_back(start);

@@ -53,6 +53,9 @@ impl<'a> Trial<'a> {
 
     /// Changes a queue's usage, and with it what the queue does not lend.
     pub(super) fn count_in_queue(&mut self, queue: &Id, change: impl FnOnce(&mut Delta)) {
+        if usage_of(self.index, queue).totals.unlent.at_most.is_empty() {
+            return change(self.queues.entry(queue.clone()).or_default());
+        }
         let (index, before) = (self.index, self.unlent_by(queue, Horizon::Now));
         change(self.queues.entry(queue.clone()).or_default());
         let after = self.unlent_by(queue, Horizon::Now);
