@@ -19,7 +19,7 @@ use crate::{
         pod::{Gate, Pod},
         workload::Native,
     },
-    defaults::{self, Defaults, Editor, Heir, Site},
+    defaults::{self, Defaults, Editor, Heir, Site, Translation},
     index::{
         records::Enablement,
         view::{Route, View},
@@ -83,24 +83,27 @@ fn default_pod<'r>(
     enablement: Enablement,
     verdict: &mut Verdict,
 ) -> Result<(Option<Editor>, Cow<'r, Pod>), Stop> {
-    let pod = request.pod()?;
+    let mut pod = request.pod()?;
     if pod.group_name().is_some() && site.view.index.catalog().native.is_none() {
         verdict.warnings.push(format!(
             "spec.schedulingGroup is dropped unless the GenericWorkload gate is on and PodGroups are served; use the label {}",
             names::GANG
         ));
     }
-    let (meta, defaults) = (pod.meta(), Defaults::of(site, pod.meta().labels()));
-    let exempt = meta.opted_out() || meta.controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
-    let mut editor = None;
+    let (defaults, mut editor) = (Defaults::of(site, pod.meta().labels()), None);
+    let exempt = pod.meta().opted_out() || pod.meta().controller().is_some_and(|owner| &*owner.kind == "DaemonSet");
+    if let Some(translation) = Translation::of_pod(site, &pod, &defaults)? {
+        let editor = opened(&mut editor, request)?;
+        translation.apply(site, editor, "")?;
+        pod = Cow::Owned(edited(editor)?);
+    }
     if !exempt && defaults::concern(site, &pod, &defaults)? {
-        defaults::pod(site, editor.insert(Editor::new(request.object()?)), &pod, &defaults)?;
+        defaults::pod(site, opened(&mut editor, request)?, &pod, &defaults)?;
     }
     if enablement == Enablement::On && pod.node_name().is_none() {
         let inheritance = defaults::inheritance(site, &pod, Heir::NewPod)?;
         if !inheritance.is_empty() {
-            let edits = editor.take().map_or_else(|| request.object().map(Editor::new), Ok)?;
-            inheritance.apply(editor.insert(edits), "");
+            inheritance.apply(opened(&mut editor, request)?, "");
         }
     }
     let pod = match &editor {
@@ -108,6 +111,12 @@ fn default_pod<'r>(
         _ => pod,
     };
     Ok((editor, pod))
+}
+
+/// The request's editor, which is made when it is first needed.
+fn opened<'e>(editor: &'e mut Option<Editor>, request: &Request<'_>) -> Result<&'e mut Editor, Stop> {
+    let opened = editor.take().map_or_else(|| request.object().map(Editor::new), Ok)?;
+    Ok(editor.insert(opened))
 }
 
 fn edited<T: DeserializeOwned>(editor: &Editor) -> Result<T, Undecodable> {
@@ -129,7 +138,7 @@ fn read_owners_again(view: View<'_>, request: &Request<'_>, verdict: &mut Verdic
 }
 
 fn job(site: &Site<'_>, request: &Request<'_>, enablement: Enablement, editor: &mut Editor) -> Result<(), Stop> {
-    let job: Specified<JobSpec> = request.object()?;
+    let mut job: Specified<JobSpec> = request.object()?;
     // A place in the line is ours to give.
     [names::REQUEUE, names::REQUEUED, names::AFTER_MET]
         .iter()
@@ -144,6 +153,10 @@ fn job(site: &Site<'_>, request: &Request<'_>, enablement: Enablement, editor: &
         .filter(|_| job.spec.template.meta().labels().get(names::QUEUE).is_none())
     {
         editor.set(&Editor::label(defaults::TEMPLATE, names::QUEUE), queue);
+    }
+    if let Some(translation) = Translation::of_job(site, &job)? {
+        translation.apply(site, editor, defaults::TEMPLATE)?;
+        job = edited(editor)?;
     }
     defaults::job(site, editor, &job, &request.uid)?;
     if enablement == Enablement::On {

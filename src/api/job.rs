@@ -13,6 +13,7 @@ pub struct JobSpec {
     pub completions: Option<u32>,
     pub completion_mode: Option<String>,
     pub active_deadline_seconds: Option<u64>,
+    pub suspend: Option<bool>,
     pub scheduling: Option<GroupSpec>,
     #[serde(deserialize_with = "nullable")]
     pub template: Pod,

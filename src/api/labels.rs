@@ -7,7 +7,7 @@ use serde::{
     de::{IgnoredAny, MapAccess, Visitor},
 };
 
-use super::{Name, meta::Text, names};
+use super::{Name, kueue, meta::Text, names};
 
 /// So few are quicker to scan than to search, since most keys differ in length.
 const SHORT: usize = 32;
@@ -68,7 +68,14 @@ pub struct Annotations(pub Labels);
 impl<'de> Deserialize<'de> for Annotations {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let keep = |key: &str| {
-            let prefixes = [names::PREFIX, "scheduling.k8s.io/", "resource.kubernetes.io/", names::LWS_SIZE];
+            let prefixes = [
+                names::PREFIX,
+                "scheduling.k8s.io/",
+                "resource.kubernetes.io/",
+                names::LWS_SIZE,
+                kueue::POD_ANNOTATIONS,
+                kueue::MIN_PARALLELISM,
+            ];
             prefixes.iter().any(|prefix| key.starts_with(prefix))
         };
         input.deserialize_map(Pairs { keep }).map(Self)

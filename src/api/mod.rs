@@ -11,6 +11,7 @@ pub mod history;
 pub mod job;
 pub mod json_stream;
 pub mod kind;
+pub mod kueue;
 pub mod labels;
 pub mod limit_range;
 pub mod marks;

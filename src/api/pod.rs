@@ -30,6 +30,14 @@ impl Pod {
         self.metadata.as_ref().unwrap_or_else(|| &NONE)
     }
 
+    /// For a template that is judged as the pod that it will make.
+    pub fn label_unless_set(&mut self, key: &str, value: &Name) {
+        if self.meta().labels().get(key).is_none() {
+            let labels = self.meta().labels().iter().cloned().chain([(key.into(), value.clone())]).collect();
+            self.metadata.get_or_insert_default().labels = Some(labels);
+        }
+    }
+
     /// The position of our gate among the pod's.
     pub fn gate(&self) -> Option<usize> {
         self.spec.scheduling_gates.iter().flatten().position(|gate| &*gate.name == names::GATE)

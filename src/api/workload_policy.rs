@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Name, pod::ClaimRef, selector::Selector};
+use super::{Name, kueue::KueueSettings, pod::ClaimRef, selector::Selector};
 
 pub const MOST_LEVELS: usize = 8;
 
@@ -56,6 +56,9 @@ pub struct WorkloadPolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub resource_claims: Option<Vec<ClaimDefault>>,
+    /// Honours what tenants have written for Kueue: its queue and priority labels, its topology annotations and its pod groups. A suspended Job with its queue label is resumed as it is created. `{}` turns this on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kueue: Option<KueueSettings>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]

@@ -7,7 +7,8 @@ use crate::{
     api::{
         Name, charge,
         kind::Kind,
-        labels::Labelled,
+        kueue,
+        labels::{Labelled, Labels, NO_LABELS},
         limit_range::{self, LimitRange},
         meta::Id,
         names,
@@ -110,8 +111,17 @@ impl<'a> Rules<'a> {
         Some((id.name, why))
     }
 
+    fn honours_kueue(&self, labels: &Labels) -> bool {
+        let namespace = self.namespace.map_or(&NO_LABELS, |namespace| &namespace.labels);
+        let mut policies = self.index.catalog().workload_policies.iter();
+        policies.any(|(_, policy)| policy.spec.kueue.is_some() && policy.selects(namespace, labels))
+    }
+
     pub fn judge_template(&self, template: &Pod) -> Option<(Name, String)> {
-        let mut pod = template.clone();
+        let (mut pod, labels) = (template.clone(), template.meta().labels());
+        if let Some(queue) = labels.get(kueue::QUEUE).filter(|_| self.honours_kueue(labels)) {
+            pod.label_unless_set(names::QUEUE, queue);
+        }
         limit_range::fill_like_api_server(&mut pod, self.limit_ranges.iter().map(|(_, range)| *range));
         let (own, shared) = price(self.index, self.name, &pod, None);
         let own_fault = pod.node_name().map(|_| rules::NAMES_A_NODE.to_owned()).or(pod.gang().err());

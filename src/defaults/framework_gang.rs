@@ -11,6 +11,7 @@ use super::{
     Defaults, Editor, Site,
     inherit::{Heir, Inheritance, shares_the_name},
     job::group_name,
+    kueue::{self, Translation},
     member,
 };
 use crate::{
@@ -199,7 +200,11 @@ impl<'a> FrameworkGang<'a> {
         for role in needed() {
             let mut editor = Editor::new(role.template.clone());
             let written = Pod::deserialize(&role.template).unwrap_or_default();
-            member::own(site, &mut editor, "", &Defaults::of(site, written.meta().labels()), None)?;
+            let defaults = Defaults::of(site, written.meta().labels());
+            if let Some(translation) = Translation::of_template(site, &written, self.owners, &defaults) {
+                translation.apply(site, &mut editor, "")?;
+            }
+            member::own(site, &mut editor, "", &defaults, None)?;
             let mut pod = Pod::deserialize(&editor.object).unwrap_or_default();
             limit_range::fill_like_api_server(&mut pod, catalog.limit_ranges.within(site.namespace).map(|(_, it)| it));
 
@@ -243,9 +248,12 @@ impl<'a> FrameworkGang<'a> {
 
     /// An annotation on the object or on any template is for all members, and comes before a policy.
     fn give_topology(&self, defaults: &Defaults<'_>, found: &mut Inheritance) {
+        let of_kueue = |meta| defaults.kueue.map(|(settings, _)| kueue::topology(settings, meta)).unwrap_or_default();
         for key in [names::TOPOLOGY_KEY, names::PREFERRED_TOPOLOGY_KEYS] {
             if let Some(value) = self.metas().rev().find_map(|meta| meta.annotation(key)) {
                 found.annotations.push((key, value.to_owned()));
+            } else if let Some((.., value)) = self.metas().rev().flat_map(of_kueue).find(|(given, ..)| *given == key) {
+                found.annotations.push((key, value));
             } else if let Some((_, field, value, policy)) = defaults.topology().find(|(given, ..)| *given == key) {
                 found.annotations.push((key, value));
                 found.credits.push((field, policy.to_owned()));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Editor, Site, framework_gang::FrameworkGang};
+use super::{Defaults, Editor, Site, framework_gang::FrameworkGang};
 use crate::{
     api::{
         Name,
@@ -48,7 +48,9 @@ pub fn inheritance(site: &Site<'_>, pod: &Pod, heir: Heir<'_>) -> Result<Inherit
     if is_settled {
         return Ok(found);
     }
-    let owners = site.view.owners(site.namespace, if let Heir::Template(job) = heir { &job.metadata } else { meta })?;
+    let owned = if let Heir::Template(job) = heir { &job.metadata } else { meta };
+    let mut owners = site.view.owners(site.namespace, owned)?;
+    owners.honours_kueue = !owners.chain.is_empty() && Defaults::of(site, owned.labels()).kueue.is_some();
     if owners.is_unfinished && could_learn_more(site, pod, &owners) {
         found.labels.push((names::OWNERS, names::UNREAD.into()));
     } else {

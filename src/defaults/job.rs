@@ -5,11 +5,12 @@ use std::hash::Hash;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Defaults, Editor, Site, group, member};
+use super::{Defaults, Editor, Site, group, kueue, member};
 use crate::{
     api::{
         Name, fingerprint,
         job::JobSpec,
+        kueue::MIN_PARALLELISM,
         marks::{self, GroupPlan},
         meta::{Id, List, Meta, Specified},
         names,
@@ -88,6 +89,10 @@ fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &s
         .jobs
         .filter(|(jobs, _)| *jobs == JobGangs::Indexed && is_eligible(meta, spec))
         .map(|(_, policy)| policy);
+    // A topology holds only for a gang.
+    let kueue_by = defaults.kueue.filter(|(settings, _)| !kueue::topology(settings, template.meta()).is_empty());
+    let gang_by = gang_by.or(kueue_by.filter(|_| runs_all_at_once(meta, spec)).map(|(_, policy)| policy));
+    let gang_by = gang_by.filter(|_| defaults.kueue.is_none() || meta.annotation(MIN_PARALLELISM).is_none());
 
     if template.meta().annotation(names::GANG_PLAN).is_some() {
         // An earlier pass has made it part of a framework's gang.
@@ -148,6 +153,11 @@ fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &s
             plan.min_count = Some(spec.width());
             share_claims(editor, &defaults, &mut plan);
         }
+    } else if kueue_by.is_some() && spec.width() > 1 && is_on_its_own(meta) {
+        editor.warnings.push(format!(
+            "its topology annotation is ignored, since the Job is no gang; set completions equal to parallelism, and \
+             leave out {MIN_PARALLELISM}"
+        ));
     }
 
     member::group_claims(editor, TEMPLATE, &defaults, plan.native);
@@ -161,12 +171,18 @@ fn fill(site: &Site<'_>, editor: &mut Editor, job: &Specified<JobSpec>, salt: &s
     Ok(())
 }
 
-/// An array Job must never be a gang: once a member has succeeded, the scheduler cannot place a replacement.
 fn is_eligible(meta: &Meta, spec: &JobSpec) -> bool {
-    spec.completion_mode.as_deref() == Some("Indexed")
-        && spec.parallelism == spec.completions
-        && spec.width() > 1
-        && meta.controller().is_none_or(|owner| &*owner.kind == "CronJob")
+    spec.completion_mode.as_deref() == Some("Indexed") && runs_all_at_once(meta, spec)
+}
+
+/// An array Job must never be a gang: once a member has succeeded, the scheduler cannot place a replacement.
+fn runs_all_at_once(meta: &Meta, spec: &JobSpec) -> bool {
+    spec.parallelism == spec.completions && spec.width() > 1 && is_on_its_own(meta)
+}
+
+/// Whether the Job is no part of something larger.
+pub(super) fn is_on_its_own(meta: &Meta) -> bool {
+    meta.controller().is_none_or(|owner| &*owner.kind == "CronJob")
 }
 
 /// A label value and a DNS label, whatever the work is called.

@@ -7,6 +7,7 @@ mod framework_gang;
 mod group;
 mod inherit;
 mod job;
+mod kueue;
 mod member;
 mod policy;
 
@@ -15,6 +16,7 @@ pub use self::{
     group::{pod_group, workload},
     inherit::{Heir, inheritance},
     job::{TEMPLATE, job},
+    kueue::Translation,
     member::{concern, pod, template_of},
     policy::Defaults,
 };

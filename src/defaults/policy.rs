@@ -5,6 +5,7 @@ use crate::{
     api::{
         Name,
         kind::Kind,
+        kueue::KueueSettings,
         labels::Labels,
         names,
         workload_policy::{ClaimDefault, Disruption, GangFramework, JobGangs, Scope},
@@ -25,6 +26,7 @@ pub struct Defaults<'a> {
     pub(super) disruption: Given<'a, Disruption>,
     pub(super) priority_class: Given<'a, &'a str>,
     claims: Given<'a, &'a [ClaimDefault]>,
+    pub(super) kueue: Given<'a, &'a KueueSettings>,
 }
 
 impl<'a> Defaults<'a> {
@@ -33,10 +35,7 @@ impl<'a> Defaults<'a> {
         let mut merged = Self::default();
         for (id, policy) in site.view.index.catalog().workload_policies.iter() {
             let (spec, name) = (&policy.spec, &*id.name);
-            if policy.broken.is_none()
-                && spec.namespace_selector.matches(site.namespace_labels)
-                && spec.selector.matches(labels)
-            {
+            if policy.selects(site.namespace_labels, labels) {
                 merged = Self {
                     jobs: merged.jobs.or(spec.gang.jobs.zip(Some(name))),
                     frameworks: merged.frameworks.or(spec.gang.frameworks.as_deref().zip(Some(name))),
@@ -45,6 +44,7 @@ impl<'a> Defaults<'a> {
                     topology_key: merged.topology_key.or(spec.topology_key.as_ref().zip(Some(name))),
                     disruption: merged.disruption.or(spec.disruption_mode.zip(Some(name))),
                     priority_class: merged.priority_class.or(spec.priority_class_name.as_deref().zip(Some(name))),
+                    kueue: merged.kueue.or(spec.kueue.as_ref().zip(Some(name))),
                     claims: merged.claims.or(spec.resource_claims.as_deref().zip(Some(name))),
                 };
             }

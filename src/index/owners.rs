@@ -4,6 +4,7 @@ use super::view::{Lookup, Reading, Source, View};
 use crate::{
     api::{
         Name,
+        kueue::OwnerLabels,
         meta::{Id, Meta, Owner},
         names,
     },
@@ -22,6 +23,8 @@ pub struct Owners<'a> {
     pub chain: Vec<Link<'a>>,
     /// A read has failed, so the last of them may have more to say.
     pub is_unfinished: bool,
+    /// Kueue's label names a queue too.
+    pub honours_kueue: bool,
 }
 
 pub struct Link<'a> {
@@ -33,18 +36,27 @@ pub struct Link<'a> {
 
 #[derive(Default)]
 pub struct Known<'a> {
-    pub queue: Option<&'a Name>,
+    queue: Option<&'a Name>,
+    kueue: OwnerLabels,
     pub replicas: Option<u64>,
     controller: Option<&'a Owner>,
     /// For one that was read live.
     pub object: Option<&'a Ancestor>,
 }
 
-impl<'a> Owners<'a> {
+impl Owners<'_> {
     /// The queue that the nearest of them names.
-    pub fn queue(&self) -> Option<&'a Name> {
-        // A launcher's label says where it waited itself, which a Queue's selector may have chosen.
-        self.chain.iter().filter(|link| &*link.owner.kind != "Pod").find_map(|link| link.known.queue)
+    pub fn queue(&self) -> Option<&Name> {
+        self.speaking().find_map(|known| known.queue.or(known.kueue.queue.as_ref().filter(|_| self.honours_kueue)))
+    }
+
+    pub fn kueue_priority_class(&self) -> Option<&str> {
+        self.speaking().find_map(|known| known.kueue.priority_class.as_deref())
+    }
+
+    /// A launcher's label says where it waited itself, which a Queue's selector may have chosen.
+    fn speaking(&self) -> impl Iterator<Item = &Known<'_>> {
+        self.chain.iter().filter(|link| &*link.owner.kind != "Pod").map(|link| &link.known)
     }
 }
 
@@ -74,7 +86,7 @@ impl<'a> View<'a> {
             ("batch/v1", "Job") => {
                 let job = catalog.jobs.get(&id).filter(|job| job.uid == owner.uid)?;
                 let (queue, controller) = (job.labels.get(names::QUEUE), job.controller.as_deref());
-                return Some(Known { queue, controller, ..Known::default() });
+                return Some(Known { queue, kueue: OwnerLabels::of(&job.labels), controller, ..Known::default() });
             }
             ("apps/v1", "Deployment") => &catalog.deployments,
             ("apps/v1", "StatefulSet") => &catalog.stateful_sets,
@@ -83,7 +95,7 @@ impl<'a> View<'a> {
         };
         let app = apps.get(&id).filter(|app| owner.uid.is_empty() || *app.uid() == owner.uid)?;
         let (queue, controller) = (app.queue.as_ref(), app.controller.as_deref());
-        Some(Known { queue, replicas: Some(app.replicas.into()), controller, object: None })
+        Some(Known { queue, kueue: app.kueue.clone(), replicas: Some(app.replicas.into()), controller, object: None })
     }
 
     /// `None` if the read has failed.
@@ -91,6 +103,7 @@ impl<'a> View<'a> {
         Ok(match self.fresh.owners.get(&(owner.kind.clone(), owner.id.clone())) {
             Some(Reading::Owner(object)) if owner.uid.is_empty() || object.meta.uid == owner.uid => Some(Known {
                 queue: object.meta.labels().get(names::QUEUE),
+                kueue: OwnerLabels::of(object.meta.labels()),
                 replicas: object.replicas,
                 controller: object.meta.controller(),
                 object: Some(object),

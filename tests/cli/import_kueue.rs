@@ -85,6 +85,13 @@ fn quotas_borrowing_and_policies_carry_over() {
         "Queue/search/batch": {"pool": "products", "weight": 3.0},
         "Queue/search/default": {},
         "Queue/ads/default": {"pool": "products", "state": "Paused"},
+        "WorkloadPolicy/kueue": {
+            "kueue": {"topologies": [{"levels": ["example.com/block", "example.com/rack", "kubernetes.io/hostname"]}]},
+        },
+        "WorkloadPolicy/kueue-gangs": {
+            "selector": {"matchExpressions": [{"key": "kueue.x-k8s.io/queue-name", "operator": "Exists"}]},
+            "gang": {"jobs": "Indexed", "frameworks": ["All"]},
+        },
         "PriorityClass/urgent": {
             "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"},
             "value": 1000, "preemptionPolicy": "Never", "description": "For deadlines",

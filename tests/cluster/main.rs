@@ -9,6 +9,7 @@ mod fleet;
 mod frameworks;
 mod harness;
 mod installed;
+mod kueue;
 mod native;
 mod pools;
 mod pressure;

@@ -7,6 +7,7 @@ mod fixture;
 mod flavors;
 mod frameworks;
 mod gangs;
+mod kueue;
 mod layout;
 mod model;
 mod nesting;

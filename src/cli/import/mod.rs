@@ -50,7 +50,7 @@ Examples:
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(2..=10_000))]
         array_size: Option<u64>,
     },
-    /// Turn Kueue's flavors, queues, cohorts, topologies and priority classes into Pools, Queues and a WorkloadPolicy
+    /// Turn Kueue's flavors, queues, cohorts, topologies and priority classes into Pools, Queues and policies
     #[command(after_help = "It changes nothing in the cluster. -n is for LocalQueues in files that name no namespace.
 
 Examples:

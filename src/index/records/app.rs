@@ -5,6 +5,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use crate::api::{
     Name,
     job::JobSpec,
+    kueue::{self, OwnerLabels},
     meta::{Owner, Parts, Specified, nullable},
     names,
     pod::{Pod, PodSpec},
@@ -17,6 +18,7 @@ pub struct App {
     pub template: Pod,
     /// The queue that its own labels name.
     pub queue: Option<Name>,
+    pub kueue: OwnerLabels,
     pub controller: Option<Box<Owner>>,
     pub replicas: u32,
     /// It is scaled to zero, suspended or being deleted.
@@ -27,8 +29,8 @@ pub struct App {
 
 impl PartialEq for App {
     fn eq(&self, other: &Self) -> bool {
-        (&self.version, self.is_idle, &self.queue, &self.controller)
-            == (&other.version, other.is_idle, &other.queue, &other.controller)
+        (&self.version, self.is_idle, &self.queue, &self.kueue, &self.controller)
+            == (&other.version, other.is_idle, &other.queue, &other.kueue, &other.controller)
             && self.version.1 > 0
     }
 }
@@ -49,12 +51,9 @@ impl App {
     pub fn new(Parts { metadata, spec, .. }: &Parts<AppSpec, IgnoredAny>) -> Self {
         let mut template = spec.job_template.as_ref().map_or(&spec.template, |job| &job.spec.template).clone();
         // A pod that names no queue gets that of its nearest owner.
-        let own = metadata.labels().get(names::QUEUE);
-        let of_job = spec.job_template.as_ref().and_then(|job| job.metadata.labels().get(names::QUEUE));
-        if let Some(queue) = of_job.or(own).filter(|_| template.meta().labels().get(names::QUEUE).is_none()) {
-            let labels =
-                template.meta().labels().iter().cloned().chain([(names::QUEUE.into(), queue.clone())]).collect();
-            template.metadata.get_or_insert_default().labels = Some(labels);
+        for key in [names::QUEUE, kueue::QUEUE] {
+            let of_job = spec.job_template.as_ref().and_then(|job| job.metadata.labels().get(key));
+            of_job.or(metadata.labels().get(key)).inspect(|queue| template.label_unless_set(key, queue));
         }
         let PodSpec { containers, init_containers, resources, resource_claims, node_name, .. } = template.spec;
         template.spec =
@@ -62,7 +61,8 @@ impl App {
         Self {
             version: (metadata.uid.clone(), metadata.generation),
             template,
-            queue: own.cloned(),
+            queue: metadata.labels().get(names::QUEUE).cloned(),
+            kueue: OwnerLabels::of(metadata.labels()),
             controller: metadata.controller().cloned().map(Box::new),
             replicas: spec.replicas.unwrap_or(1),
             is_idle: spec.replicas == Some(0) || spec.suspend == Some(true) || metadata.deletion_timestamp.is_some(),

@@ -7,6 +7,7 @@ use super::{Enablement, Namespace};
 use crate::{
     api::{
         Name,
+        labels::Labels,
         meta::{Parts, Undecodable, decode},
         pool::{NEEDS_A_CAP, PoolSpec, PoolStatus},
         queue::{Budget, QueueSpec, QueueState, QueueStatus},
@@ -37,6 +38,11 @@ impl<S: Default + DeserializeOwned, T: Default + DeserializeOwned> Custom<S, T> 
 pub type WorkloadPolicy = Custom<WorkloadPolicySpec, WorkloadPolicyStatus>;
 
 impl WorkloadPolicy {
+    /// Whether it applies to an object with these labels, in a namespace with those.
+    pub fn selects(&self, namespace: &Labels, labels: &Labels) -> bool {
+        self.broken.is_none() && self.spec.namespace_selector.matches(namespace) && self.spec.selector.matches(labels)
+    }
+
     pub(in crate::index) fn checked(mut self) -> Self {
         let mut claims = self.spec.resource_claims.iter().flatten();
         let bad = claims

@@ -115,7 +115,6 @@ fn the_command_line_explains_and_repairs_a_cluster() {
     doctor::reads_the_certificate_in_service(&lab);
     lab.scenarios(&[
         ("a cordoned node is not called open", &|| why::a_cordoned_node_is_not_called_open(&lab)),
-        ("Kueue is read as its files are", &|| import::kueue_is_read_as_its_files_are(&lab)),
         ("a ResourceQuota moves to a Queue", &|| import::a_resource_quota_moves_to_a_queue(&lab)),
     ]);
     full_queue(&lab, "leaving", "1");

@@ -1,4 +1,4 @@
-//! Kueue's objects as Pools, Queues and PriorityClasses. Whatever has no equal becomes a note that says what to do.
+//! Kueue's objects as Pools, Queues, PriorityClasses and WorkloadPolicies. Whatever has no equal becomes a note that says what to do.
 //!
 //! ```text
 //! read --> tree (quota and borrowing) --> flavors --> pools, with settings
@@ -17,7 +17,11 @@ use self::read::Setup;
 pub use self::read::list;
 use super::Imported;
 use crate::{
-    api::{kind::Kind, names},
+    api::{
+        kind::Kind,
+        kueue::{self, KueueSettings, MOST_TOPOLOGIES, Topology},
+        names,
+    },
     checks::{lint, unworkable},
     cli::shared::{files::Source, json::text},
     index::object::Decoder,
@@ -34,6 +38,7 @@ pub fn translate(sources: &[Source], namespace: &str) -> anyhow::Result<Imported
     flavors::remark(&setup, &tree, &mut out.notes);
     pools::write(&setup, &tree, &mut out);
     priority_classes(&setup, &mut out);
+    policies(&setup, &mut out);
     note_made_up_resources(&tree, &mut out.notes);
     note_refusals(&mut out);
     note_differences(&setup, &tree, &mut out.notes);
@@ -68,6 +73,22 @@ fn priority_classes(setup: &Setup, out: &mut Imported) {
                 .into(),
         );
     }
+}
+
+/// Two, since a pod need not have the label that its owner has, and gangs are only for what Kueue would have started whole.
+fn policies(setup: &Setup, out: &mut Imported) {
+    let levels = |topology: &kinds::Topology| topology.levels.iter().map(|level| level.node_label.clone()).collect();
+    let topologies =
+        setup.topologies.values().take(MOST_TOPOLOGIES).map(|it| Topology { levels: levels(it) }).collect();
+    out.push("WorkloadPolicy", json!({"name": "kueue"}), json!({"kueue": KueueSettings { topologies }}));
+    for name in setup.topologies.keys().skip(MOST_TOPOLOGIES) {
+        out.notes.push(format!(
+            "Topology {name}: a policy has {MOST_TOPOLOGIES} topologies at most; list it in a policy for its own namespaces"
+        ));
+    }
+    let selector = json!({"matchExpressions": [{"key": kueue::QUEUE, "operator": "Exists"}]});
+    let spec = json!({"selector": selector, "gang": {"jobs": "Indexed", "frameworks": ["All"]}});
+    out.push("WorkloadPolicy", json!({"name": "kueue-gangs"}), spec);
 }
 
 /// Kueue's configuration can turn what pods request into resources of any name.
@@ -121,8 +142,14 @@ fn note_differences(setup: &Setup, tree: &[tree::Holder<'_>], notes: &mut Vec<St
                 .into(),
         );
     }
+    notes.push(
+        "a Job with Kueue's queue label is resumed as it is created, and no other kind is; take suspend: true out of \
+         JobSets, RayJobs and the like"
+            .into(),
+    );
     notes.push(format!(
-        "next: apply this, take each namespace out of Kueue's managedJobsNamespaceSelector, and label it {}=true",
+        "next: apply this. Then, for each namespace, let the work that Kueue has admitted end, take the namespace out \
+         of Kueue's managedJobsNamespaceSelector, label it {}=true, and delete its LocalQueues",
         names::ENABLED
     ));
 }
