@@ -15,8 +15,9 @@ use super::{
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "CPU, MEMORY and IO are some.avg60, and STALL is memory's full average in the policy's window, all in \
-percent. They need the right to get nodes/proxy.
+    after_help = "CPU, MEMORY and IO are the percentage of the last minute in which some task waited for that resource \
+(some.avg60). STALL is the percentage of the policy's window in which all tasks waited for memory. These columns need the \
+right to get nodes/proxy.
 
 Examples:
   stallgate nodes --watch

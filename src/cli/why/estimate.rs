@@ -52,7 +52,7 @@ pub fn estimate(snapshot: &Snapshot, entry: &Entry, wait: &Wait, cause: &Cause) 
             none => Err(none.to_string()),
         },
         None => {
-            Err(format!("no expected start yet; the leader gives one to the first {FRONT} in line, within seconds"))
+            Err(format!("no expected start yet; the first {FRONT} in line get one within seconds"))
         }
     }
 }

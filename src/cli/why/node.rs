@@ -27,6 +27,8 @@ use crate::{
 };
 
 const MOST_PODS: usize = 8;
+const LEGEND: &str = "Each percentage is time spent waiting for the resource, not its use. SOME is the time in which any task \
+                      waited, and FULL the time in which all did.";
 
 #[derive(Serialize)]
 struct Report<'a> {
@@ -112,10 +114,10 @@ impl Report<'_> {
                 &format!("its annotation {} is {value:?}, which is ignored; {fix}", names::OPEN_UNTIL),
             );
         }
-        let policy = node.policy.as_ref().map_or("none that you can see, so the defaults", |name| name);
+        let policy = node.policy.as_ref().map_or("the built-in one, as no PressurePolicy that you can see selects this node", |name| name);
         let effect = match self.rule.mode {
             Mode::Audit => "only reports",
-            Mode::Prefer => "taints softly, and closes nothing",
+            Mode::Prefer => "steers new pods away, and closes nothing",
             Mode::Enforce => "closes a stalled node",
         };
         text += &field("policy", &format!("{policy}: {:?}, which {effect}", self.rule.mode));
@@ -128,10 +130,10 @@ impl Report<'_> {
         if gate.full.corroborate && gate.full.memory.is_some() {
             text += &field(
                 "rule",
-                "streaming through files does not count; with a pod starved of memory, any reading over the clear level does",
+                "a stall from streaming through files does not count; while a pod is starved of memory, any reading too high to clear does",
             );
         }
-        text += &field("rule", &format!("Pressured at a weighted some.avg60 above {}", self.rule.score.avoid_above.0));
+        text += &field("rule", &format!("Pressured at a pressure above {}, which is the highest weighted some.avg60", self.rule.score.avoid_above.0));
         if let Some(relief) = self.rule.relief {
             let rule = format!("evicts the cause after {}, at most {} an hour", relief.after, relief.max_per_hour);
             text +=
@@ -140,8 +142,8 @@ impl Report<'_> {
         let Some(now) = &node.readings else {
             return text + &field("readings", node.no_readings.as_deref().unwrap_or_default());
         };
-        text +=
-            &field("now", &format!("pressure {:.1} ({}), score {:.1} of 10", now.pressure, now.dominant, now.score));
+        let (pressure, score) = (now.pressure, now.score);
+        text += &field("now", &format!("pressure {pressure:.1}, most from {}; it scores {score:.1} of 10 for new pods", now.dominant));
         if now.self_inflicted && self.causes.is_empty() {
             let counted = if gate.ignore_self_inflicted { "does not count" } else { "counts under this policy" };
             text +=
@@ -169,6 +171,6 @@ impl Report<'_> {
             ]
         });
         let tables = [Table::new(common.output, readings), Table::new(common.output, pods)].map(|table| table.render());
-        format!("{text}\n{}\n", tables.join("\n").trim_end())
+        format!("{text}\n{}\n\n{LEGEND}\n", tables.join("\n").trim_end())
     }
 }

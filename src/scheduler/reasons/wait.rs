@@ -252,13 +252,13 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Obstacle(obstacle) => obstacle_text(obstacle, f),
-            Self::GroupMissing(group) => write!(f, "PodGroup {group} does not exist yet; it waits uncharged until that is created"),
+            Self::GroupMissing(group) => write!(f, "PodGroup {group} does not exist yet; it waits, and uses no quota, until that is created"),
             Self::GangIncomplete { gang, size, lacks } => write!(
                 f,
-                "gang {gang} has {} of {size} members ready, and holds nothing until it has all; they must agree on queue and size",
+                "gang {gang} has {} of {size} members, and joins the line once it has all; if the others exist, check that they name the same queue and size",
                 size.saturating_sub(*lacks)
             ),
-            Self::BehindGang(gang) => write!(f, "it is beyond the size of gang {gang}, and queues once that has started"),
+            Self::BehindGang(gang) => write!(f, "gang {gang} has all its members without this pod, which joins the line once the gang has started"),
             Self::QueueMissing => f.write_str("the Queue does not exist; create or restore it, or delete this pod"),
             Self::QueuePaused { broken: None } => f.write_str("the queue is Paused; it releases nothing until spec.state is Open"),
             Self::QueuePaused { broken: Some(why) } => write!(f, "the Queue cannot be read ({why}), so it is Paused until that is corrected"),
@@ -338,7 +338,7 @@ impl fmt::Display for Wait {
                 short.needs(),
                 short.has()
             ),
-            Self::NoNode { never: None } => f.write_str("the pool has the room in sum, but on no single node that would take it; it starts when one has"),
+            Self::NoNode { never: None } => f.write_str("the pool's nodes have enough free room between them, but no single node that suits it does; it starts when one has"),
             Self::NoNode { never: Some(nodes) } => {
                 write!(f, "it fits on no single node of the pool, even an idle one ({nodes}); correct the pod, or add a node")
             }
@@ -352,8 +352,8 @@ impl fmt::Display for Wait {
             Self::Pressure { is_easing: true } => f.write_str(
                 "the nodes with room for it have just been under pressure, and take batch work a few pods at a time; it starts when one of those ends, or as the readings stay calm",
             ),
-            Self::Reserved(Some(work)) => write!(f, "it fits, but the free room is reserved for {work}, which is ahead of it"),
-            Self::Reserved(None) => f.write_str("it fits, but the free room is reserved for work that is ahead of it in the pool"),
+            Self::Reserved(Some(work)) => write!(f, "it fits, but the free room is reserved for {work}, which is ahead of it, until that has started"),
+            Self::Reserved(None) => f.write_str("it fits, but the free room is reserved for work that is ahead of it in the pool, until that has started"),
         }
     }
 }
@@ -361,7 +361,7 @@ impl fmt::Display for Wait {
 fn dependency_text(dependency: &Dependency, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let after = names::AFTER;
     match dependency {
-        Dependency::Unfinished(job) => write!(f, "it waits uncharged until Job {job} has succeeded"),
+        Dependency::Unfinished(job) => write!(f, "it waits, and uses no quota, until Job {job} has succeeded"),
         Dependency::Missing(job) => {
             write!(f, "it depends on Job {job}, which does not exist; create that, or take it out of {after}")
         }
@@ -382,24 +382,24 @@ fn dependency_text(dependency: &Dependency, f: &mut fmt::Formatter<'_>) -> fmt::
 fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     match obstacle {
         Obstacle::OtherGate(gate) => {
-            write!(f, "another controller still gates it with {gate}; it holds nothing until that is lifted")
+            write!(f, "it also has the scheduling gate {gate}, and joins the line once the controller of that gate has lifted it")
         }
         Obstacle::UnreadOwners => f.write_str(
-            "its owner has not been read yet, and may give it a queue or a gang; it waits uncharged while that is tried again",
+            "its owner has not been read yet, and may give it a queue or a gang; it uses no quota while that is tried again",
         ),
         Obstacle::Claim(Wanted::Claim(name)) => {
-            write!(f, "ResourceClaim {name} does not exist yet; it waits uncharged until that is created")
+            write!(f, "ResourceClaim {name} does not exist yet; it waits, and uses no quota, until that is created")
         }
         Obstacle::Claim(Wanted::Template(name)) => {
             write!(
                 f,
-                "its claim has not been made from ResourceClaimTemplate {name} yet; it waits uncharged. Check that the template exists"
+                "its claim has not been made from ResourceClaimTemplate {name} yet, and it uses no quota until then; check that the template exists"
             )
         }
         Obstacle::Volume(name) => {
             write!(
                 f,
-                "PersistentVolumeClaim {name} does not exist, or is being deleted; it waits uncharged until that is created"
+                "PersistentVolumeClaim {name} does not exist, or is being deleted; it waits, and uses no quota, until that is created"
             )
         }
         Obstacle::Refused(why) => write!(f, "the API server refused its release, which is tried again: {why}"),
@@ -408,15 +408,15 @@ fn obstacle_text(obstacle: &Obstacle, f: &mut fmt::Formatter<'_>) -> fmt::Result
             "its release keeps failing, and is tried again: {why}; look for a slow or broken webhook on updates of pods"
         ),
         Obstacle::Inadmissible(why) => {
-            write!(f, "it was made while stallgate was down, and would have been refused: {why}. It waits uncharged")
+            write!(f, "it was made while stallgate was down, and would have been refused: {why}. It uses no quota meanwhile")
         }
         Obstacle::Backoff(until) => {
-            write!(f, "it was not placed within startTimeout, and backs off until {}", Moment::whole_seconds(*until))
+            write!(f, "no node took it within the Queue's startTimeout last time, so it is not tried again until {}", Moment::whole_seconds(*until))
         }
         Obstacle::BudgetSpent(allowance) => {
             write!(f, "{allowance} is spent; it waits until that is renewed at {}, or is raised", allowance.renews)
         }
         Obstacle::Dependency(dependency) => dependency_text(dependency, f),
-        Obstacle::Leaving => f.write_str("it is being taken back"),
+        Obstacle::Leaving => f.write_str("stallgate is stopping it, so that its work can queue again"),
     }
 }

@@ -53,7 +53,7 @@ impl fmt::Display for Forecast {
             Self::Start(at, basis) => {
                 return write!(f, "expected to start at {}, {}", at.whole_seconds(), basis.words());
             }
-            Self::NotForRoom => "it does not wait for pods to end",
+            Self::NotForRoom => "it waits for something other than room",
             Self::NeverFits => "it would not fit even once all batch work has ended",
             Self::UnknownEnds => "work in its way has no deadline, and none like it has finished yet",
             Self::TooFarBack => "it is too far back in line to tell",
