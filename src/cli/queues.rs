@@ -12,6 +12,7 @@ use super::{
     Common,
     shared::{
         connection::{Connection, Failure, path, unless},
+        flavors::FlavorShare,
         json::{meta, read},
         output::{self, Cell, Format, Table, Tone, age, cell, clean, or_dash, paint},
         snapshot::Snapshot,
@@ -20,7 +21,6 @@ use super::{
 use crate::{
     api::{
         Name, count,
-        flavor::FlavorUsage,
         meta::Id,
         names,
         pool::{PoolSpec, PoolStatus},
@@ -64,7 +64,7 @@ pub struct Queue {
     #[serde(skip_serializing_if = "Option::is_none")]
     audit: Option<Vec<Held>>,
     #[serde(skip)]
-    flavor_caps: Vec<(Name, Limits)>,
+    shown_flavors: Vec<FlavorShare>,
     #[serde(flatten)]
     pub status: QueueStatus,
 }
@@ -77,7 +77,7 @@ pub struct Pool {
     parent: Option<Name>,
     pub reclaim_after: Option<Span>,
     #[serde(skip)]
-    flavor_caps: Vec<(Name, Limits)>,
+    shown_flavors: Vec<FlavorShare>,
     #[serde(flatten)]
     pub status: PoolStatus,
 }
@@ -154,28 +154,21 @@ impl Report {
     }
 
     fn flavor_rows(&self) -> Vec<Vec<Cell>> {
+        let of_queues = self.queues.iter().map(|it| (format!("queue {}/{}", it.namespace, it.name), &it.shown_flavors));
+        let of_pools = self.pools.iter().map(|pool| (format!("pool {}", pool.name), &pool.shown_flavors));
         let mut rows = Vec::new();
-        for queue in &self.queues {
-            let holder = format!("queue {}/{}", queue.namespace, queue.name);
-            rows.extend(flavor_rows(&holder, &queue.flavor_caps, &queue.status.flavors));
-        }
-        for pool in &self.pools {
-            rows.extend(flavor_rows(&format!("pool {}", pool.name), &pool.flavor_caps, &pool.status.flavors));
+        for (holder, flavors) in of_queues.chain(of_pools) {
+            rows.extend(flavors.iter().map(|flavor| {
+                vec![
+                    cell("FLAVOR", &flavor.name),
+                    cell("OF", &holder),
+                    cell("USAGE", flavor.usage()),
+                    cell("GUARANTEED", or_dash(Some(&flavor.guaranteed).filter(|it| !it.is_empty()))),
+                ]
+            }));
         }
         rows
     }
-}
-
-/// The flavors that a queue or a pool lists, and then any other that it has usage in.
-fn flavor_rows(holder: &str, caps: &[(Name, Limits)], usage: &[FlavorUsage]) -> Vec<Vec<Cell>> {
-    let unlisted = usage.iter().filter(|flavor| caps.iter().all(|(name, _)| *name != flavor.name));
-    let all = caps.iter().cloned().chain(unlisted.map(|flavor| (flavor.name.clone(), Limits::default())));
-    let row = |(name, caps): (Name, Limits)| {
-        let used =
-            usage.iter().find(|flavor| flavor.name == name).map(|flavor| flavor.used.clone()).unwrap_or_default();
-        vec![cell("FLAVOR", &name), cell("OF", holder), cell("USAGE", caps.usage(&used))]
-    };
-    all.map(row).collect()
 }
 
 impl Queue {
@@ -184,7 +177,9 @@ impl Queue {
         // The leader holds a Queue that it cannot decode, and its status says why.
         let spec = read::<Option<QueueSpec>>(&object["spec"]).map(Option::unwrap_or_default);
         let spec = spec.unwrap_or(QueueSpec { state: QueueState::Paused, ..QueueSpec::default() });
+        let status: QueueStatus = read(&object["status"]).unwrap_or_default();
         Self {
+            shown_flavors: FlavorShare::of_queue(&spec, &status),
             namespace: meta.namespace,
             name: meta.name,
             state: spec.state,
@@ -192,9 +187,8 @@ impl Queue {
             quota: Limits::from_quota(&spec.quota).0,
             guaranteed: Limits::from_quota(&spec.guaranteed).0,
             audit: None,
-            flavor_caps: spec.flavors.iter().map(|it| (it.name.clone(), Limits::from_quota(&it.quota))).collect(),
             // `usage` shows the history, and the run times are the leader's own notes.
-            status: QueueStatus { history: None, run_times: Vec::new(), ..read(&object["status"]).unwrap_or_default() },
+            status: QueueStatus { history: None, run_times: Vec::new(), ..status },
         }
     }
 
@@ -246,12 +240,13 @@ impl Queue {
 impl Pool {
     fn new(object: &Value) -> Self {
         let spec: PoolSpec = read(&object["spec"]).unwrap_or_default();
+        let status: PoolStatus = read(&object["status"]).unwrap_or_default();
         Self {
+            shown_flavors: FlavorShare::of_pool(&spec, &status),
             name: meta(object).name,
             parent: spec.parent,
             reclaim_after: spec.reclaim_after,
-            flavor_caps: spec.flavors.iter().map(|it| (it.name.clone(), Limits::from_quota(&it.capacity))).collect(),
-            status: PoolStatus { history: None, departed: Vec::new(), ..read(&object["status"]).unwrap_or_default() },
+            status: PoolStatus { history: None, departed: Vec::new(), ..status },
         }
     }
 

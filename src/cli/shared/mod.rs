@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod connection;
 pub mod files;
+pub mod flavors;
 pub mod fleet;
 pub mod installed;
 pub mod json;

@@ -15,6 +15,7 @@ use crate::{
         time::Span,
     },
     cli::shared::{
+        flavors::FlavorShare,
         output::{field, some_of},
         snapshot::Snapshot,
     },
@@ -42,6 +43,9 @@ pub(super) struct Waiting {
     message: String,
     needs: Amounts,
     usage: String,
+    /// The queue's, as the leader last reported them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    flavors: Vec<FlavorShare>,
     ahead: Vec<String>,
     holders: Vec<Holder>,
     pub(super) pool: Option<Name>,
@@ -115,6 +119,7 @@ impl Waiting {
         };
         Some(Self {
             usage: if quota.0.is_empty() { "unlimited".into() } else { quota.usage(used) },
+            flavors: queue.map(|queue| FlavorShare::of_queue(&queue.spec, &queue.status)).unwrap_or_default(),
             queue: id.name.clone(),
             position: units_ahead.map(|units| units + 1),
             of: line.len(),
@@ -168,6 +173,7 @@ impl Waiting {
             return text;
         }
         text.extend(self.focus.usage.as_ref().map(|usage| field("quota", usage)));
+        text += &list("flavors", self.flavors_in_focus());
         text += &list("held by", self.holders_in_focus());
         if let Some(pool) = &self.pool {
             let shares: Vec<_> =
@@ -182,6 +188,15 @@ impl Waiting {
         let none = self.no_estimate.clone().filter(|_| !self.focus.is_stuck);
         text.extend(estimate.or(none).map(|words| field("estimate", &words)));
         text
+    }
+
+    /// The queue's usage of each flavor that caps some of what it needs.
+    fn flavors_in_focus(&self) -> Vec<String> {
+        let words = |flavor: &FlavorShare| {
+            let caps = Limits(part_of(&flavor.quota, |key| self.focus.needs.stated(key).is_some()));
+            (!caps.0.is_empty()).then(|| format!("{} ({})", flavor.name, caps.usage(&flavor.used)))
+        };
+        self.flavors.iter().filter_map(words).collect()
     }
 
     /// Those that hold some of what it needs, the largest first.
