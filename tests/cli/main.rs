@@ -5,6 +5,7 @@ mod frameworks;
 mod import;
 mod import_kueue;
 mod import_quotas;
+mod manual;
 mod packaging;
 mod released;
 mod replay;

@@ -24,6 +24,7 @@ mod tenant;
 mod the_lab;
 mod time;
 mod upgrade;
+mod walkthroughs;
 
 /// The lab's defaults, with the binary that cargo built.
 fn options() -> lab::Options {
