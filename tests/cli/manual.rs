@@ -37,8 +37,11 @@ fn every_link_leads_somewhere() {
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://")) {
             let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target =
-                if path.is_empty() { page.clone() } else { Path::new(&page).with_file_name(path).display().to_string() };
+            let target = if path.is_empty() {
+                page.clone()
+            } else {
+                Path::new(&page).with_file_name(path).display().to_string()
+            };
             let exists = lab::repository().join(&target).exists();
             if !exists || !(anchor.is_empty() || anchors(&target).iter().any(|it| it == anchor)) {
                 broken.push(format!("{page}: {link}"));

@@ -37,7 +37,8 @@ fn definition(kind: &str, version: &str) -> Value {
 
 #[test]
 fn kueues_queues_are_imported_and_its_manifests_run() {
-    let node = |name, rack, gpus| NodeSpec::new(name).cpu("64").label("gpu", "a100").label(RACK, rack).capacity(GPU, gpus);
+    let node =
+        |name, rack, gpus| NodeSpec::new(name).cpu("64").label("gpu", "a100").label(RACK, rack).capacity(GPU, gpus);
     let nodes = [node("a", "small", "3"), node("b", "large", "64")];
     let lab = start(Options { workloads: false, ..crate::options() }, nodes);
     expect(&mut lab.cli(&["import", "kueue"]), 2, &["Kueue is not installed"]);

@@ -191,9 +191,11 @@ fn a_pod_group_starts_whole() {
 fn a_jobset_is_one_gang_in_the_topology_of_its_template() {
     let mut cluster = without_policy();
     cluster.put(policy(json!({"gang": {"frameworks": ["All"]}})));
-    let (driver, workers) = (indexed_job("", 1, 1), with_pod_annotations(indexed_job("", 2, 1), json!({REQUIRED: RACK})));
+    let (driver, workers) =
+        (indexed_job("", 1, 1), with_pod_annotations(indexed_job("", 2, 1), json!({REQUIRED: RACK})));
     let part = |name, job: &Value| json!({"name": name, "replicas": 1, "template": {"spec": job["spec"]}});
-    let set = object(JOBSET, "JobSet", "set", json!({"replicatedJobs": [part("driver", &driver), part("w", &workers)]}));
+    let set =
+        object(JOBSET, "JobSet", "set", json!({"replicatedJobs": [part("driver", &driver), part("w", &workers)]}));
     cluster.put(set.labelled(json!({THEIR_QUEUE: "team"})).with(json!({"metadata": {"uid": "set"}})));
 
     let labels = json!({"jobset.sigs.k8s.io/jobset-name": "set", "jobset.sigs.k8s.io/replicatedjob-name": "driver"});

@@ -51,9 +51,7 @@ pub fn estimate(snapshot: &Snapshot, entry: &Entry, wait: &Wait, cause: &Cause) 
             Forecast::Start(at, basis) => Ok(start(at, basis, true)),
             none => Err(none.to_string()),
         },
-        None => {
-            Err(format!("no expected start yet; the first {FRONT} in line get one within seconds"))
-        }
+        None => Err(format!("no expected start yet; the first {FRONT} in line get one within seconds")),
     }
 }
 

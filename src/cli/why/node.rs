@@ -114,7 +114,10 @@ impl Report<'_> {
                 &format!("its annotation {} is {value:?}, which is ignored; {fix}", names::OPEN_UNTIL),
             );
         }
-        let policy = node.policy.as_ref().map_or("the built-in one, as no PressurePolicy that you can see selects this node", |name| name);
+        let policy = node
+            .policy
+            .as_ref()
+            .map_or("the built-in one, as no PressurePolicy that you can see selects this node", |name| name);
         let effect = match self.rule.mode {
             Mode::Audit => "only reports",
             Mode::Prefer => "steers new pods away, and closes nothing",
@@ -133,7 +136,13 @@ impl Report<'_> {
                 "a stall from streaming through files does not count; while a pod is starved of memory, any reading too high to clear does",
             );
         }
-        text += &field("rule", &format!("Pressured at a pressure above {}, which is the highest weighted some.avg60", self.rule.score.avoid_above.0));
+        text += &field(
+            "rule",
+            &format!(
+                "Pressured at a pressure above {}, which is the highest weighted some.avg60",
+                self.rule.score.avoid_above.0
+            ),
+        );
         if let Some(relief) = self.rule.relief {
             let rule = format!("evicts the cause after {}, at most {} an hour", relief.after, relief.max_per_hour);
             text +=
@@ -143,7 +152,10 @@ impl Report<'_> {
             return text + &field("readings", node.no_readings.as_deref().unwrap_or_default());
         };
         let (pressure, score) = (now.pressure, now.score);
-        text += &field("now", &format!("pressure {pressure:.1}, most from {}; it scores {score:.1} of 10 for new pods", now.dominant));
+        text += &field(
+            "now",
+            &format!("pressure {pressure:.1}, most from {}; it scores {score:.1} of 10 for new pods", now.dominant),
+        );
         if now.self_inflicted && self.causes.is_empty() {
             let counted = if gate.ignore_self_inflicted { "does not count" } else { "counts under this policy" };
             text +=

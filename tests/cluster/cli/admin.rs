@@ -42,13 +42,21 @@ pub fn flavors_and_parents_are_shown(lab: &Lab) {
     let flavors = json!([{"name": "fast", "nodeLabels": {"rack": "r1"}, "capacity": {"cpu": 8}}]);
     lab.api.create(&build::pool("company", json!({"flavors": flavors}))).ok();
     lab.api.create(&build::pool("department", json!({"parent": "company"}))).ok();
-    let team =
-        Team::new(lab, "flavored", json!({"pool": "department", "flavors": [{"name": "fast", "quota": {"cpu": 2}, "guaranteed": {"cpu": 1}}]}));
+    let team = Team::new(
+        lab,
+        "flavored",
+        json!({"pool": "department", "flavors": [{"name": "fast", "quota": {"cpu": 2}, "guaranteed": {"cpu": 1}}]}),
+    );
     let shown = expect(&mut lab.cli(&["queues", "-n", team.ns]), 0, &["PARENT"]);
     let rows: Vec<_> = shown.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert_says(
         &rows.join("\n"),
-        &["\ndepartment company ", "\ncompany - ", "fast queue flavored/default cpu 0/2 1 cpu", "fast pool company cpu 0/8"],
+        &[
+            "\ndepartment company ",
+            "\ncompany - ",
+            "fast queue flavored/default cpu 0/2 1 cpu",
+            "fast pool company cpu 0/8",
+        ],
     );
 }
 
