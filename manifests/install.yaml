@@ -536,6 +536,29 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              kueue:
+                description: "Honours what tenants have written for Kueue: its queue and priority labels, its topology annotations and its pod groups. A suspended Job with its queue label is resumed as it is created. `{}` turns this on."
+                nullable: true
+                properties:
+                  topologies:
+                    description: >-
+                      Kueue's Topologies. A gang that fits no domain of its preferred level tries the
+                      wider levels of the first one that has that level.
+                    items:
+                      properties:
+                        levels:
+                          description: Node labels, the widest first, as Kueue lists them.
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 16
+                          type: array
+                      required:
+                      - levels
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
               namespaceSelector:
                 default: {}
                 description: Which of the enabled namespaces it applies in. Empty selects all.
