@@ -781,6 +781,12 @@ spec:
           spec:
             description: How much may run at once, and how the rest waits.
             properties:
+              allowUnsetRequests:
+                description: >-
+                  Takes a pod that leaves a capped cpu or memory request or limit unset, and
+                  counts that as zero. Unset refuses such a pod.
+                nullable: true
+                type: boolean
               backfill:
                 default: Learned
                 description: "Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none."
@@ -1503,6 +1509,12 @@ spec:
                   this one.
                 nullable: true
                 properties:
+                  allowUnsetRequests:
+                    description: >-
+                      Takes a pod that leaves a capped cpu or memory request or limit unset, and
+                      counts that as zero. Unset refuses such a pod.
+                    nullable: true
+                    type: boolean
                   backfill:
                     default: Learned
                     description: "Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none."

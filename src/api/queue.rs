@@ -65,6 +65,9 @@ pub struct QueueSpec {
     pub state: QueueState,
     /// Smaller work may pass a blocked head until the head has waited this long.
     pub overtake_for: Span,
+    /// Takes a pod that leaves a capped cpu or memory request or limit unset, and counts that as zero. Unset refuses such a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_unset_requests: Option<bool>,
     /// The most pods that may wait. More are refused.
     #[schemars(range(min = 1, max = 2_147_483_647), extend("format" = "int32"))]
     pub max_waiting: u32,
@@ -210,6 +213,7 @@ impl Default for QueueSpec {
             flavors: Vec::new(),
             lendable: Quota::new(),
             preempt_after: None,
+            allow_unset_requests: None,
             weight: 1.0,
             priority: 0,
             launcher_share: None,

@@ -155,7 +155,7 @@ fn a_cohort_lists_flavors_only_if_they_suit_all_its_queues() {
         // It may not borrow a flavor that it does not have.
         let spot = json!([{"name": "spot", "nodeLabels": {"price": "spot"}, "capacity": {"cpu": "2"}}]);
         assert_eq!([&specs["Pool/a"]["flavors"], &specs["Pool/a"]["capacity"]["cpu"]], [&spot, &json!("2")]);
-        assert_eq!(specs["Queue/default/default"], json!({"pool": "a"}));
+        assert_eq!(specs["Queue/default/default"], json!({"pool": "a", "allowUnsetRequests": true}));
         assert_says(&imported.err, &["Cohort all: its Pool caps only the totals", why]);
     }
 }
@@ -172,6 +172,26 @@ fn a_queue_gets_nothing_that_it_had_no_quota_of() {
     assert_eq!(specs["Queue/default/default"]["quota"], json!({"cpu": "4", "example.com/gpu": "0"}));
     assert_eq!([&specs["Pool/empty"]["capacity"], &specs["Pool/b-2"]["parent"]], [&json!({"pods": "0"}), &json!("b")]);
     assert_says(&imported.err, &["a: it has no quota of memory", "capped at 0 pods", "its Pool is named b-2"]);
+}
+
+#[test]
+fn tenants_manifests_are_taken_as_kueue_takes_them() {
+    let groups = json!([group("cpu", &["plain"]), group("memory", &["plain"])]);
+    let setup = [cluster_queue("a", json!({"resourceGroups": groups})), local_queue("team", "a")];
+    let imported = import_with_flavors(&setup).out;
+    let no_memory = json!({"containers": [{"name": "main", "resources": {"requests": {"cpu": 1}}}]});
+    let pod = build::pod("", "p", "1").pod_spec(no_memory.clone());
+    let web =
+        build::object("apps/v1", "Deployment", "", "web").merge(json!({"spec": {"template": {"spec": no_memory}}}));
+    for manifest in [pod, web] {
+        let input = format!("{imported}---\n{}", manifest.label("kueue.x-k8s.io/queue-name", "team"));
+        let check = |input: &str| run(&["check", "-f", "-", "-o", "json"], input).json()[0].take();
+        let verdict = check(&input);
+        let queue = &verdict["object"]["metadata"]["labels"]["stallgate.dev/queue"];
+        assert_eq!(json!([verdict["allowed"], queue]), json!([true, "team"]), "{verdict}");
+        let strict = check(&input.replace("allowUnsetRequests: true", "allowUnsetRequests: false"));
+        assert_says(lab::text(&strict["message"]), &["caps requests.memory"]);
+    }
 }
 
 #[test]

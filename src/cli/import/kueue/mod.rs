@@ -129,11 +129,7 @@ fn note_differences(setup: &Setup, tree: &[tree::Holder<'_>], notes: &mut Vec<St
         );
     }
     if !tree.is_empty() {
-        notes.push(
-            "a resource with no quota is unlimited here, and a pod that leaves a capped cpu or memory request unset is \
-             refused; cap what must be capped, and add a LimitRange for such pods"
-                .into(),
-        );
+        notes.push("a resource with no quota is unlimited here; cap what must be capped".into());
     }
     if tree.iter().flat_map(tree::Holder::quotas).any(|(_, quota)| quota.name.contains('/')) {
         notes.push(

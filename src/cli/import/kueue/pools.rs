@@ -85,6 +85,10 @@ impl Writer<'_> {
         if locals.is_empty() {
             remarks.note("no LocalQueue in the input draws on it, so its Pool has no Queue yet; import them together");
         }
+        // Kueue counts a request that is left out as zero.
+        if self.tree[holder.root].owned.total().keys().any(|key| ["cpu", "memory"].contains(&key.as_str())) {
+            spec["allowUnsetRequests"] = json!(true);
+        }
         // A Queue can name only the flavors of its pool.
         let can_merge = |parent: &usize| self.flavors[at].is_empty() == self.flavors[*parent].is_empty();
         if let (Some(parent), [only]) = (holder.parent.filter(can_merge), locals) {
@@ -183,7 +187,7 @@ impl Writer<'_> {
             return Quota::from([("pods".into(), Quantity::ZERO)]);
         }
         let uncovered = self.tree[holder.root].owned.total().into_keys().filter(|key| !cap.contains_key(key));
-        // A cap on cpu or memory would refuse every pod that does not ask for it.
+        // A cap of zero on cpu or memory would refuse nearly every pod.
         let (devices, others): (Vec<_>, Vec<_>) = uncovered.partition(|key| Key::from(key.as_str()).is_device());
         cap.extend(devices.into_iter().map(|device| (device, Quantity::ZERO)));
         if !others.is_empty() {
