@@ -255,7 +255,6 @@ impl Pool {
         let (status, parent) = (&self.status, cell("PARENT", or_dash(self.parent.as_ref())));
         let nodes =
             status.open_nodes.map(|open| format!("{open}/{}", open.saturating_add(status.closed_nodes.unwrap_or(0))));
-        let shares: Vec<_> = status.queues.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect();
         let outside: Vec<_> = status.outside.iter().map(|it| format!("{} ({})", it.namespace, it.used)).collect();
         vec![
             cell("POOL", &self.name),
@@ -266,7 +265,7 @@ impl Pool {
             cell("OPEN-NODES", or_dash(nodes)),
             cell("RECLAIM", or_dash(self.reclaim_after)).wide(),
             cell("OUTSIDE", or_dash(Some(outside.join(", ")))),
-            cell("SHARES", or_dash(Some(shares.join(", ")))),
+            cell("SHARES", or_dash(Some(output::shares(&status.queues).join(", ")))),
         ]
     }
 }

@@ -4,6 +4,7 @@
 
 use std::{
     cell::RefCell,
+    cmp::Reverse,
     io::{self, IsTerminal, Write},
     time::Duration,
 };
@@ -14,6 +15,7 @@ use serde_json::Value;
 use super::clock::now;
 use crate::api::{
     is_unsafe_to_show, one_line,
+    pool::Member,
     time::{Moment, Span},
 };
 
@@ -197,6 +199,13 @@ pub fn age(then: Moment) -> String {
 /// A line of a report: a label, and text beside it.
 pub fn field(label: &str, text: &str) -> String {
     format!("  {label:<9} {}\n", clean(text))
+}
+
+/// Such as "ml/default 75%" for each queue that holds some of a pool, the largest first.
+pub fn shares(members: &[Member]) -> Vec<String> {
+    let mut holders: Vec<_> = members.iter().filter(|member| member.share > 0).collect();
+    holders.sort_by_key(|member| Reverse(member.share));
+    holders.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect()
 }
 
 /// The first few of `names`.

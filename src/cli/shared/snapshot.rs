@@ -277,9 +277,9 @@ impl Snapshot {
             (None, None) => Cause {
                 reason: "Pending".into(),
                 message: if is_free {
-                    "it fits the quota, and the leader has not said what else it lacks; if this lasts, run `stallgate doctor`"
+                    "it fits its quota, and stallgate takes a few seconds to say what else it lacks; if this lasts, run `stallgate doctor`"
                 } else {
-                    "its charge depends on DeviceClasses, which you may not list, and the leader has not said why it waits"
+                    "its charge depends on DeviceClasses, which you may not list, and stallgate has not said yet why it waits"
                 }
                 .into(),
                 is_local: false,

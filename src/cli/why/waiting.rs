@@ -16,7 +16,7 @@ use crate::{
     },
     cli::shared::{
         flavors::FlavorShare,
-        output::{field, some_of},
+        output::{field, shares, some_of},
         snapshot::Snapshot,
     },
     index::{
@@ -176,8 +176,7 @@ impl Waiting {
         text += &list("flavors", self.flavors_in_focus());
         text += &list("held by", self.holders_in_focus());
         if let Some(pool) = &self.pool {
-            let shares: Vec<_> =
-                self.pool_shares.iter().map(|member| format!("{} {}%", member.queue, member.share)).collect();
+            let shares = shares(&self.pool_shares);
             text += &field(
                 "pool",
                 &if shares.is_empty() { pool.to_string() } else { format!("{pool}: {}", some_of(&shares)) },

@@ -86,7 +86,8 @@ fn stage(entry: &Entry) -> &'static str {
 fn note(snapshot: &Snapshot, entry: &Entry) -> Option<String> {
     let object = snapshot.object(entry);
     let conditions = read::<Pod>(object).unwrap_or_default().status.conditions;
-    let scheduler = || Some(conditions.of("PodScheduled")?.message.clone());
+    // The condition from the time of the gate stays until kube-scheduler has tried the pod.
+    let scheduler = || Some(conditions.of("PodScheduled").filter(|it| it.reason != "SchedulingGated")?.message.clone());
     let stall = conditions.of(names::NODE_STALLED_CONDITION).filter(|condition| condition.status == "True");
     if let Some(stall) = stall.filter(|_| matches!(stage(entry), "started" | "unscheduled")) {
         let place = entry.pod.node.as_ref().map_or("has no node".into(), |node| format!("is on node {node}"));

@@ -99,7 +99,7 @@ pub fn a_tenant_learns_of_the_pool(lab: &Lab) {
     lab.wait_until("the leader has spoken", 60, || report(&mut tenant.cli(&["why", "work"]))["reason"] == "PoolFull");
     assert!(!expect(&mut tenant.cli(&["why", "work"]), 0, &["only 1 cpu free in pool shared"]).contains("early"));
     lab.wait_until("the pool has a status", 60, || lab.api.get("Pool", "", "shared").body["status"]["waiting"] == 1);
-    expect(&mut lab.cli(&["why", "work", "-n", "late"]), 0, &["early/default 75%"]);
+    expect(&mut lab.cli(&["why", "work", "-n", "late"]), 0, &["shared: early/default 75%\n"]);
     expect(&mut lab.cli(&["queues", "-A"]), 0, &["NAMESPACE", "POOL", "cpu 3/4", "early/default 75%"]);
 }
 
