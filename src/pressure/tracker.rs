@@ -272,7 +272,7 @@ impl Tracker {
             (
                 Verdict::Pressured,
                 format!(
-                    "{resource}.some.avg60 was {reading:.1}%, a pressure of {weighted:.1} where {limit} is avoided"
+                    "{resource}.some.avg60 was {reading:.1}%, a pressure of {weighted:.1}, above the limit of {limit}"
                 ),
             )
         } else {

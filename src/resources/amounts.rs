@@ -311,6 +311,7 @@ impl fmt::Display for Amounts {
             f.write_str(if position > 0 { ", " } else { "" })?;
             match key.split_flavor() {
                 Some((resource, flavor)) => write!(f, "{quantity} {resource} of flavor {flavor}")?,
+                None if *key == Key::Pods && quantity == Quantity::ONE => f.write_str("1 pod")?,
                 None => write!(f, "{quantity} {key}")?,
             }
         }
