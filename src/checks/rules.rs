@@ -87,7 +87,7 @@ pub fn must_state(id: &Id, caps: &Caps<'_>, unstated: &[Key]) -> Option<String> 
     let field =
         |key: &Key| if matches!(key, Key::Cpu | Key::Memory) { format!("requests.{key}") } else { key.to_string() };
     let fields: Vec<_> = unstated.iter().filter(is_capped).map(field).collect();
-    (!fields.is_empty() && queue.spec.allow_unset_requests != Some(true)).then(|| {
+    (!fields.is_empty() && caps.queue.spec.allow_unset_requests != Some(true)).then(|| {
         format!(
             "queue {:?} caps {}, which the pod leaves unset; set that on its containers, or add a LimitRange with defaults",
             id.name,

@@ -60,6 +60,9 @@ fn import_with_flavors(objects: &[Value]) -> Run {
 fn quotas_borrowing_and_policies_carry_over() {
     let imported = import(file(SETUP));
     let gpus = |n: u32| json!({"example.com/gpu": n.to_string()});
+    let by_flavor = |h100: u32, a100: u32| {
+        gpus(h100 + a100).merge(json!({"example.com/gpu@h100": h100.to_string(), "example.com/gpu@a100": a100.to_string()}))
+    };
     let tolerations = json!([{"key": "gpu", "operator": "Exists", "effect": "NoSchedule"}]);
     let h100 =
         |n| json!({"name": "h100", "nodeLabels": {"gpu": "h100"}, "tolerations": tolerations, "capacity": gpus(n)});
@@ -67,15 +70,15 @@ fn quotas_borrowing_and_policies_carry_over() {
     let want = json!({
         "Pool/company": {"capacity": gpus(36), "flavors": [h100(16), a100(20)], "reclaimAfter": "0s"},
         "Pool/research": {
-            "parent": "company", "guaranteed": gpus(14), "weight": 2.0,
+            "parent": "company", "guaranteed": by_flavor(10, 4), "weight": 2.0,
             "capacity": gpus(31), "flavors": [h100(11), a100(20)], "reclaimAfter": "0s",
         },
         "Pool/products": {
-            "parent": "company", "guaranteed": gpus(22),
+            "parent": "company", "guaranteed": by_flavor(6, 16),
             "capacity": gpus(32), "flavors": [a100(16), h100(16)], "reclaimAfter": "0s",
         },
         "Queue/vision/default": {
-            "pool": "research", "quota": gpus(17), "guaranteed": gpus(12), "lendable": gpus(7), "weight": 0.5,
+            "pool": "research", "quota": gpus(17), "guaranteed": gpus(12), "lendable": {"example.com/gpu@h100": "3"}, "weight": 0.5,
             "flavors": [
                 {"name": "h100", "quota": gpus(11), "guaranteed": gpus(8)},
                 {"name": "a100", "quota": gpus(6), "guaranteed": gpus(4)},
@@ -94,14 +97,13 @@ fn quotas_borrowing_and_policies_carry_over() {
         },
         "PriorityClass/urgent": {
             "apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"},
-            "value": 1000, "preemptionPolicy": "Never", "description": "For deadlines",
+            "value": 1000, "preemptionPolicy": "PreemptLowerPriority", "description": "For deadlines",
         },
     });
     assert_eq!(checked_specs(&imported), want);
     let notes = [
         "ClusterQueue products: it will take back what it has lent",
-        "ClusterQueue products: its Pool is guaranteed a total",
-        "ClusterQueue vision: lendable is the sum",
+        "the PriorityClasses may preempt",
         "is added in search,",
         "reclaimFor: FairShare",
     ];
@@ -134,7 +136,7 @@ fn flavors_that_one_pool_cannot_have_count_as_a_total() {
         (json!([group("cpu", &["spot"; 9])]), json!([]), "18", "a Pool may have 8"),
         (json!([group("cpu", &["lost"])]), json!([]), "2", "ResourceFlavor lost: it is not in the input"),
         (json!([group(gpu, &["h100"]), group("cpu", &["spot"])]), json!(["spot"]), "2", "a pod gets only one flavor"),
-        (json!([group("cpu", &["plain"]), group(gpu, &["h100"])]), json!(["h100"]), "2", "even if it asks for none"),
+        (json!([group("cpu", &["plain"]), group(gpu, &["h100"])]), json!(["h100"]), "2", "next:"),
     ] {
         let imported = import_with_flavors(&[with(groups.clone())]);
         let pool = checked_specs(&imported)["Pool/a"].take();
@@ -200,6 +202,8 @@ fn nothing_is_dropped_without_a_note() {
     let flavor = |spec| kueue("ResourceFlavor", "f", spec);
     let mut lending = group("cpu", &["plain"]);
     lending["flavors"][0]["resources"][0]["lendingLimit"] = json!(1);
+    let mut lending_one_of_two = group("cpu", &["plain", "spot"]);
+    lending_one_of_two["flavors"][0]["resources"][0]["lendingLimit"] = json!(1);
     let mut misspelt = group("cpu", &["plain"]);
     misspelt["flavors"][0]["resources"][0]["borowingLimit"] = json!(1);
     let class = |more| kueue("WorkloadPriorityClass", "c", Value::Null).merge(more);
@@ -235,6 +239,8 @@ fn nothing_is_dropped_without_a_note() {
         (flavor(json!({"tolerations": [{"key": "a", "tolerationSeconds": 5}]})), "tolerations[0].tolerationSeconds"),
         (flavor(json!({"topologyName": "t"})), "its Topology t is not in the input"),
         (class(json!({"value": 2_000_000_000})), "its value becomes 1000000000"),
+        (class(json!({"value": 1})), "the PriorityClasses have preemptionPolicy: Never"),
+        (a(json!({"resourceGroups": [lending_one_of_two]})), "lendable is the sum"),
         (kueue("AdmissionCheck", "c", json!({})), "AdmissionCheck c: admission checks have no equal"),
         (kueue("MultiKueueConfig", "c", json!({})), "keep Kueue"),
         (kueue("Novelty", "n", json!({})), "Novelty n: this kind has no equal"),

@@ -61,10 +61,11 @@ fn the_index_has_every_page() {
 
 #[test]
 fn every_reason_for_waiting_is_explained() {
-    let (source, page) = (file("src/scheduler/reasons/wait.rs"), file("docs/troubleshooting.md"));
+    let source = file("src/scheduler/reasons/wait.rs") + &file("src/index/lineage.rs");
+    let page = file("docs/troubleshooting.md");
     let is_one_name = |text: &&str| text.starts_with(char::is_uppercase) && text.chars().all(char::is_alphabetic);
     let reasons: Vec<_> = source.split('"').filter(is_one_name).collect();
-    assert!(reasons.contains(&"Quota"), "the reasons are no longer found in wait.rs: {reasons:?}");
+    assert!(reasons.contains(&"Quota"), "the reasons are no longer found in these files: {reasons:?}");
     for reason in reasons {
         assert!(page.contains(&format!("`{reason}`")), "docs/troubleshooting.md does not explain {reason}");
     }

@@ -15,6 +15,7 @@ use crate::{
 
 const GPU: &str = "example.com/gpu";
 const QUEUE: &str = "kueue.x-k8s.io/queue-name";
+const CLASS: &str = "kueue.x-k8s.io/priority-class";
 const KUEUE: &str = "tests/cli/data/kueue.yaml";
 
 /// Serves one of Kueue's kinds, with any fields.
@@ -50,6 +51,8 @@ fn kueues_queues_are_imported_and_its_manifests_run() {
     let imported = succeed(&mut lab.cli(&["import", "kueue"]));
     assert_eq!(imported, succeed(lab.cli(&["import", "kueue", "-f", KUEUE]).current_dir(lab::repository())));
     succeed(&mut lab.kubectl(&["apply", "-f", &lab.write("imported.yaml", &imported)]));
+    // Flavors that have quota and no nodes are then passed over.
+    lab.api.patch("Pool", "", "company", &json!({"spec": {"nodeSelector": {}}})).ok();
     for ns in ["search", "vision"] {
         lab.enabled_namespace(ns);
         let probe = build::indexed_job(ns, "probe", 2, "1").label(QUEUE, "default");
@@ -57,7 +60,7 @@ fn kueues_queues_are_imported_and_its_manifests_run() {
         let has_both = |reply: &lab::Reply| credits(&reply.body).contains("gang=kueue-gangs,queue=kueue");
         eventually(&lab, "both policies apply", || lab.api.dry_run().create(&probe), has_both);
     }
-    scenarios!(lab, [work_queues_by_kueues_labels, a_job_keeps_to_its_required_topology]);
+    scenarios!(lab, [work_queues_by_kueues_labels, a_job_keeps_to_its_topology_and_yields_to_an_urgent_one]);
 }
 
 fn install_kueues_objects(lab: &Lab) {
@@ -92,7 +95,7 @@ fn work_queues_by_kueues_labels(lab: &Lab) {
     team.until("Queue", "batch", "is paused", |it| it["status"]["observedGeneration"] == it["metadata"]["generation"]);
     team.add(&job(team, "early", 1, "16").label(QUEUE, "batch"));
     team.has(1, waiting);
-    team.add(&job(team, "late", 1, "16").label(QUEUE, "batch").label("kueue.x-k8s.io/priority-class", "urgent"));
+    team.add(&job(team, "late", 1, "16").label(QUEUE, "batch").label(CLASS, "urgent"));
     team.has(2, waiting);
     team.add(&team.app("Deployment", "web", json!({})).label(QUEUE, "batch"));
     team.has(3, waiting);
@@ -104,9 +107,14 @@ fn work_queues_by_kueues_labels(lab: &Lab) {
     assert!(team.has(1, waiting)[0].name.starts_with("early"));
 }
 
-fn a_job_keeps_to_its_required_topology(lab: &Lab) {
+fn a_job_keeps_to_its_topology_and_yields_to_an_urgent_one(lab: &Lab) {
     let team = Team { lab, ns: "vision" };
     let train = job(team, "train", 4, "1").label(QUEUE, "default");
     team.add(&train.pod_annotation("kueue.x-k8s.io/podset-required-topology", RACK));
     assert_eq!(rack_of(lab, &team.has(4, running)), "large");
+
+    // Its ClusterQueue has 6 of the only flavor that has nodes, and preempts within itself.
+    team.add(&job(team, "hotfix", 1, "4").label(QUEUE, "default").label(CLASS, "urgent"));
+    team.has(1, |pod| running(pod) && pod.name.starts_with("hotfix"));
+    team.has(4, waiting);
 }

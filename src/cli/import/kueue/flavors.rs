@@ -76,12 +76,6 @@ fn of_cluster_queue(setup: &Setup, holder: &Holder<'_>, notes: &mut Vec<String>)
             ));
             continue;
         }
-        if !has_cpu(group) && holder.groups.len() > 1 {
-            note(format!(
-                "every pod gets one of the flavors {names}, even if it asks for none of their resources; add a flavor for \
-                 the other nodes, or give such work a Pool of its own"
-            ));
-        }
         chosen = flavors;
     }
     chosen

@@ -45,8 +45,9 @@ pub fn translate(sources: &[Source], namespace: &str) -> anyhow::Result<Imported
     Ok(out)
 }
 
-/// A WorkloadPriorityClass only orders the queue, so its PriorityClass must not make kube-scheduler preempt.
+/// A WorkloadPriorityClass never makes kube-scheduler preempt. But `preemptionPolicy: Never` also turns `preemptAfter` off.
 fn priority_classes(setup: &Setup, out: &mut Imported) {
+    let preempts = out.objects.iter().any(|object| !object["spec"]["preemptAfter"].is_null());
     for (name, class) in &setup.priority_classes {
         let value = class.value.min(HIGHEST_PRIORITY);
         if value != class.value {
@@ -59,7 +60,7 @@ fn priority_classes(setup: &Setup, out: &mut Imported) {
             "kind": Kind::PriorityClass.name(),
             "metadata": {"name": name},
             "value": value,
-            "preemptionPolicy": "Never",
+            "preemptionPolicy": if preempts { "PreemptLowerPriority" } else { "Never" },
         });
         if let Some(description) = &class.description {
             object["description"] = json!(description);
@@ -72,6 +73,15 @@ fn priority_classes(setup: &Setup, out: &mut Imported) {
              one of that name exists already, take the new one out and the old one is used"
                 .into(),
         );
+        out.notes.push(if preempts {
+            "the PriorityClasses may preempt, as preemptAfter needs, so kube-scheduler may also preempt for their pods; give \
+             pods that must not be displaced, and are in no Queue, a higher class"
+                .into()
+        } else {
+            "the PriorityClasses have preemptionPolicy: Never, so their pods stop other work only to get a guarantee; take \
+             that out before you use preemptAfter, reclaimFor: FairShare or a Queue's priority"
+                .into()
+        });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Writes the tree as Pools and Queues.
 //!
-//! A Cohort or a ClusterQueue is a Pool, and a LocalQueue is a Queue in it. Only a Queue has a guarantee for each flavor and
-//! `lendable`, so a ClusterQueue in a cohort that has just one LocalQueue is merged into that Queue.
+//! A Cohort or a ClusterQueue is a Pool, and a LocalQueue is a Queue in it. Only a Queue has `lendable`,
+//! so a ClusterQueue in a cohort that has just one LocalQueue is merged into that Queue.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     flavors,
-    kinds::{ClusterQueue, LocalQueue},
+    kinds::{ClusterQueue, LocalQueue, ResourceQuota},
     read::Setup,
     settings::{Remarks, reclaims},
     tree::Holder,
@@ -128,15 +128,14 @@ impl Writer<'_> {
         }
         if let Some(parent) = holder.parent {
             spec["parent"] = json!(self.tree[parent].name);
-            set(&mut spec, "guaranteed", json!(without_zeros(holder.owned.total())));
-            let has_choice = self.flavors[at].len() > 1;
+            let mut guaranteed = without_zeros(holder.owned.total());
+            for Flavor { name: flavor, .. } in self.choice_of_flavors(at) {
+                let owned = holder.owned.of(flavor).into_iter();
+                guaranteed.extend(owned.map(|(resource, quantity)| (in_flavor(&resource, flavor), quantity)));
+            }
+            set(&mut spec, "guaranteed", json!(guaranteed));
             let mut remarks = self.remarks(at);
             set(&mut spec, "weight", json!(remarks.weight(holder.weight)));
-            if has_choice {
-                remarks.note(
-                    "its Pool is guaranteed a total over its flavors; to guarantee one flavor, set that on its Queues",
-                );
-            }
             if holder.quotas().any(|(_, quota)| quota.lending_limit.is_some()) {
                 remarks.note(
                     "lendingLimit is left out, since a Pool lends all that is idle; share its guarantee out among its \
@@ -145,6 +144,11 @@ impl Writer<'_> {
             }
         }
         self.out.push("Pool", json!({"name": name}), spec);
+    }
+
+    /// Empty if it has only one flavor, since its totals then say it all.
+    fn choice_of_flavors(&self, at: usize) -> &[Flavor] {
+        if self.flavors[at].len() > 1 { &self.flavors[at] } else { &[] }
     }
 
     /// Gives a Queue's spec the quota of its ClusterQueue.
@@ -160,11 +164,15 @@ impl Writer<'_> {
         set(spec, "flavors", json!(Vec::from_iter(self.flavors[at].iter().map(part))));
         set(spec, "weight", json!(self.remarks(at).weight(holder.weight)));
 
+        let key = |flavor: &str, quota: &ResourceQuota| {
+            let is_kept = self.choice_of_flavors(at).iter().any(|kept| *kept.name == *flavor);
+            if is_kept { in_flavor(&quota.name, flavor) } else { quota.name.clone() }
+        };
         let limited = holder.quotas().filter(|(_, quota)| quota.lending_limit.is_some());
-        let mut lendable: Quota = limited.map(|(_, quota)| (quota.name.clone(), Quantity::ZERO)).collect();
+        let mut lendable: Quota = limited.map(|(flavor, quota)| (key(flavor, quota), Quantity::ZERO)).collect();
         let mut parts = 0;
-        for (_, quota) in holder.quotas() {
-            if let Some(sum) = lendable.get_mut(&quota.name) {
+        for (flavor, quota) in holder.quotas() {
+            if let Some(sum) = lendable.get_mut(&key(flavor, quota)) {
                 *sum = sum.plus(quota.lending_limit.unwrap_or(quota.nominal_quota));
                 parts += 1;
             }
@@ -230,6 +238,10 @@ fn set(spec: &mut Value, field: &str, value: Value) {
     if ![json!(null), json!([]), json!({})].contains(&value) {
         spec[field] = value;
     }
+}
+
+fn in_flavor(resource: &str, flavor: &str) -> String {
+    format!("{resource}@{flavor}")
 }
 
 fn without_zeros(mut quota: Quota) -> Quota {
