@@ -64,11 +64,16 @@ impl Limits {
         (!short.is_empty()).then_some(Shortfall(short))
     }
 
-    /// "cpu 8/32, memory 1Gi/128Gi"; with no caps, just what is used.
+    /// "cpu 8/32, memory 1Gi/128Gi"; with no caps, what is used of those two and of devices.
     pub fn usage(&self, used: &Amounts) -> String {
-        let capped = self.0.iter().map(|(key, most)| format!("{key} {}/{most}", used.get(key)));
-        let free = [Key::Cpu, Key::Memory].map(|key| format!("{key} {}", used.get(&key)));
-        if self.0.is_empty() { free.join(", ") } else { capped.collect::<Vec<_>>().join(", ") }
+        if !self.0.is_empty() {
+            let capped = self.0.iter().map(|(key, most)| format!("{key} {}/{most}", used.get(key)));
+            return capped.collect::<Vec<_>>().join(", ");
+        }
+        let is_requested_device = |key: &&Key| key.is_device() && !key.as_str().starts_with("limits.");
+        let devices = used.iter().map(|(key, _)| key).filter(is_requested_device);
+        let keys = [&Key::Cpu, &Key::Memory].into_iter().chain(devices);
+        keys.map(|key| format!("{key} {}", used.get(key))).collect::<Vec<_>>().join(", ")
     }
 }
 

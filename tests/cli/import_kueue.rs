@@ -61,7 +61,8 @@ fn quotas_borrowing_and_policies_carry_over() {
     let imported = import(file(SETUP));
     let gpus = |n: u32| json!({"example.com/gpu": n.to_string()});
     let by_flavor = |h100: u32, a100: u32| {
-        gpus(h100 + a100).merge(json!({"example.com/gpu@h100": h100.to_string(), "example.com/gpu@a100": a100.to_string()}))
+        gpus(h100 + a100)
+            .merge(json!({"example.com/gpu@h100": h100.to_string(), "example.com/gpu@a100": a100.to_string()}))
     };
     let tolerations = json!([{"key": "gpu", "operator": "Exists", "effect": "NoSchedule"}]);
     let h100 =

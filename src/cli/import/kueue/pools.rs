@@ -241,7 +241,7 @@ fn set(spec: &mut Value, field: &str, value: Value) {
 }
 
 fn in_flavor(resource: &str, flavor: &str) -> String {
-    format!("{resource}@{flavor}")
+    Key::from(resource).in_flavor(flavor).to_string()
 }
 
 fn without_zeros(mut quota: Quota) -> Quota {
