@@ -163,7 +163,7 @@ fn bad_input_names_the_line_and_the_cause() {
     assert_says(misspelt.failure(2), &["<stdin>:5: spec.gate.grase: unknown field", "grace"]);
 }
 
-/// The scenarios that the default rule gets wrong. `docs/pressure.md` reports the same.
+/// The scenarios that the default rule gets wrong. `docs/performance.md` reports the same.
 const MISSES: [&str; 1] = ["qos-leak"];
 
 #[test]
