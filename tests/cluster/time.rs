@@ -72,7 +72,7 @@ fn a_tenant_is_told_a_start_in_a_full_pool(lab: &Lab) {
     services.add(&services.app("Deployment", "web", json!({"replicas": 2})));
     services.has(1, running);
     let replica = services.has(1, waiting).remove(0).name;
-    expect(&mut lab.cli(&["why", &replica, "-n", services.ns]), 0, &["estimate  no expected start"]);
+    expect(&mut lab.cli(&["why", &replica, "-n", services.ns]), 0, &["cannot start as things are", "(a service)"]);
 }
 
 fn a_budget_holds_new_work(lab: &Lab) {
