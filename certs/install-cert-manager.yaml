@@ -536,6 +536,29 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              kueue:
+                description: "Honours what tenants have written for Kueue: its queue and priority labels, its topology annotations and its pod groups. A suspended Job with its queue label is resumed as it is created. `{}` turns this on."
+                nullable: true
+                properties:
+                  topologies:
+                    description: >-
+                      Kueue's Topologies. A gang that fits no domain of its preferred level tries the
+                      wider levels of the first one that has that level.
+                    items:
+                      properties:
+                        levels:
+                          description: Node labels, the widest first, as Kueue lists them.
+                          items:
+                            maxLength: 317
+                            type: string
+                          maxItems: 16
+                          type: array
+                      required:
+                      - levels
+                      type: object
+                    maxItems: 64
+                    type: array
+                type: object
               namespaceSelector:
                 default: {}
                 description: Which of the enabled namespaces it applies in. Empty selects all.
@@ -758,6 +781,12 @@ spec:
           spec:
             description: How much may run at once, and how the rest waits.
             properties:
+              allowUnsetRequests:
+                description: >-
+                  Takes a pod that leaves a capped cpu or memory request or limit unset, and
+                  counts that as zero. Unset refuses such a pod.
+                nullable: true
+                type: boolean
               backfill:
                 default: Learned
                 description: "Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none."
@@ -1480,6 +1509,12 @@ spec:
                   this one.
                 nullable: true
                 properties:
+                  allowUnsetRequests:
+                    description: >-
+                      Takes a pod that leaves a capped cpu or memory request or limit unset, and
+                      counts that as zero. Unset refuses such a pod.
+                    nullable: true
+                    type: boolean
                   backfill:
                     default: Learned
                     description: "Which work may use room that is reserved for a head: what will end in time by its deadline or its like's past runs, by its deadline alone, or none."

@@ -9,6 +9,7 @@ mod fleet;
 mod frameworks;
 mod harness;
 mod installed;
+mod kueue;
 mod native;
 mod pools;
 mod pressure;
@@ -23,6 +24,7 @@ mod tenant;
 mod the_lab;
 mod time;
 mod upgrade;
+mod walkthroughs;
 
 /// The lab's defaults, with the binary that cargo built.
 fn options() -> lab::Options {

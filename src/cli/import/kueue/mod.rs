@@ -1,4 +1,4 @@
-//! Kueue's objects as Pools, Queues and PriorityClasses. Whatever has no equal becomes a note that says what to do.
+//! Kueue's objects as Pools, Queues, PriorityClasses and WorkloadPolicies. Whatever has no equal becomes a note that says what to do.
 //!
 //! ```text
 //! read --> tree (quota and borrowing) --> flavors --> pools, with settings
@@ -17,7 +17,11 @@ use self::read::Setup;
 pub use self::read::list;
 use super::Imported;
 use crate::{
-    api::{kind::Kind, names},
+    api::{
+        kind::Kind,
+        kueue::{self, KueueSettings, MOST_TOPOLOGIES, Topology},
+        names,
+    },
     checks::{lint, unworkable},
     cli::shared::{files::Source, json::text},
     index::object::Decoder,
@@ -34,14 +38,16 @@ pub fn translate(sources: &[Source], namespace: &str) -> anyhow::Result<Imported
     flavors::remark(&setup, &tree, &mut out.notes);
     pools::write(&setup, &tree, &mut out);
     priority_classes(&setup, &mut out);
+    policies(&setup, &mut out);
     note_made_up_resources(&tree, &mut out.notes);
     note_refusals(&mut out);
     note_differences(&setup, &tree, &mut out.notes);
     Ok(out)
 }
 
-/// A WorkloadPriorityClass only orders the queue, so its PriorityClass must not make kube-scheduler preempt.
+/// A WorkloadPriorityClass never makes kube-scheduler preempt. But `preemptionPolicy: Never` also turns `preemptAfter` off.
 fn priority_classes(setup: &Setup, out: &mut Imported) {
+    let preempts = out.objects.iter().any(|object| !object["spec"]["preemptAfter"].is_null());
     for (name, class) in &setup.priority_classes {
         let value = class.value.min(HIGHEST_PRIORITY);
         if value != class.value {
@@ -54,7 +60,7 @@ fn priority_classes(setup: &Setup, out: &mut Imported) {
             "kind": Kind::PriorityClass.name(),
             "metadata": {"name": name},
             "value": value,
-            "preemptionPolicy": "Never",
+            "preemptionPolicy": if preempts { "PreemptLowerPriority" } else { "Never" },
         });
         if let Some(description) = &class.description {
             object["description"] = json!(description);
@@ -67,7 +73,32 @@ fn priority_classes(setup: &Setup, out: &mut Imported) {
              one of that name exists already, take the new one out and the old one is used"
                 .into(),
         );
+        out.notes.push(if preempts {
+            "the PriorityClasses may preempt, as preemptAfter needs, so kube-scheduler may also preempt for their pods; give \
+             pods that must not be displaced, and are in no Queue, a higher class"
+                .into()
+        } else {
+            "the PriorityClasses have preemptionPolicy: Never, so their pods stop other work only to get a guarantee; take \
+             that out before you use preemptAfter, reclaimFor: FairShare or a Queue's priority"
+                .into()
+        });
     }
+}
+
+/// Two, since a pod need not have the label that its owner has, and gangs are only for what Kueue would have started whole.
+fn policies(setup: &Setup, out: &mut Imported) {
+    let levels = |topology: &kinds::Topology| topology.levels.iter().map(|level| level.node_label.clone()).collect();
+    let topologies =
+        setup.topologies.values().take(MOST_TOPOLOGIES).map(|it| Topology { levels: levels(it) }).collect();
+    out.push("WorkloadPolicy", json!({"name": "kueue"}), json!({"kueue": KueueSettings { topologies }}));
+    for name in setup.topologies.keys().skip(MOST_TOPOLOGIES) {
+        out.notes.push(format!(
+            "Topology {name}: a policy has {MOST_TOPOLOGIES} topologies at most; list it in a policy for its own namespaces"
+        ));
+    }
+    let selector = json!({"matchExpressions": [{"key": kueue::QUEUE, "operator": "Exists"}]});
+    let spec = json!({"selector": selector, "gang": {"jobs": "Indexed", "frameworks": ["All"]}});
+    out.push("WorkloadPolicy", json!({"name": "kueue-gangs"}), spec);
 }
 
 /// Kueue's configuration can turn what pods request into resources of any name.
@@ -108,11 +139,7 @@ fn note_differences(setup: &Setup, tree: &[tree::Holder<'_>], notes: &mut Vec<St
         );
     }
     if !tree.is_empty() {
-        notes.push(
-            "a resource with no quota is unlimited here, and a pod that leaves a capped cpu or memory request unset is \
-             refused; cap what must be capped, and add a LimitRange for such pods"
-                .into(),
-        );
+        notes.push("a resource with no quota is unlimited here; cap what must be capped".into());
     }
     if tree.iter().flat_map(tree::Holder::quotas).any(|(_, quota)| quota.name.contains('/')) {
         notes.push(
@@ -121,8 +148,14 @@ fn note_differences(setup: &Setup, tree: &[tree::Holder<'_>], notes: &mut Vec<St
                 .into(),
         );
     }
+    notes.push(
+        "a Job with Kueue's queue label is resumed as it is created, and no other kind is; take suspend: true out of \
+         JobSets, RayJobs and the like"
+            .into(),
+    );
     notes.push(format!(
-        "next: apply this, take each namespace out of Kueue's managedJobsNamespaceSelector, and label it {}=true",
+        "next: apply this. Then, for each namespace, let the work that Kueue has admitted end, take the namespace out \
+         of Kueue's managedJobsNamespaceSelector, label it {}=true, and delete its LocalQueues",
         names::ENABLED
     ));
 }
