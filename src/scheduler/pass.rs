@@ -96,7 +96,7 @@ impl Pass {
         // Each holds against the queues whose tiers come after these.
         let mut kept_from_borrowers: Vec<(Vec<Tier>, _)> =
             vec![(Vec::new(), inputs.heads.kept_for_returning_jobs(trial))];
-        let (mut position, mut first_to_reserve) = (0, None);
+        let (mut position, mut first_to_reserve, mut has_passers) = (0, None, None);
         while let Some((rank, id)) = self.turns.queue_at(trial, inputs, position) {
             let tiers = rank.tiers();
             for (_, reservation) in kept_from_borrowers.extract_if(.., |(keeper, _)| *keeper < tiers) {
@@ -108,7 +108,10 @@ impl Pass {
                 Turn::Reserves => {
                     first_to_reserve.get_or_insert(id);
                     let lends_its_room = trial.loans().count() > loans;
-                    if !lends_its_room && !has_room_left(trial, inputs.backlog) {
+                    let is_over = !has_unreserved_room(trial, inputs.backlog)
+                        && (!*has_passers.get_or_insert_with(|| may_have_passers(trial, inputs))
+                            || (!lends_its_room && !has_room_left(trial, inputs.backlog)));
+                    if is_over {
                         break;
                     }
                 }
@@ -127,13 +130,25 @@ impl Pass {
     }
 }
 
-/// Whether any unit could still fit beside the reservations, or in room that they lend.
+/// Whether any unit could still fit beside the reservations.
+fn has_unreserved_room(trial: &Trial<'_>, backlog: &Backlog) -> bool {
+    trial.top.is_none_or(|top| backlog.may_fit(top.name, &trial.room_in_pool(top.name)))
+}
+
+/// The same, with the room that they lend.
 fn has_room_left(trial: &mut Trial<'_>, backlog: &Backlog) -> bool {
-    let (start, Some(top)) = (trial.checkpoint(), trial.top) else { return true };
+    let start = trial.checkpoint();
     trial.borrow(|_| true);
-    let room = trial.room_in_pool(top.name);
+    let has_room = has_unreserved_room(trial, backlog);
     trial.roll_back(start);
-    backlog.may_fit(top.name, &room)
+    has_room
+}
+
+/// Whether any unit is short enough for one of the loans so far. Once all room is reserved, no other can go.
+fn may_have_passers(trial: &Trial<'_>, inputs: &mut Inputs<'_>) -> bool {
+    let latest = trial.loans().map(|loan| loan.until).max().filter(|until| *until >= trial.index.now());
+    let Some(latest) = latest else { return false };
+    inputs.backlog.queues_of(trial.scope).any(|(_, lines)| inputs.timing.may_end_by(trial.index, &lines.line, latest))
 }
 
 impl Inputs<'_> {

@@ -162,6 +162,13 @@ impl Timing {
         placement
     }
 
+    /// `false` if no unit of the line would end by then.
+    pub(in crate::scheduler) fn may_end_by(&mut self, index: &Index, line: &Line, by: Moment) -> bool {
+        let kinds = line.kinds(FEW_KINDS + 1, |_| true);
+        kinds.len() > FEW_KINDS
+            || kinds.iter().any(|unit| self.end_if_started(index, unit).is_some_and(|(end, _)| end <= by))
+    }
+
     /// The shortest unit of the line that fits in lent room.
     pub(in crate::scheduler) fn shortest_passer(
         &mut self,
@@ -172,9 +179,7 @@ impl Timing {
         let (index, start) = (trial.index, trial.checkpoint());
         let latest = trial.loans().map(|loan| loan.until).max()?;
         // Freeing the lent room is the dear part, and most often no unit is short enough for it.
-        let kinds = line.kinds(FEW_KINDS + 1, |_| true);
-        let mut is_too_long = |unit: &Unit| self.end_if_started(index, unit).is_none_or(|(end, _)| end > latest);
-        if kinds.len() <= FEW_KINDS && kinds.iter().all(|unit| is_too_long(unit)) {
+        if !self.may_end_by(index, line, latest) {
             return None;
         }
         trial.borrow(|_| true);
