@@ -107,9 +107,13 @@ impl Shortfall {
 
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.has().without_zeros().is_empty() {
-            return write!(f, "needs {} but finds none free", self.needs());
+        // A unit is charged for a resource in all and in its flavor. Being short of the one in its flavor says enough.
+        let is_told_by_flavor =
+            |short: &Short| self.0.iter().any(|other| other.key.is_in_flavor() && other.key.resource() == short.key);
+        let told = Self(self.0.iter().filter(|short| !is_told_by_flavor(short)).cloned().collect());
+        if told.has().without_zeros().is_empty() {
+            return write!(f, "needs {} but finds none free", told.needs());
         }
-        write!(f, "needs {} but finds only {} free", self.needs(), self.has())
+        write!(f, "needs {} but finds only {} free", told.needs(), told.has())
     }
 }

@@ -117,6 +117,9 @@ fn work_that_needs_no_gpu_is_not_sent_to_gpu_nodes() {
     );
     let words = ["in h100, it needs 1 nvidia.com/gpu of flavor h100 but finds none free in pool fleet", "in a100, "];
     assert_told(&mut cluster, "e", "PoolFull", false, &words);
+
+    cluster.edit("Pool", "fleet", json!({"spec": {"capacity": {GPU: 2}}}));
+    assert_told(&mut cluster, "e", "PoolFull", false, &words);
 }
 
 #[test]

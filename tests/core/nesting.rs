@@ -73,6 +73,17 @@ fn departments_share_by_their_own_terms_however_many_queues_they_have() {
 }
 
 #[test]
+fn departments_with_equal_shares_take_turns() {
+    let mut cluster = company(json!({"capacity": {"cpu": 1}}), json!({}), json!({}));
+    let mut started = cluster.submit([work("a1", 0..4), work("b1", 0..4)].concat());
+    for ended in 0..3 {
+        let next = cluster.delete("Pod", &started[ended]);
+        started.extend(next);
+    }
+    assert_eq!(started, ["a1-0", "b1-0", "a1-1", "b1-1"]);
+}
+
+#[test]
 fn a_head_that_waits_for_its_own_department_keeps_no_room_from_another() {
     let mut cluster = company(json!({}), json!({"capacity": {"cpu": 4}}), json!({}));
     cluster.queue("a2", json!({"pool": "a", "overtakeFor": "0s"}));

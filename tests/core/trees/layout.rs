@@ -37,7 +37,9 @@ fn cpus(amount: Option<u32>) -> Value {
 
 impl Layout {
     /// The guarantees in a pool never add up to more than it is guaranteed itself, so all can be met.
-    pub fn random(random: &mut Rng) -> Self {
+    ///
+    /// With `by_department`, only pools have guarantees. That is rare by chance, and it is where a pool's own right to room shows.
+    pub fn random(random: &mut Rng, by_department: bool) -> Self {
         let (size, has_flavors) = (random.u32(8..=16), random.u8(..3) == 0);
         let halves = [Some(size / 2), Some(size - size / 2)].map(|half| half.filter(|_| has_flavors));
         let mut members = vec![Member { cap: Some(size), flavor_caps: halves, ..Member::default() }];
@@ -48,7 +50,13 @@ impl Layout {
             let is_queue = number >= pools;
             let parent = if random.bool() { number.min(pools) - 1 } else { random.usize(..number.min(pools)) };
             let source = draws_on[parent];
-            let guaranteed = if random.bool() { random.u32(0..=unpromised[source].min(6)) } else { 0 };
+            let most = unpromised[source].min(6);
+            let guaranteed = match by_department {
+                true if is_queue => 0,
+                true => most,
+                false if random.bool() => random.u32(0..=most),
+                false => 0,
+            };
             unpromised[source] -= guaranteed;
             unpromised.push(guaranteed);
             draws_on.push(if guaranteed > 0 { number } else { source });
