@@ -184,7 +184,7 @@ impl World {
 
 fn history(seed: u64) -> BTreeMap<&'static str, u32> {
     let (random, mut cluster) = (&mut Rng::with_seed(seed), Cluster::serving(None));
-    let layout = Layout::random(random, seed % 4 == 0);
+    let layout = Layout::random(random, seed.is_multiple_of(4));
     let mut objects: Vec<_> = layout.objects().collect();
     random.shuffle(&mut objects);
     objects.into_iter().for_each(|object| cluster.put(object));
