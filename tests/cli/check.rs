@@ -171,7 +171,7 @@ fn a_fault_in_flavors_or_nesting_is_named_with_its_field() {
         (pool(json!({"flavors": [h100, a100], "reclaimFor": "FairShare", "minRunTime": "10m"})), None),
         (pool(json!({"flavors": many[..8]})), None),
         (pool(json!({"parent": "top", "guaranteed": {"cpu": 4}, "weight": 0.5, "priority": -1})), None),
-        (pool(json!({"capacity": {}, "defaultQueue": {"flavors": part("1", "1"), "lendable": {"cpu": 0}}})), None),
+        (pool(json!({"flavors": [h100], "defaultQueue": {"flavors": part("1", "1"), "lendable": {"cpu": 0}}})), None),
         (queue(json!({"pool": "p", "flavors": part("1", "1000m"), "lendable": {"cpu": 0}})), None),
         (queue(json!({"preemptAfter": "0s"})), None),
         (tolerating(json!({"key": "spot", "operator": "Exists", "effect": "NoSchedule"})), None),
