@@ -73,7 +73,7 @@ pub fn what_cannot_start_blocks_nobody(lab: &Lab) {
     team.set_queue(json!({"quota": {"cpu": 4}}));
     team.waits("outgrown", "NeverFits");
     let held = team.pod("held", "3").pod_spec(json!({"schedulingGates": [{"name": "example.com/approval"}]}));
-    assert_says(&team.hold(&held, "OtherGate"), &["another controller"]);
+    assert_says(&team.hold(&held, "OtherGate"), &["example.com/approval", "the controller of that gate"]);
     team.run(&team.pod("later", "3"));
 
     team.patch("Pod", "held", json!([{"op": "remove", "path": "/spec/schedulingGates/0"}]));
