@@ -43,8 +43,11 @@ fn urgent_work_stops_as_little_of_its_own_queue_as_will_do() {
         cluster.create([urgent]);
         cluster.wait(59);
         assert_eq!(victims(&mut cluster), NOTHING, "{case}");
+        let why = cluster.why("urgent")["message"].to_string();
+        assert_eq!(why.contains("it may preempt pods of lower priority"), !want.is_empty(), "{case}: {why}");
         cluster.wait(2);
         if !want.is_empty() {
+            assert_told(&mut cluster, "urgent", "Quota", false, &["the pods in its way are being stopped"]);
             assert!(
                 told(&cluster).starts_with("\"Preempted\" \"pod/urgent, which has a higher priority"),
                 "{}",

@@ -1,10 +1,10 @@
-//! Names the pods that a unit waits behind in vain.
+//! Finds out about the pods that a unit waits behind: whether it waits in vain, or may stop them.
 
 use std::collections::BTreeSet;
 
 use super::wait::{Blocker, Hindrance, Wait};
 use crate::{
-    api::meta::Id,
+    api::{meta::Id, time::Moment},
     index::{
         Index,
         pods::{Entry, Placement, PodKey, Role},
@@ -12,7 +12,7 @@ use crate::{
     scheduler::{
         protection::Protection,
         reclaim::Unmet,
-        scope::usage_of,
+        scope::{rules_of, usage_of},
         trial::{Horizon, Misfit, Trial},
         unit::Unit,
     },
@@ -43,6 +43,22 @@ pub(super) fn protected(index: &Index, queue: &Id, wait: Wait, unmet: &Unmet) ->
     };
     let blockers = unmet.protected.iter().filter_map(named).collect();
     Wait::Protected { wait: Box::new(wait), blockers, is_guaranteed: unmet.is_guaranteed }
+}
+
+/// When the unit will have waited its queue's `preemptAfter`, if that is still to come and the pods of lower priority have its room.
+pub(super) fn preempts_at(trial: &mut Trial<'_>, unit: &Unit) -> Option<Moment> {
+    let index = trial.index;
+    let due = unit.since + rules_of(index, &unit.queue).spec.preempt_after?.0;
+    if due <= index.now() || !unit.first(index)?.pod.profile.preempts {
+        return None;
+    }
+    let (start, running) = (trial.checkpoint(), index.pods(&usage_of(index, &unit.queue).running).take(MOST_READ));
+    for lower in running.filter(|entry| entry.pod.profile.priority < unit.order.priority.0) {
+        trial.stop(lower.key);
+    }
+    let would_fit = trial.fit(unit, Horizon::Now).is_ok();
+    trial.roll_back(start);
+    would_fit.then_some(due)
 }
 
 /// Adds the pods that will not end, if the unit would fit without them and does not with them.

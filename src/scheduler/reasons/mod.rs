@@ -58,6 +58,7 @@ impl Scheduler {
             let pool = queue.spec.pool.clone().unwrap_or_default();
             return match self.wait_within(index, entry, &alone) {
                 own @ (Wait::NeverFits(_) | Wait::Quota { .. }) => own,
+                Wait::MayPreempt(own, _) => *own,
                 _ => Wait::PoolFault { fault: fault.cloned().unwrap_or(Fault::Missing(pool.clone())), pool },
             };
         };
@@ -88,9 +89,12 @@ impl Scheduler {
             reclaim.and_then(|it| it.unmet.get(id)).filter(|it| it.order == unit.order && !it.protected.is_empty());
         match unmet {
             Some(unmet) => blockers::protected(index, id, wait, unmet),
-            None if reclaim.is_some_and(|it| it.has_nominated(&unit)) => wait,
+            None if reclaim.is_some_and(|it| it.has_nominated(&unit)) => Wait::Nominated(Box::new(wait)),
             None if matches!(wait, Wait::Quota { rollout: Some(_), .. }) => wait,
-            None => blockers::lasting(&mut trial, &unit, wait),
+            None => match blockers::preempts_at(&mut trial, &unit) {
+                Some(at) => Wait::MayPreempt(Box::new(wait), at),
+                None => blockers::lasting(&mut trial, &unit, wait),
+            },
         }
     }
 

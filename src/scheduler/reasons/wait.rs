@@ -96,6 +96,10 @@ pub enum Wait {
         blockers: Vec<Blocker>,
         is_guaranteed: bool,
     },
+    /// Pods of lower priority in its own queue have what it lacks, and it will have waited its `preemptAfter` then.
+    MayPreempt(Box<Wait>, Moment),
+    /// It has been nominated for the room of pods that are on their way out.
+    Nominated(Box<Wait>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -159,6 +163,7 @@ impl Wait {
             Self::Behind { is_deadlock: true, .. } => "Deadlock",
             Self::Protected { blockers, .. } if blockers.iter().any(Blocker::has_budget) => "DisruptionBudget",
             Self::Behind { wait, .. } | Self::Protected { wait, .. } => wait.reason(),
+            Self::MayPreempt(wait, _) | Self::Nominated(wait) => wait.reason(),
         }
     }
 
@@ -209,6 +214,8 @@ impl Wait {
             Self::PoolFull { pool, short, .. } | Self::Kept { pool, short, .. } => {
                 format!("it {short} in pool {pool}")
             }
+            Self::Surge(_) => "a rollout has taken the queue over its quota".to_owned(),
+            Self::LauncherShare { short, .. } => format!("it {short} of what launchers may hold"),
             Self::NoDomain { key, .. } => format!("no {key} has room for the whole gang"),
             Self::InEachFlavor(waits) => in_each_flavor(waits, Self::lack),
             _ => "no node has room for it".to_owned(),
@@ -313,6 +320,13 @@ impl fmt::Display for Wait {
                     f.write_str("; it starts when they end")
                 }
             }
+            Self::MayPreempt(wait, at) => write!(
+                f,
+                "{}, until running pods end; from {} it may preempt pods of lower priority in its queue",
+                wait.lack(),
+                at.whole_seconds()
+            ),
+            Self::Nominated(wait) => write!(f, "{}; the pods in its way are being stopped, and it starts when they are gone", wait.lack()),
             Self::PoolFull { pool, short, closed_nodes, outside } => {
                 match closed_nodes {
                     0 => write!(f, "it {short} in pool {pool}, until pods of that pool end")?,
