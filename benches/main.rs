@@ -1,6 +1,7 @@
 //! Measures the release binary from outside, beside its peers, and prints the table in `docs/performance.md`.
 
 mod backlog;
+mod dashboard;
 mod deep;
 mod extender;
 mod measure;
@@ -89,6 +90,8 @@ enum Benchmark {
     Scale,
     /// Polling 5,000 kubelets
     Polling,
+    /// The dashboard's pages with 1,000 queues and 10,000 waiting pods
+    Dashboard,
 }
 
 #[derive(clap::Subcommand)]
@@ -161,6 +164,7 @@ fn run(name: Benchmark, options: &Options, report: &mut Report) -> Result<()> {
         Benchmark::Scheduler => scheduler::run(options, report),
         Benchmark::Tree => scheduler::tree::run(options, report),
         Benchmark::Scale => scale::run(options, report),
+        Benchmark::Dashboard => dashboard::run(options, report),
         Benchmark::Polling => polling::run(options, report),
     }
 }
