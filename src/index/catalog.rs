@@ -1,10 +1,8 @@
 //! The watched objects by name, other than pods and nodes.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::sync::{Arc, LazyLock};
 
+pub use super::table::{Table, global};
 use crate::{
     api::{
         Name,
@@ -23,50 +21,6 @@ use crate::{
         Node, PodRecord, Pool, PriorityClass, Queue, ResourceQuota, Slice, Volume, VolumeClaim, WorkloadPolicy,
     },
 };
-
-/// In the order of names. A cluster-scoped object has an empty namespace.
-#[derive(Debug)]
-pub struct Table<T>(BTreeMap<Id, Box<T>>);
-
-impl<T> Default for Table<T> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<T> Table<T> {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn get(&self, id: &Id) -> Option<&T> {
-        self.0.get(id).map(Box::as_ref)
-    }
-
-    /// The same name, for as long as the table lives.
-    pub fn id_of(&self, id: &Id) -> Option<&Id> {
-        self.0.get_key_value(id).map(|(id, _)| id)
-    }
-
-    pub fn named(&self, name: &Name) -> Option<&T> {
-        self.get(&global(name))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&Id, &T)> {
-        self.0.iter().map(|(id, record)| (id, &**record))
-    }
-
-    pub fn within(&self, namespace: &Name) -> impl Iterator<Item = (&Id, &T)> + Clone + use<'_, T> {
-        let namespace = namespace.clone();
-        let rest = self.0.range(Id::new(&namespace, Name::default())..);
-        rest.take_while(move |(id, _)| id.namespace == namespace).map(|(id, record)| (id, &**record))
-    }
-}
-
-/// The key of a cluster-scoped object.
-pub fn global(name: &Name) -> Id {
-    Id::new(&Name::default(), name.clone())
-}
 
 macro_rules! catalog {
     ($($kind:ident => $table:ident: $record:ty,)*) => {
@@ -91,8 +45,8 @@ macro_rules! catalog {
             /// Stores or removes a record, and gives the one before.
             pub(super) fn swap(&mut self, kind: Kind, id: &Id, record: Option<Record>) -> Option<Record> {
                 match (kind, record) {
-                    $((Kind::$kind, None) => self.$table.0.remove(id).map(Record::$kind),)*
-                    $((_, Some(Record::$kind(record))) => self.$table.0.insert(id.clone(), record).map(Record::$kind),)*
+                    $((Kind::$kind, None) => self.$table.remove(id).map(Record::$kind),)*
+                    $((_, Some(Record::$kind(record))) => self.$table.insert(id, record).map(Record::$kind),)*
                     _ => None,
                 }
             }
@@ -108,7 +62,7 @@ macro_rules! catalog {
 
             pub fn ids(&self, kind: Kind) -> Vec<Id> {
                 match kind {
-                    $(Kind::$kind => self.$table.0.keys().cloned().collect(),)*
+                    $(Kind::$kind => self.$table.iter().map(|(id, _)| id.clone()).collect(),)*
                     Kind::Pod | Kind::Node => Vec::new(),
                 }
             }

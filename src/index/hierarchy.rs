@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::HashMap;
+
 use super::{Derived, Index, event::Change, lineage::Lineage, records::Pool};
 use crate::api::Name;
 
@@ -12,9 +14,9 @@ use crate::api::Name;
 pub(super) struct Hierarchy {
     /// A deleted Pool keeps its parent for as long as queues are beneath it, since their pods still take room up there.
     parents: BTreeMap<Name, Name>,
-    children: BTreeMap<Name, BTreeSet<Name>>,
+    children: HashMap<Name, BTreeSet<Name>>,
     /// Of the Pools that exist.
-    lineages: BTreeMap<Name, Arc<Lineage>>,
+    lineages: HashMap<Name, Arc<Lineage>>,
 }
 
 impl Hierarchy {

@@ -29,6 +29,7 @@ mod scoreboard;
 pub mod shared;
 mod standing;
 pub mod stints;
+mod table;
 pub mod timers;
 pub mod usage;
 mod vacancies;

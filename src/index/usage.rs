@@ -5,12 +5,15 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::HashMap;
+
 use super::{
     Derived, Index,
     event::Change,
     lineage::Lineage,
     pods::{Entry, Placement, PodKey, Role, count_in, count_one},
     records::{Enablement, Queue},
+    table::Table,
 };
 use crate::{
     api::{Name, meta::Id, time::Moment},
@@ -123,13 +126,13 @@ pub struct PoolUsage {
 
 #[derive(Debug, Default)]
 pub(super) struct Ledger {
-    queues: BTreeMap<Id, Box<QueueUsage>>,
-    pools: BTreeMap<Name, PoolUsage>,
+    queues: Table<QueueUsage>,
+    pools: HashMap<Name, PoolUsage>,
     /// For each pod priority, how many pods of each Queue are on nodes.
     priorities: BTreeMap<i32, BTreeMap<Id, usize>>,
 }
 
-fn for_each_pool(pools: &mut BTreeMap<Name, PoolUsage>, lineage: &Lineage, mut change: impl FnMut(&mut PoolUsage)) {
+fn for_each_pool(pools: &mut HashMap<Name, PoolUsage>, lineage: &Lineage, mut change: impl FnMut(&mut PoolUsage)) {
     for name in &lineage.pools {
         pools.get_mut(name).map(&mut change);
     }
@@ -137,7 +140,7 @@ fn for_each_pool(pools: &mut BTreeMap<Name, PoolUsage>, lineage: &Lineage, mut c
 
 impl Ledger {
     pub(super) fn queue(&mut self, id: &Id) -> &mut QueueUsage {
-        self.queues.entry(id.clone()).or_default()
+        self.queues.get_or_default(id)
     }
 
     pub(super) fn pools_of(&self, id: &Id) -> &[Name] {
@@ -151,7 +154,7 @@ impl Ledger {
         sums: impl IntoIterator<Item = (Sum, &'a Amounts)> + Clone,
         sign: Sign,
     ) -> &mut QueueUsage {
-        let queue = self.queues.entry(id.clone()).or_default();
+        let queue = self.queues.get_or_default(id);
         let count = |totals: &mut Totals| sums.clone().into_iter().for_each(|(sum, it)| sum(totals).count(it, sign));
         for_each_pool(&mut self.pools, &queue.lineage, |pool| {
             count(&mut pool.totals);
@@ -178,17 +181,16 @@ impl Ledger {
 
 impl Index {
     pub fn usage(&self, queue: &Id) -> Option<&QueueUsage> {
-        self.ledger.queues.get(queue).map(Box::as_ref)
+        self.ledger.queues.get(queue)
     }
 
     /// Every Queue, and every other queue that has pods.
     pub fn usages(&self) -> impl Iterator<Item = (&Id, &QueueUsage)> {
-        self.ledger.queues.iter().map(|(id, usage)| (id, &**usage))
+        self.ledger.queues.iter()
     }
 
     pub fn usages_in(&self, namespace: &Name) -> impl Iterator<Item = (&Id, &QueueUsage)> {
-        let rest = self.ledger.queues.range(Id::new(namespace, Name::default())..);
-        rest.take_while(move |(id, _)| id.namespace == *namespace).map(|(id, usage)| (id, &**usage))
+        self.ledger.queues.within(namespace)
     }
 
     pub fn pool_usage(&self, pool: &str) -> Option<&PoolUsage> {
@@ -262,7 +264,7 @@ impl Index {
 
     pub(super) fn set_guarantee(&mut self, id: &Id, rules: Option<&Queue>) {
         let Ledger { queues, pools, .. } = &mut self.ledger;
-        let queue = queues.entry(id.clone()).or_default();
+        let queue = queues.get_or_default(id);
         for_each_pool(pools, &queue.lineage, |pool| pool.totals.count_guarantees(&queue.totals, Sign::Minus));
         queue.totals.guaranteed = rules.map(|rules| rules.guarantee.0.without_zeros()).unwrap_or_default();
         queue.totals.unlent.at_most = rules.map(|rules| rules.unlendable.clone()).unwrap_or_default();
@@ -309,7 +311,7 @@ impl Index {
     /// Moves the queue's usage to these pools. Its pods are left as they are.
     pub(super) fn set_lineage(&mut self, id: &Id, new: Arc<Lineage>) {
         let Ledger { queues, pools, .. } = &mut self.ledger;
-        let queue = queues.entry(id.clone()).or_default();
+        let queue = queues.get_or_default(id);
         let old = std::mem::replace(&mut queue.lineage, new.clone());
         if (&old.flavors, old.fault.is_some()) != (&new.flavors, new.fault.is_some()) {
             self.stale.extend(queue.running.iter().copied().map(Derived::Pod));

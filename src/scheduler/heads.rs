@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::HashMap;
+
 use super::{
     backlog::Lines,
     order::Order,
@@ -20,7 +22,7 @@ use crate::{
 /// What a leader remembers of each queue's head from one pass to the next.
 #[derive(Debug, Default)]
 pub(super) struct Heads {
-    known: BTreeMap<Id, Head>,
+    known: HashMap<Id, Head>,
     /// Until when a queue's unused guarantee is kept for a Job that was suspended whole.
     pub(super) returning: BTreeMap<Id, Moment>,
 }

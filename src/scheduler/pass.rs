@@ -3,11 +3,11 @@
 //! Claims that room was made for go first, then work that has started, then each queue's line in the order of their ranks.
 //! Whatever does not fit yet may leave a reservation in the trial, against all that comes after it. Its room may be lent until it is needed.
 
-use std::sync::Arc;
+use std::{iter::Peekable, sync::Arc};
 
 use super::{
     accounts::Accounts,
-    backlog::Backlog,
+    backlog::{Backlog, Lines},
     branch::is_guaranteed,
     heads::Heads,
     order::Tier,
@@ -96,22 +96,19 @@ impl Pass {
         // Each holds against the queues whose tiers come after these.
         let mut kept_from_borrowers: Vec<(Vec<Tier>, _)> =
             vec![(Vec::new(), inputs.heads.kept_for_returning_jobs(trial))];
-        let (mut position, mut first_to_reserve, mut has_passers) = (0, None, None);
+        let (mut position, mut first_to_reserve) = (0, None);
+        let mut may_have_passers = inputs.backlog.queues_of(trial.scope).peekable();
         while let Some((rank, id)) = self.turns.queue_at(trial, inputs, position) {
             let tiers = rank.tiers();
             for (_, reservation) in kept_from_borrowers.extract_if(.., |(keeper, _)| *keeper < tiers) {
                 trial.reserve(reservation);
             }
-            let loans = trial.loans().count();
             match take_turn(trial, inputs, &id, rank.is_owed()) {
                 Turn::Goes(pick) => return Some(pick),
                 Turn::Reserves => {
                     first_to_reserve.get_or_insert(id);
-                    let lends_its_room = trial.loans().count() > loans;
-                    let is_over = !has_unreserved_room(trial, inputs.backlog)
-                        && (!*has_passers.get_or_insert_with(|| may_have_passers(trial, inputs))
-                            || (!lends_its_room && !has_room_left(trial, inputs.backlog)));
-                    if is_over {
+                    if !has_unreserved_room(trial, inputs.backlog) && !has_passer(trial, inputs, &mut may_have_passers)
+                    {
                         break;
                     }
                 }
@@ -144,11 +141,27 @@ fn has_room_left(trial: &mut Trial<'_>, backlog: &Backlog) -> bool {
     has_room
 }
 
-/// Whether any unit is short enough for one of the loans so far. Once all room is reserved, no other can go.
-fn may_have_passers(trial: &Trial<'_>, inputs: &mut Inputs<'_>) -> bool {
-    let latest = trial.loans().map(|loan| loan.until).max().filter(|until| *until >= trial.index.now());
-    let Some(latest) = latest else { return false };
-    inputs.backlog.queues_of(trial.scope).any(|(_, lines)| inputs.timing.may_end_by(trial.index, &lines.line, latest))
+/// Whether any unit of these queues fits in lent room. Once all room is reserved, no other can go.
+///
+/// Later reservations only take room away. So a queue that has no such unit is dropped for the rest of the pass.
+fn has_passer<'a>(
+    trial: &mut Trial<'_>,
+    inputs: &mut Inputs<'_>,
+    queues: &mut Peekable<impl Iterator<Item = (&'a Id, &'a Lines)>>,
+) -> bool {
+    if !has_room_left(trial, inputs.backlog) {
+        return false;
+    }
+    while let Some((id, lines)) = queues.peek() {
+        let start = trial.checkpoint();
+        let passer = inputs.timing.shortest_passer(trial, id, &lines.line);
+        trial.roll_back(start);
+        if passer.is_some() && !is_halted(trial.index, id) {
+            return true;
+        }
+        queues.next();
+    }
+    false
 }
 
 impl Inputs<'_> {

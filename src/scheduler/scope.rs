@@ -50,11 +50,10 @@ impl Scope {
 
     /// Tells its queues from all others.
     pub(super) fn membership<'a>(&'a self, index: &'a Index) -> impl Fn(&Id) -> bool + 'a {
-        let (alone, pool) = match self {
-            Self::Queue(id) => (Some(id), None),
-            Self::Pool(name) => (None, index.pool_usage(name)),
-        };
-        move |queue| alone == Some(queue) || pool.is_some_and(|pool| pool.queues.contains(queue))
+        move |queue| match self {
+            Self::Queue(id) => id == queue,
+            Self::Pool(name) => lineage_of(index, queue).pools.contains(name),
+        }
     }
 }
 

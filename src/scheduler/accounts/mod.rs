@@ -10,6 +10,8 @@ mod meter;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
+
 use self::{
     budget::{Balance, Level, balances},
     holder::Holder,
@@ -33,7 +35,7 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub struct Accounts {
-    open: BTreeMap<Scope, Account>,
+    open: HashMap<Scope, Account>,
     /// Those that are new to this leader, or whose budget must be looked at. That waits until its lists are current.
     to_review: BTreeSet<Scope>,
     budget_changes: Timers<Scope>,

@@ -13,6 +13,7 @@ use std::{
     sync::Arc,
 };
 
+use foldhash::HashMap;
 use rustc_hash::FxHashMap;
 
 use self::{gangs::Gangs, line::Line, obstacles::Obstacles, shares::Shares, tree::Tree};
@@ -80,7 +81,7 @@ impl Lines {
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// Only queues that have units, and those again by scope and by pool.
-    queues: BTreeMap<Id, Lines>,
+    queues: HashMap<Id, Lines>,
     scopes: BTreeMap<Scope, Listed>,
     tree: Tree,
     /// The pods that are units by themselves.

@@ -1,9 +1,8 @@
 //! The queues that have units, by pool. It lets a pass skip a whole pool in which nothing can fit.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::OnceLock,
-};
+use std::{collections::BTreeSet, sync::OnceLock};
+
+use foldhash::HashMap;
 
 use super::Backlog;
 use crate::{
@@ -13,7 +12,7 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Tree(BTreeMap<Name, Waiting>);
+pub(super) struct Tree(HashMap<Name, Waiting>);
 
 /// The members of one pool that have units.
 #[derive(Debug, Default)]

@@ -163,7 +163,7 @@ impl Timing {
     }
 
     /// `false` if no unit of the line would end by then.
-    pub(in crate::scheduler) fn may_end_by(&mut self, index: &Index, line: &Line, by: Moment) -> bool {
+    fn may_end_by(&mut self, index: &Index, line: &Line, by: Moment) -> bool {
         let kinds = line.kinds(FEW_KINDS + 1, |_| true);
         kinds.len() > FEW_KINDS
             || kinds.iter().any(|unit| self.end_if_started(index, unit).is_some_and(|(end, _)| end <= by))

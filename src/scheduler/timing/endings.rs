@@ -1,6 +1,6 @@
 //! The charged pods of a scope, in the order of their ends. That is kept only for scopes that are asked about.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::Timing;
 use crate::{
@@ -16,8 +16,10 @@ use crate::{
 /// Pods that have ended are dropped as they are met. Once a list is this much too long, it is made anew.
 const SLACK: usize = 256;
 
-/// Guesses change with age and with each run that ends. So many are made anew, in turn, whenever a list is asked for.
+/// Guesses change with age and with each run that ends. So many are made anew, in turn, when a list is asked for.
 const GUESSES_AT_ONCE: usize = 256;
+/// They are in whole seconds, so making them anew more often would tell little.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) type Endings = BTreeMap<Scope, Ends>;
 
@@ -83,7 +85,7 @@ impl Timing {
             Ends { most: 2 * pods.len() + SLACK, ..Ends::default() }
         });
         pods.extend(std::iter::from_fn(|| ends.by_history.pop_due(index.now())));
-        if ends.renewed.0 != index.now() {
+        if ends.renewed.0 + RENEWAL_PAUSE <= index.now() {
             pods.extend(ends.by_history.subjects_after(ends.renewed.1).take(GUESSES_AT_ONCE));
             ends.renewed = (index.now(), pods.last().copied());
         }

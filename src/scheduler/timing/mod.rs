@@ -16,7 +16,10 @@ use self::{
     overruns::Overruns,
     run_times::{Likes, RunTimes},
 };
-use super::{scope::Scope, unit::Unit};
+use super::{
+    scope::{Scope, usage_of},
+    unit::Unit,
+};
 use crate::{
     api::{meta::Id, queue::Basis, time::Moment},
     index::{
@@ -62,7 +65,7 @@ impl Timing {
     pub(super) fn pod_ran(&mut self, index: &Index, queue: &Id, profile: &Profile, took: Duration) {
         if self.run_times.learn(index, queue, &Likes::of(index, queue, profile), took) {
             // Its other pods had no end so far.
-            self.forget_endings(index, queue);
+            index.pods(&usage_of(index, queue).running).for_each(|entry| self.expect_end(index, entry));
         }
     }
 
@@ -77,17 +80,13 @@ impl Timing {
         if index.catalog().queues.get(queue).is_none() {
             self.run_times.forget(queue);
         }
-        self.forget_endings(index, queue);
+        [Scope::Queue(queue.clone()), Scope::of(index, queue)].iter().for_each(|scope| self.forget_scope(scope));
     }
 
     /// Nothing waits in the queue any more.
     pub(super) fn line_emptied(&mut self, queue: &Id) {
         self.overruns.forget(queue);
         self.forget_scope(&Scope::Queue(queue.clone()));
-    }
-
-    fn forget_endings(&mut self, index: &Index, queue: &Id) {
-        [Scope::Queue(queue.clone()), Scope::of(index, queue)].iter().for_each(|scope| self.forget_scope(scope));
     }
 
     /// How long a unit that waits will run.

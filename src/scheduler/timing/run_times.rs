@@ -1,7 +1,8 @@
 //! Learns how long a queue's pods run, from the last runs of their like.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
+use foldhash::HashMap;
 use rustc_hash::FxHashMap;
 
 use crate::{
@@ -74,7 +75,7 @@ impl Memory {
 }
 
 #[derive(Debug, Default)]
-pub struct RunTimes(BTreeMap<Id, Memory>);
+pub struct RunTimes(HashMap<Id, Memory>);
 
 impl RunTimes {
     /// It starts from what an earlier leader has stored. `None` without a Queue.

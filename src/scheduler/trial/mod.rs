@@ -15,6 +15,7 @@ mod sums;
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
+use foldhash::HashMap;
 use rustc_hash::FxHashSet;
 
 pub use self::{
@@ -93,9 +94,9 @@ pub struct Trial<'a> {
     shortlists: &'a mut Shortlists,
     pressure: Option<Pressure<'a>>,
     next_lapse: Option<Moment>,
-    queues: BTreeMap<Id, Delta>,
-    pools: BTreeMap<Name, PoolDelta>,
-    wholes: RefCell<BTreeMap<Name, Rc<Limits>>>,
+    queues: HashMap<Id, Delta>,
+    pools: HashMap<Name, PoolDelta>,
+    wholes: RefCell<HashMap<Name, Rc<Limits>>>,
     nodes: BTreeMap<NodeKey, Delta>,
     stopped: FxHashSet<PodKey>,
     reopened: FxHashSet<NodeKey>,
@@ -127,8 +128,8 @@ impl<'a> Trial<'a> {
             shortlists,
             pressure: Pressure::new(throttle, scope),
             next_lapse: None,
-            queues: BTreeMap::new(),
-            pools: BTreeMap::new(),
+            queues: HashMap::default(),
+            pools: HashMap::default(),
             wholes: RefCell::default(),
             nodes: BTreeMap::new(),
             stopped: FxHashSet::default(),
