@@ -1,6 +1,9 @@
 //! Installs the shipped manifests, pointed at the lab's stand-in for the Service.
 
-use std::fs;
+use std::{
+    fs,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -8,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     Http, Lab,
     api::{documents, text},
-    build::condition,
+    build::{self, Edit, condition},
     lab::repository,
     pki,
 };
@@ -31,11 +34,12 @@ impl Lab {
 
     /// Applies objects as they are, but for each webhook's `clientConfig.service`, which becomes a URL.
     pub fn install_objects(&self, objects: impl IntoIterator<Item = Value>) {
-        let mut definitions = Vec::new();
+        let (mut definitions, mut has_policies) = (Vec::new(), false);
         for mut object in objects {
             self.point_at_service(&mut object);
             let reply = self.api.apply(&object);
             assert!(reply.is_ok(), "cannot apply {} {}: {reply}", object["kind"], object["metadata"]["name"]);
+            has_policies |= object["kind"] == "ValidatingAdmissionPolicyBinding";
             if object["kind"] == "CustomResourceDefinition" {
                 definitions.push(object);
             }
@@ -45,6 +49,34 @@ impl Lab {
                 condition(&self.api.get("CustomResourceDefinition", "", name).body, "Established")["status"] == "True"
             });
         }
+        if has_policies {
+            self.wait_for_policies();
+        }
+    }
+
+    /// The API server loads admission policies once a second, so for a while it may enforce only some of an install's.
+    /// It learns of them in order: once a later one refuses, all before it do.
+    fn wait_for_policies(&self) {
+        const API: &str = "admissionregistration.k8s.io/v1";
+        // The API server may still enforce an earlier probe, so each has a name of its own.
+        static PROBES: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("lab-probe-{}", PROBES.fetch_add(1, Ordering::Relaxed));
+        let rule =
+            json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]});
+        let policy = build::object(API, "ValidatingAdmissionPolicy", "", &name).merge(json!({"spec": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": format!("object.metadata.name != '{name}'"), "message": "loaded"}],
+        }}));
+        let binding = build::object(API, "ValidatingAdmissionPolicyBinding", "", &name)
+            .merge(json!({"spec": {"policyName": name, "validationActions": ["Deny"]}}));
+        self.api.create(&policy).ok();
+        self.api.create(&binding).ok();
+        let refused = build::object("v1", "ConfigMap", "default", &name);
+        self.wait_until("the API server has loaded the admission policies", 60, || {
+            self.api.dry_run().create(&refused).message().ends_with("loaded")
+        });
+        self.api.delete("ValidatingAdmissionPolicyBinding", "", &name).ok();
+        self.api.delete("ValidatingAdmissionPolicy", "", &name).ok();
     }
 
     /// Rewrites a webhook configuration's `clientConfig`s. Other objects are left alone.
