@@ -268,18 +268,11 @@ impl<'a> Team<'a> {
         let rule =
             json!({"operations": ["UPDATE"], "apiGroups": [group], "apiVersions": ["v1"], "resources": [resource]});
         let here = json!({"matchLabels": {"kubernetes.io/metadata.name": self.ns}});
-        let policy = json!({"matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
-            "validations": [{"expression": format!("!({expression})"), "reason": "Forbidden", "message": "obstructed"}]});
-        let binding = json!({"policyName": self.ns, "validationActions": ["Deny"]});
-        for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
-            self.add(&build::object("admissionregistration.k8s.io/v1", kind, "", self.ns).merge(json!({"spec": spec})));
-        }
-        let obstructed = |reply: &Reply| reply.code == 403 && reply.message().contains("obstructed");
-        eventually(self.lab, "the obstruction holds", || probe(&self.lab.api.dry_run()), obstructed);
+        self.lab.obstruct(self.ns, json!({"resourceRules": [rule], "namespaceSelector": here}), expression, probe);
     }
 
     pub fn clear_obstruction(&self) {
-        self.lab.api.delete("ValidatingAdmissionPolicyBinding", "", self.ns).ok();
+        self.lab.clear_obstruction(self.ns);
     }
 }
 

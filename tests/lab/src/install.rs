@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     Http, Lab,
     api::{documents, text},
-    build::{self, Edit, condition},
+    build::{self, condition},
     lab::repository,
     pki,
 };
@@ -57,26 +57,15 @@ impl Lab {
     /// The API server loads admission policies once a second, so for a while it may enforce only some of an install's.
     /// It learns of them in order: once a later one refuses, all before it do.
     fn wait_for_policies(&self) {
-        const API: &str = "admissionregistration.k8s.io/v1";
         // The API server may still enforce an earlier probe, so each has a name of its own.
         static PROBES: AtomicUsize = AtomicUsize::new(0);
         let name = format!("lab-probe-{}", PROBES.fetch_add(1, Ordering::Relaxed));
         let rule =
             json!({"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]});
-        let policy = build::object(API, "ValidatingAdmissionPolicy", "", &name).merge(json!({"spec": {
-            "matchConstraints": {"resourceRules": [rule]},
-            "validations": [{"expression": format!("object.metadata.name != '{name}'"), "message": "loaded"}],
-        }}));
-        let binding = build::object(API, "ValidatingAdmissionPolicyBinding", "", &name)
-            .merge(json!({"spec": {"policyName": name, "validationActions": ["Deny"]}}));
-        self.api.create(&policy).ok();
-        self.api.create(&binding).ok();
         let refused = build::object("v1", "ConfigMap", "default", &name);
-        self.wait_until("the API server has loaded the admission policies", 60, || {
-            self.api.dry_run().create(&refused).message().ends_with("loaded")
-        });
-        self.api.delete("ValidatingAdmissionPolicyBinding", "", &name).ok();
-        self.api.delete("ValidatingAdmissionPolicy", "", &name).ok();
+        let expression = format!("object.metadata.name == '{name}'");
+        self.obstruct(&name, json!({"resourceRules": [rule]}), &expression, |api| api.create(&refused));
+        self.clear_obstruction(&name);
     }
 
     /// Rewrites a webhook configuration's `clientConfig`s. Other objects are left alone.

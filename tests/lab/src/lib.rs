@@ -49,6 +49,7 @@ mod http;
 mod install;
 mod kubelet;
 mod lab;
+mod obstruction;
 pub mod pki;
 mod pods;
 mod process;
