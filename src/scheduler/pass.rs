@@ -154,9 +154,9 @@ fn has_passer<'a>(
     }
     while let Some((id, lines)) = queues.peek() {
         let start = trial.checkpoint();
-        let passer = inputs.timing.shortest_passer(trial, id, &lines.line);
+        let has_one = !is_halted(trial.index, id) && inputs.timing.shortest_passer(trial, id, &lines.line).is_some();
         trial.roll_back(start);
-        if passer.is_some() && !is_halted(trial.index, id) {
+        if has_one {
             return true;
         }
         queues.next();
